@@ -1,0 +1,30 @@
+format_version: 1
+extends: loihi
+name: loihi-sanafe
+description: Loihi 1 as SANA-FE models it, for comparing the two tools. Its one limit is neurons per core.
+
+sources:
+  sanafe: >-
+    SANA-FE's Loihi model (Boyle et al., IEEE TCAD 44(8), 2025), github.com/SLAM-Lab/SANA-FE
+  unmodelled: SANA-FE does not model it
+
+core:
+  synapse_memory: {value: unlimited, standing: assumed, source: unmodelled}
+  max_input_axons: {value: unlimited, standing: assumed, source: unmodelled}
+  max_output_axons: {value: unlimited, standing: assumed, source: unmodelled}
+  max_delay_steps: {value: unlimited, standing: assumed, source: unmodelled}
+
+io:
+  output_tile: {value: none, standing: assumed, source: unmodelled}
+
+# SANA-FE charges its dense cost unless a synapse is given another kind.
+energy:
+  sparse_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
+  conv_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
+
+time:
+  sparse_op: {value: 3.8 ns, standing: fitted, source: sanafe}
+  conv_op: {value: 3.8 ns, standing: fitted, source: sanafe}
+
+power:
+  idle: {value: 0 mW, standing: assumed, source: unmodelled}

@@ -1,0 +1,93 @@
+format_version: 1
+name: loihi
+description: Intel Loihi 1 (14 nm), with costs fitted on silicon and the chip's real limits.
+
+sources:
+  davies: >-
+    Davies et al., IEEE Micro 38(1), 2018, as transcribed in github.com/dyigitpolat/mimarsinan
+  sanafe: >-
+    SANA-FE's Loihi model (Boyle et al., IEEE TCAD 44(8), 2025), github.com/SLAM-Lab/SANA-FE
+  nengo: github.com/nengo/nengo-loihi
+  lava: the LIF model of github.com/lava-nc/lava
+  blouw: idle Wolf Mountain board in the logs of github.com/abr/power_benchmarks (Blouw et al., NICE 2019)
+  resolution: the chip is asynchronous; this is only the resolution of simulated time
+  as_dense: the chip cannot multiply; priced as a dense synaptic op
+  as_core: no public figure; the port is priced as a core
+  as_hop: no public figure; a link is busy for as long as a hop takes
+  in_message: taken to be part of the time to send and receive a packet
+  corner: no public figure; a corner of the mesh
+
+clock: {value: 0.1 ns, standing: assumed, source: resolution}
+
+mesh:
+  width: {value: 8, standing: specified, source: sanafe}
+  height: {value: 4, standing: specified, source: sanafe}
+  cores_per_tile: {value: 4, standing: specified, source: sanafe}
+
+core:
+  max_neurons: {value: 1024, standing: specified, source: davies}
+  synapse_memory: {value: 128 KiB, standing: specified, source: davies}
+  max_input_axons: {value: 4096, standing: specified, source: davies}
+  max_output_axons: {value: 4096, standing: specified, source: davies}
+  # The real core reaches delays above 8 only by holding fewer neurons, which is not modelled.
+  max_delay_steps: {value: 62, standing: specified, source: davies}
+  shared_kernels: {value: true, standing: specified, source: nengo}
+  pooling: {value: expand, standing: assumed, source: no pooling unit is documented}
+
+bits:
+  weight: {value: 8 bit, standing: specified, source: "1 to 9 bits are possible; Davies et al., 2018"}
+  potential: {value: 24 bit, standing: specified, source: davies}
+  synapse_index: {value: 10 bit, standing: assumed, source: "6 to 12 bits in nengo-loihi; 10 address a full core"}
+
+neuron:
+  reset: {value: zero, standing: specified, source: lava}
+  multi_spike: {value: false, standing: specified, source: lava}
+  real_values: {value: false, standing: specified, source: davies}
+
+noc:
+  buffer_packets: {value: 16, standing: assumed, source: sanafe}
+
+io:
+  input_tile: {value: [0, 0], standing: assumed, source: corner}
+  output_tile: {value: [0, 0], standing: assumed, source: corner}
+
+sync:
+  barrier: {value: {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}, standing: fitted, source: sanafe}
+  tick: {value: none, standing: specified, source: davies}
+
+energy:
+  dense_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
+  sparse_op: {value: 33.6 pJ, standing: fitted, source: sanafe}
+  conv_op: {value: 24.0 pJ, standing: fitted, source: sanafe}
+  mac: {value: 35.5 pJ, standing: assumed, source: as_dense}
+  neuron_update: {value: 51.2 pJ, standing: fitted, source: sanafe}
+  active_update: {value: 21.6 pJ, standing: fitted, source: sanafe}
+  spike: {value: 69.3 pJ, standing: fitted, source: sanafe}
+  packet_send: {value: 111 pJ, standing: fitted, source: sanafe}
+  packet_receive: {value: 0 pJ, standing: fitted, source: sanafe}
+  hop_x: {value: 3.0 pJ, standing: simulated, source: davies}
+  hop_y: {value: 4.2 pJ, standing: simulated, source: sanafe}
+  input_packet: {value: 111 pJ, standing: assumed, source: as_core}
+  output_packet: {value: 0 pJ, standing: assumed, source: as_core}
+
+time:
+  dense_op: {value: 3.8 ns, standing: fitted, source: sanafe}
+  sparse_op: {value: 4.7 ns, standing: fitted, source: sanafe}
+  conv_op: {value: 3.1 ns, standing: fitted, source: sanafe}
+  mac: {value: 3.8 ns, standing: assumed, source: as_dense}
+  neuron_update: {value: 6.0 ns, standing: fitted, source: sanafe}
+  active_update: {value: 3.7 ns, standing: fitted, source: sanafe}
+  spike: {value: 30 ns, standing: fitted, source: sanafe}
+  packet_send: {value: 5.1 ns, standing: fitted, source: sanafe}
+  packet_receive: {value: 16 ns, standing: fitted, source: sanafe}
+  hop_x: {value: 4.1 ns, standing: simulated, source: davies}
+  hop_y: {value: 6.5 ns, standing: simulated, source: davies}
+  link_x: {value: 4.1 ns, standing: assumed, source: as_hop}
+  link_y: {value: 6.5 ns, standing: assumed, source: as_hop}
+  inject: {value: 1 cycle, standing: assumed, source: in_message}
+  eject: {value: 1 cycle, standing: assumed, source: in_message}
+  input_packet: {value: 5.1 ns, standing: assumed, source: as_core}
+  output_packet: {value: 16 ns, standing: assumed, source: as_core}
+
+power:
+  idle: {value: 29.6 mW, standing: measured, source: blouw}

@@ -1,0 +1,39 @@
+"""The errors that a user can cause. Each message names the place and the remedy."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class NeurosimError(Exception):
+    """Base of every error that is not a bug in neurosim."""
+
+    exit_status = 2
+
+
+class InputError(NeurosimError):
+    """A file, an option or an argument is wrong."""
+
+
+class DoesNotFitError(NeurosimError):
+    """The network, or the given mapping of it, breaks a limit of the chip."""
+
+    exit_status = 3
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a wrong one, or else the choices."""
+    choices = list(known)
+    nearest = get_close_matches(name, choices, n=1)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Put `place` in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,1 @@
+"""A chip as data: the YAML schema, its units and the presets."""

@@ -1,0 +1,58 @@
+"""Values with units, as people write them."""
+
+import math
+
+from quantiphy import InvalidNumber, Quantity
+
+_EXAMPLES = {"J": "23.6 pJ", "s": "3.8 ns", "W": "29.6 mW", "Hz": "200 MHz"}
+_BITS_PER_UNIT = {"bit": 1, "bits": 1, "B": 8, "byte": 8, "bytes": 8}
+
+
+def _split(text: str, binary: bool = False) -> tuple[float, str]:
+    # quantiphy drops commas, which would read the decimal comma of "3,5 ns" as 35.
+    if "," in text:
+        raise ValueError("write the number with a decimal point and without commas")
+    try:
+        quantity = Quantity(text, binary=binary)
+    except InvalidNumber:
+        return math.nan, ""
+    return float(quantity), quantity.units
+
+
+def parse(value: object, unit: str, bare: bool = False) -> float:
+    """A value that is not negative, in the SI `unit`. Only zero may lack its unit, unless `bare`."""
+    number, found = _split(str(value))
+    unit_may_be_missing = (bare and str(value)[-1:].isdigit()) or number == 0
+    if not 0 <= number < math.inf or not (found == unit or (not found and unit_may_be_missing)):
+        raise ValueError(f"write a value of 0 or more in {unit}, with its unit, such as '{_EXAMPLES[unit]}'")
+    return number
+
+
+def parse_bits(value: object) -> int:
+    text = str(value)
+    if text.rstrip().endswith("KB"):
+        raise ValueError("KB can mean 1,000 or 1,024 bytes; write KiB or kB")
+    number, unit = _split(text, binary="i" in text.removesuffix("bits").removesuffix("bit"))
+    if unit not in _BITS_PER_UNIT or not 0 <= number < 2**60:
+        raise ValueError("write a size with its unit, such as '128 KiB' or '4096 bit'")
+    return round(number * _BITS_PER_UNIT[unit])
+
+
+def parse_count(value: object, units: tuple[str, ...] = ()) -> int:
+    """A whole number, which may be written `1e3` or be followed by one of `units`."""
+    text = str(value).strip()
+    for unit in units:
+        text = text.removesuffix(unit)
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not number.is_integer() or abs(number) > 2**53:
+        raise ValueError("write a whole number, in digits only")
+    return int(number)
+
+
+def render(value: float, unit: str) -> str:
+    """Three significant digits with an SI prefix."""
+    text: str = Quantity(value, unit).render(prec=2, strip_zeros=value == 0)
+    return text.replace(" u", " µ")

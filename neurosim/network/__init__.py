@@ -1,0 +1,1 @@
+"""Populations and projections, and their import from NIR."""

@@ -1,0 +1,190 @@
+"""Which neuron reaches which, and with what weight.
+
+Neurons are numbered flat, channel first. A `Kernel` covers dense layers, convolutions and pooling without
+listing synapses; `Sparse` lists them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from neurosim.arrays import Floats, Ints
+
+
+class Reach(NamedTuple):
+    """Every source neuron of a class has one synapse on every target neuron of each site that it reaches."""
+
+    source_class: Ints
+    target_site: Ints
+    class_to_site: "sparse.csr_array[np.int64]"
+
+
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """Along one image axis, position `source[i]` reaches `target[i]` through kernel entry `entry[i]`.
+
+    Sorted by source and then target; no pair occurs twice.
+    """
+
+    source: Ints
+    target: Ints
+    entry: Ints
+    n_source: int
+    n_target: int
+
+    @classmethod
+    def window(cls, n_source: int, size: int, stride: int, padding: tuple[int, int], dilation: int) -> Self:
+        n_target = max(0, (n_source + sum(padding) - dilation * (size - 1) - 1) // stride + 1)
+        positions = np.arange(n_target)[:, None] * stride + np.arange(size) * dilation - padding[0]
+        target, entry = np.nonzero((positions >= 0) & (positions < n_source))
+        source = positions[target, entry]
+        order = np.lexsort((target, source))
+        return cls(source[order], target[order], entry[order], n_source, n_target)
+
+    @classmethod
+    def whole(cls, n_source: int = 1) -> Self:
+        """Every position reaches the one target, each through its own entry."""
+        return cls.window(n_source, n_source, 1, (0, 0), 1)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def matrix(self) -> "sparse.csr_array[np.int64]":
+        ones = np.ones(len(self), np.int64)
+        return sparse.csr_array((ones, (self.source, self.target)), shape=(self.n_source, self.n_target))
+
+    def entry_uses(self, n_entries: int) -> Ints:
+        """[source position, entry]: how many of the position's taps use the entry."""
+        uses = np.zeros((self.n_source, n_entries), np.int64)
+        np.add.at(uses, (self.source, self.entry), 1)
+        return uses
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Weights [source channel, row entry, column entry, target channel within the group], and their taps."""
+
+    weights: Floats
+    rows: Taps
+    columns: Taps
+    groups: int = 1
+
+    @classmethod
+    def dense(cls, matrix: ArrayLike) -> Self:
+        """From a [target, source] matrix."""
+        return cls(np.asarray(matrix, np.float32).T[:, None, None, :], Taps.whole(), Taps.whole())
+
+    @classmethod
+    def convolution(cls, weight: ArrayLike, rows: Taps, columns: Taps, groups: int = 1) -> Self:
+        """From PyTorch's layout: [target channel, source channel within the group, row, column]."""
+        array = np.asarray(weight, np.float32)
+        n_out, n_in, height, width = array.shape
+        grouped = array.reshape(groups, n_out // groups, n_in, height, width).transpose(0, 2, 3, 4, 1)
+        return cls(grouped.reshape(groups * n_in, height, width, n_out // groups), rows, columns, groups)
+
+    @property
+    def source_shape(self) -> tuple[int, int, int]:
+        return self.weights.shape[0], self.rows.n_source, self.columns.n_source
+
+    @property
+    def target_shape(self) -> tuple[int, int, int]:
+        return self.weights.shape[3] * self.groups, self.rows.n_target, self.columns.n_target
+
+    @property
+    def target_pixels(self) -> int:
+        return self.rows.n_target * self.columns.n_target
+
+    @property
+    def is_dense(self) -> bool:
+        return self.target_pixels == 1 and self.groups == 1
+
+    @property
+    def n_synapses(self) -> int:
+        return len(self.rows) * len(self.columns) * self.weights.shape[0] * self.weights.shape[3]
+
+    def with_weights(self, weights: ArrayLike) -> Self:
+        return replace(self, weights=np.asarray(weights, np.float32))
+
+    @cached_property
+    def reach(self) -> Reach:
+        """A class, like a site, is one pixel of one group."""
+
+        def label(channels: int, height: int, width: int) -> Ints:
+            group = np.arange(channels) // (channels // self.groups)
+            return (group[:, None] * height * width + np.arange(height * width)).ravel()
+
+        pixels = sparse.kron(self.rows.matrix(), self.columns.matrix(), format="csr")
+        matrix = sparse.kron(sparse.eye_array(self.groups, dtype=np.int64), pixels, format="csr")
+        return Reach(label(*self.source_shape), label(*self.target_shape), matrix.astype(np.int64))
+
+    def nonzero_fan_out(self) -> Ints:
+        """For each source neuron, its synapses whose weight is not zero."""
+        _, n_rows, n_columns, _ = self.weights.shape
+        per_entry = np.count_nonzero(self.weights, axis=3)
+        fan_out: Ints = self.rows.entry_uses(n_rows) @ per_entry @ self.columns.entry_uses(n_columns).T
+        return fan_out.ravel()
+
+    def to_sparse(self) -> "Sparse":
+        (channels, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
+        per_group = self.weights.shape[3]
+        channel, row, column, out = np.ix_(
+            np.arange(channels), np.arange(len(self.rows)), np.arange(len(self.columns)), np.arange(per_group)
+        )
+        source = (channel * height + self.rows.source[row]) * width + self.columns.source[column]
+        target_channel = channel // (channels // self.groups) * per_group + out
+        target_row = target_channel * target_height + self.rows.target[row]
+        target = target_row * target_width + self.columns.target[column]
+        values = self.weights[channel, self.rows.entry[row], self.columns.entry[column], out]
+        source, target = (np.broadcast_to(index, values.shape).ravel() for index in (source, target))
+        shape = (channels * height * width, self.target_shape[0] * self.target_pixels)
+        return Sparse.of(sparse.coo_array((values.ravel(), (source, target)), shape=shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A [source, target] matrix whose stored entries are the synapses."""
+
+    matrix: "sparse.csr_array[np.float32]"
+
+    @classmethod
+    def of(cls, source_to_target: "ArrayLike | sparse.sparray") -> Self:
+        matrix = sparse.csr_array(source_to_target, dtype=np.float32, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return cls(matrix)
+
+    @classmethod
+    def one_to_one(cls, weights: ArrayLike) -> Self:
+        return cls.of(sparse.diags_array(np.asarray(weights, np.float32).ravel()))
+
+    @property
+    def weights(self) -> Floats:
+        return self.matrix.data
+
+    @property
+    def n_synapses(self) -> int:
+        return self.matrix.nnz
+
+    def with_weights(self, weights: ArrayLike) -> Self:
+        parts = (np.asarray(weights, np.float32), self.matrix.indices, self.matrix.indptr)
+        return type(self)(sparse.csr_array(parts, shape=self.matrix.shape))
+
+    @cached_property
+    def reach(self) -> Reach:
+        n_source, n_target = self.matrix.shape
+        pattern = self.with_weights(np.ones(self.n_synapses)).matrix.astype(np.int64)
+        return Reach(np.arange(n_source), np.arange(n_target), pattern)
+
+    def nonzero_fan_out(self) -> Ints:
+        running = np.concatenate([[0], np.cumsum(self.weights != 0)])
+        return np.diff(running[self.matrix.indptr])
+
+    def to_sparse(self) -> Self:
+        return self
+
+
+Connectivity = Kernel | Sparse

@@ -1,0 +1,193 @@
+"""From a NIR graph to a `Network`: shapes are inferred, and chains of linear nodes become projections."""
+
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import networkx as nx
+
+from neurosim.arrays import Doubles, Shape
+from neurosim.errors import InputError, at, suggest
+from neurosim.network.conventions import Reading
+from neurosim.network.model import Network, Neuron, Population, Projection, TrainedLayer
+from neurosim.network.nir_file import Graph
+from neurosim.network.nir_linear import LINEAR_TYPES, Linear, checked_shape
+from neurosim.network.nir_neurons import NEURON_TYPES, discretise, population_shape
+from neurosim.network.ordering import in_step_order
+from neurosim.network.stages import Pool, Stage, Weights, fold, pass_biases
+
+MAX_PATHS = 10_000
+
+
+class _Path(NamedTuple):
+    source: str
+    stages: tuple[Stage, ...] = ()
+
+
+@dataclass
+class _Signal:
+    """What a node puts out: a sum of linear maps of populations, and of constants."""
+
+    paths: list[_Path] = field(default_factory=list)
+    biases: dict[int, Doubles] = field(default_factory=dict)
+
+    def has(self, kind: type | tuple[type, ...]) -> bool:
+        return any(isinstance(stage, kind) for path in self.paths for stage in path.stages)
+
+
+def lower(graph: Graph, reading: Reading, name: str) -> Network:
+    return _Lowering(graph, reading).network(name)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, reading: Reading) -> None:
+        self.nodes, self.reading = graph.nodes, reading
+        self.wiring: nx.DiGraph[str] = nx.DiGraph()
+        # Sorted, so that the order of summation does not depend on how the exporter listed things.
+        self.wiring.add_nodes_from(sorted(graph.nodes))
+        self.wiring.add_edges_from(sorted(graph.edges))
+        self.shapes: dict[str, Shape] = {}
+        self.linear: dict[str, Linear] = {}
+        self.signals: dict[str, _Signal] = {}
+        self.populations: dict[str, Population] = {}
+        self.projections: list[Projection] = []
+        self.trained: dict[str, TrainedLayer] = {}
+
+    def network(self, name: str) -> Network:
+        self._check_nodes()
+        self._infer_shapes()
+        neurons = self._of_type(*NEURON_TYPES)
+        for node in self._of_type("Input"):
+            self.populations[node] = Population(node, self.shapes[node])
+        self.signals = {node: _Signal([_Path(node)]) for node in [*self.populations, *neurons]}
+        for node in self._linear_order():
+            with self._at(node):
+                self.signals[node] = self._pass_through(node)
+        for node in neurons:
+            with self._at(node):
+                rules = self.reading.for_node(node, self.nodes[node].type)
+                neuron = discretise(self.nodes[node], self.shapes[node], rules)
+            self._add_population(node, neuron, self._arriving(node))
+        outputs = tuple(dict.fromkeys(self._output(node) for node in self._of_type("Output")))
+        populations, projections = in_step_order(list(self.populations.values()), self.projections)
+        conventions = self.reading.describe({node: self.nodes[node].type for node in neurons})
+        return Network(populations, projections, outputs, tuple(self.trained.values()), name, conventions)
+
+    def _at(self, node: str) -> AbstractContextManager[None]:
+        return at(f"node '{node}' ({self.nodes[node].type})")
+
+    def _of_type(self, *types: str) -> list[str]:
+        return [name for name in self.wiring if self.nodes[name].type in types]
+
+    def _check_nodes(self) -> None:
+        supported = [*NEURON_TYPES, *(kind for kind in LINEAR_TYPES if kind != "Wire"), "Input"]
+        for name, node in self.nodes.items():
+            if node.type not in (*supported, "Wire"):
+                raise InputError(
+                    f"node '{name}' has the unsupported type {node.type}. Replace it with one of: "
+                    f"{', '.join(supported)}."
+                )
+            if node.type == "Input" and self.wiring.in_degree(name):
+                raise InputError(f"an edge leads into the Input node '{name}'. Remove it.")
+        for kind in ("Input", "Output"):
+            if not self._of_type(kind):
+                raise InputError(f"the graph has no {kind} node. Add one.")
+        neurons = self._of_type(*NEURON_TYPES)
+        for name in self.reading.overridden_nodes:
+            if name not in neurons:
+                raise InputError(f"a convention names '{name}', which is no neuron node. {suggest(name, neurons)}")
+
+    def _infer_shapes(self) -> None:
+        inputs = self._of_type("Input")
+        for name in inputs:
+            with self._at(name):
+                self.shapes[name] = checked_shape(tuple(self.nodes[name].integers("shape", None, least=1)))
+        arriving: dict[str, tuple[str, Shape]] = {}
+        for source, name in nx.edge_bfs(self.wiring, inputs):
+            node, shape = self.nodes[name], self.shapes[source]
+            first, first_shape = arriving.setdefault(name, (source, shape))
+            with self._at(name):
+                if not _addable(first_shape, shape):
+                    raise InputError(
+                        f"it receives shape {list(first_shape)} from '{first}' but {list(shape)} from "
+                        f"'{source}'. Make the two agree."
+                    )
+                if first != source:
+                    continue
+                if node.type in NEURON_TYPES:
+                    self.shapes[name] = population_shape(node, shape)
+                else:
+                    self.linear[name] = LINEAR_TYPES[node.type](name, node, shape, self.reading.default.dt)
+                    self.shapes[name] = self.linear[name].shape
+        if stray := [name for name in self.wiring if name not in self.shapes]:
+            raise InputError(f"no path leads from an input to node '{stray[0]}'. Connect it or remove it.")
+
+    def _linear_order(self) -> list[str]:
+        linear_part = self.wiring.subgraph(self.linear)
+        try:
+            return list(nx.lexicographical_topological_sort(linear_part))
+        except nx.NetworkXUnfeasible:
+            loop = " -> ".join(edge[0] for edge in nx.find_cycle(linear_part))
+            raise InputError(f"the loop {loop} has no neuron in it. Add one, or remove the loop.") from None
+
+    def _arriving(self, name: str) -> _Signal:
+        total = _Signal()
+        for source in self.wiring.predecessors(name):
+            total.paths += self.signals[source].paths
+            for onset, bias in self.signals[source].biases.items():
+                total.biases[onset] = total.biases.get(onset, 0.0) + bias
+        if len(total.paths) > MAX_PATHS:
+            raise InputError(f"over {MAX_PATHS:,} paths lead to '{name}', which is past the limit.")
+        return total
+
+    def _pass_through(self, name: str) -> _Signal:
+        _, stage, bias = self.linear[name]
+        if isinstance(stage, Weights):
+            for source in self.wiring.predecessors(name):
+                if self.signals[source].has(Weights):
+                    self._hold_values(source)
+        signal = self._arriving(name)
+        if stage is None:
+            return signal
+        paths = [_Path(path.source, (*path.stages, stage)) for path in signal.paths]
+        if not isinstance(stage, Weights):
+            return _Signal(paths, pass_biases(stage, signal.biases))
+        return _Signal(paths, {0: bias} if bias is not None and bias.any() else {})
+
+    def _hold_values(self, name: str) -> None:
+        """Give a linear node's values neurons without memory, as they must be computed somewhere."""
+        self._add_population(name, Neuron(decay=0.0), self.signals[name])
+        self.signals[name] = _Signal([_Path(name)])
+
+    def _output(self, name: str) -> str:
+        sources = list(self.wiring.predecessors(name))
+        node = sources[0] if len(sources) == 1 else name
+        (first, *others) = self.signals[node].paths
+        if not others and not first.stages and first.source not in self._of_type("Input"):
+            return first.source
+        node = name if node in self.populations else node
+        self._hold_values(node)
+        return node
+
+    def _add_population(self, name: str, neuron: Neuron, signal: _Signal) -> None:
+        self.populations[name] = Population(name, self.shapes[name], neuron, signal.biases)
+        for path in signal.paths:
+            weighted = _Signal([path]).has((Weights, Pool))
+            for delay, connectivity in fold(path.stages, math.prod(self.shapes[path.source])):
+                self.projections.append(Projection(path.source, name, connectivity, delay, weighted))
+            for stage in path.stages:
+                if isinstance(stage, Weights | Pool):
+                    self.trained.setdefault(stage.name, _as_trained(stage, name))
+
+
+def _addable(first: Shape, second: Shape) -> bool:
+    first, second = (tuple(n for n in shape if n != 1) for shape in (first, second))
+    return first == second or (math.prod(first) == math.prod(second) and len(first) != len(second))
+
+
+def _as_trained(stage: Weights | Pool, target: str) -> TrainedLayer:
+    if isinstance(stage, Pool):
+        return TrainedLayer(stage.name, target, weights=0, macs=0, adds=stage.kernel().n_synapses)
+    synapses = stage.connectivity.n_synapses
+    return TrainedLayer(stage.name, target, stage.n_weights, macs=synapses, adds=synapses)

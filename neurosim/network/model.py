@@ -1,0 +1,149 @@
+"""A network in discrete time: populations of neurons, joined by projections."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints, Shape
+from neurosim.network.connectivity import Connectivity, Kernel
+
+Parameter = float | Doubles
+"""One value for the population, or one for each neuron in flat order."""
+
+
+class Reset(StrEnum):
+    """What a spike does to the potential."""
+
+    ZERO = "zero"
+    """Set it to `v_reset` in the same step."""
+    SUBTRACT = "subtract"
+    """Take a threshold off for each spike, in the same step."""
+    SUBTRACT_LATE = "subtract_late"
+    """Take the threshold off in the next step, after the decay."""
+    ZERO_LATE = "zero_late"
+    """Hold it at `v_reset` throughout the next step."""
+    SUBTRACT_RECHECK = "subtract_recheck"
+    """As `SUBTRACT`, but a potential left above the threshold pays for its next spike in advance."""
+
+    @property
+    def looks_back(self) -> bool:
+        return self not in (Reset.ZERO, Reset.SUBTRACT)
+
+
+@dataclass(frozen=True, eq=False)
+class Neuron:
+    """One step, with `x` the weighted input plus the bias:
+
+        i = syn_decay * i + syn_gain * x        only with a `syn_decay`; i then replaces x
+        v = decay * v + leak + gain * x
+        spike if v > threshold, reset, then v = max(v, v_min)
+
+    Without a threshold the neuron passes `v` on as a real value.
+    """
+
+    decay: Parameter = 1.0
+    gain: Parameter = 1.0
+    leak: Parameter = 0.0
+    threshold: Parameter | None = None
+    v_reset: Parameter = 0.0
+    v_start: Parameter = 0.0
+    v_min: float = -math.inf
+    syn_decay: Parameter | None = None
+    syn_gain: Parameter = 1.0
+    reset: Reset = Reset.ZERO
+    fires_at_threshold: bool = False
+    multi_spike: bool = False
+    """Emit floor(v / threshold) spikes in a step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """A layer of neurons, or an input if `neuron` is None."""
+
+    name: str
+    shape: Shape
+    neuron: Neuron | None = None
+    biases: Mapping[int, Doubles] = field(default_factory=dict)
+    """Constant inputs, keyed by the step in which each starts to act."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_input(self) -> bool:
+        return self.neuron is None
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    source: str
+    target: str
+    connectivity: Connectivity
+    delay: int = 0
+    weighted: bool = True
+    """False for a plain or scaled wire, which has no layer of weights behind it."""
+
+
+@dataclass(frozen=True)
+class TrainedLayer:
+    """A weighted or pooling layer as it was trained, before it was folded into projections."""
+
+    name: str
+    target: str
+    weights: int
+    macs: int
+    adds: int
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Inputs come first in `populations`, and a projection without delay always points forwards."""
+
+    populations: tuple[Population, ...]
+    projections: tuple[Projection, ...]
+    outputs: tuple[str, ...]
+    trained_layers: tuple[TrainedLayer, ...] = ()
+    name: str = "network"
+    conventions: Mapping[str, Any] = field(default_factory=dict)
+    """How the file was read; every result repeats it."""
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {population.name: i for i, population in enumerate(self.populations)}
+
+    def __getitem__(self, name: str) -> Population:
+        return self.populations[self.index[name]]
+
+    @property
+    def inputs(self) -> list[Population]:
+        return [population for population in self.populations if population.is_input]
+
+    @property
+    def layers(self) -> list[Population]:
+        return [population for population in self.populations if not population.is_input]
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each population begins when all neurons are numbered in a row, and then their count."""
+        return np.cumsum([0, *(population.size for population in self.populations)])
+
+    def span(self, name: str) -> slice:
+        i = self.index[name]
+        return slice(int(self.starts[i]), int(self.starts[i + 1]))
+
+    def into(self, name: str) -> list[Projection]:
+        return [projection for projection in self.projections if projection.target == name]
+
+    def channels_and_pixels(self, name: str) -> tuple[int, int]:
+        """The population as an image, as the first convolution onto it sees it."""
+        for projection in self.into(name):
+            kernel = projection.connectivity
+            if isinstance(kernel, Kernel) and kernel.target_pixels > 1:
+                return kernel.target_shape[0], kernel.target_pixels
+        return self[name].size, 1

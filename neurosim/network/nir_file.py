@@ -1,0 +1,130 @@
+"""A NIR file as a flat graph of named nodes.
+
+The file is read with h5py rather than `nir.read`, whose type checks refuse valid files (grouped
+convolutions, scalar parameters) and whose errors name no node.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from neurosim.arrays import Doubles
+from neurosim.errors import InputError, suggest
+
+MAX_FILE_VALUES = 2**31
+MAX_NESTING = 64
+
+
+@dataclass(frozen=True)
+class Node:
+    type: str
+    fields: Mapping[str, Any]
+
+    def numbers(self, key: str, default: float | None = None, allow_infinite: bool = False) -> Doubles:
+        value = self.fields.get(key, default)
+        if value is None:
+            raise InputError(f"it has no '{key}'. Export the network again.")
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf" or array.size == 0:
+            raise InputError(f"'{key}' does not hold numbers. Export the network again.")
+        limit = np.inf if allow_infinite else np.finfo(np.float32).max
+        if (bad := np.flatnonzero(~(np.abs(array) <= limit))).size:
+            where = [int(i) for i in np.unravel_index(bad[0], array.shape)]
+            raise InputError(
+                f"'{key}' holds {bad.size} NaN or infinite value(s), the first at {where}. "
+                "Check that training did not diverge, and export the network again."
+            )
+        return array.astype(np.float64)
+
+    def integers(self, key: str, length: int | None, least: int, default: int | None = None) -> list[int]:
+        """Whole numbers of at least `least`; a single one stands for all `length`."""
+        values = self.numbers(key, default).ravel()
+        if length is not None and values.size == 1:
+            values = np.repeat(values, length)
+        if length not in (None, values.size) or (values < least).any() or (values % 1).any():
+            raise InputError(f"'{key}' cannot be {values.tolist()}. Export the network again.")
+        return [int(value) for value in values]
+
+
+@dataclass
+class Graph:
+    """Nodes of a nested graph are named `outer.inner`, and its own inputs and outputs become `Wire`s."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    edges: list[tuple[str, str]] = field(default_factory=list)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+def read_tree(path: Path) -> dict[str, Any]:
+    """The file's contents, in the form of `nir.NIRGraph.to_dict()`."""
+    budget = MAX_FILE_VALUES
+
+    def read(item: Any, depth: int) -> Any:
+        nonlocal budget
+        is_group = isinstance(item, h5py.Group)
+        # The charge per item bounds a file whose groups are linked into one another many times.
+        budget -= 4096 + (0 if is_group else math.prod(item.shape or ()))
+        if budget < 0 or depth > MAX_NESTING:
+            raise InputError(
+                f"it declares over {MAX_FILE_VALUES:,} values or {MAX_NESTING} levels, which is past the limit."
+            )
+        if is_group and all(isinstance(item.get(key, getlink=True), h5py.HardLink) for key in item):
+            return {key: read(child, depth + 1) for key, child in item.items()}
+        if is_group or item.external or item.is_virtual:
+            raise InputError(f"{item.name} refers to data stored elsewhere. Export the network again.")
+        return item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
+
+    try:
+        with h5py.File(path, "r") as file:
+            tree = read(file, 0).get("node")
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
+        cause = "it is damaged or cut short" if h5py.is_hdf5(path) else "it is not a NIR file"
+        raise InputError(f"{cause} ({error}). Save the network with nir.write().") from None
+    if not isinstance(tree, dict):
+        raise InputError("it is HDF5 but holds no NIR graph. Save the network with nir.write().")
+    return tree
+
+
+def flatten(tree: Mapping[str, Any]) -> Graph:
+    graph = Graph(metadata=tree.get("metadata", {}))
+    _add_graph(graph, tree, prefix="")
+    return graph
+
+
+def _add_graph(graph: Graph, tree: Mapping[str, Any], prefix: str) -> None:
+    children, edges = tree.get("nodes"), np.asarray(tree.get("edges", ()), dtype=object)
+    if not isinstance(children, Mapping) or edges.ndim != 2 or edges.shape[1] != 2:
+        what = f"node '{prefix[:-1]}'" if prefix else "it"
+        raise InputError(f"{what} is not a graph with nodes and edges. Save a whole nir.NIRGraph.")
+    for name, child in children.items():
+        if not isinstance(child, Mapping) or not isinstance(child.get("type"), str):
+            raise InputError(f"node '{prefix}{name}' has no type. Export the network again.")
+        if child["type"] == "NIRGraph":
+            _add_graph(graph, child, f"{prefix}{name}.")
+        elif prefix + name in graph.nodes:
+            raise InputError(f"two nodes are named '{prefix}{name}'. Rename one.")
+        else:
+            is_port = prefix and child["type"] in ("Input", "Output")
+            graph.nodes[prefix + name] = Node("Wire" if is_port else child["type"], child)
+    for source, target in edges:
+        ends = _edge_end(graph, children, prefix, str(source), "Output")
+        graph.edges.append((ends, _edge_end(graph, children, prefix, str(target), "Input")))
+
+
+def _edge_end(graph: Graph, children: Mapping[str, Any], prefix: str, name: str, port_type: str) -> str:
+    if prefix + name in graph.nodes:
+        return prefix + name
+    if name not in children:
+        raise InputError(f"an edge names '{prefix}{name}', which is not a node. {suggest(name, children)}")
+    ports = [port for port, node in children[name]["nodes"].items() if node["type"] == port_type]
+    if len(ports) != 1:
+        raise InputError(
+            f"an edge names the graph '{prefix}{name}', which has {len(ports)} {port_type} nodes. "
+            f"Name one of them, as in '{name}.{port_type.lower()}'."
+        )
+    return f"{prefix}{name}.{ports[0]}"

@@ -1,0 +1,143 @@
+"""NIR's stateless nodes as stages, with the shapes that they produce."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from neurosim.arrays import Doubles, Shape
+from neurosim.errors import InputError
+from neurosim.network.connectivity import Kernel, Sparse, Taps
+from neurosim.network.nir_file import Node
+from neurosim.network.nir_neurons import per_neuron
+from neurosim.network.stages import Delay, Pool, Scale, Stage, Weights
+
+MAX_LAYER_SIZE = 2**27
+MAX_DELAY_STEPS = 2**20
+_REMEDY = "Make the sizes of the two layers agree."
+
+
+class Linear(NamedTuple):
+    shape: Shape
+    stage: Stage | None = None
+    bias: Doubles | None = None
+
+
+def checked_shape(shape: Shape) -> Shape:
+    if not 0 < math.prod(shape) <= MAX_LAYER_SIZE:
+        raise InputError(f"its shape is {list(shape)}, but a layer must have 1 to {MAX_LAYER_SIZE:,} values.")
+    return shape
+
+
+def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    weight = node.numbers("weight")
+    if weight.ndim != 2:
+        raise InputError(f"'weight' has shape {list(weight.shape)}, but must be [outputs, inputs].")
+    n_out, n_in = weight.shape
+    if n_in == math.prod(shape):
+        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), weight.size)
+        return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
+    if n_in != shape[-1]:
+        raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
+    along_last_axis = Sparse.of(sparse.kron(sparse.eye_array(math.prod(shape[:-1])), weight.T))
+    result = checked_shape((*shape[:-1], n_out))
+    bias = per_neuron(node.numbers("bias", 0.0), result, "bias")
+    return Linear(result, Weights(name, along_last_axis, weight.size), bias)
+
+
+def _as_image(shape: Shape, n_axes: int) -> Shape:
+    """Channels and `n_axes` spatial axes, with a batch axis of 1 dropped or a channel axis of 1 added."""
+    while len(shape) > n_axes + 1 and shape[0] == 1:
+        shape = shape[1:]
+    if len(shape) not in (n_axes, n_axes + 1):
+        raise InputError(f"it takes channels and {n_axes} more axes, but receives shape {list(shape)}. {_REMEDY}")
+    return (1,) * (n_axes + 1 - len(shape)) + shape
+
+
+def _windows(node: Node, extent: Shape, size: Shape) -> list[Taps]:
+    strides = node.integers("stride", len(size), least=1, default=1)
+    dilations = node.integers("dilation", len(size), least=1, default=1)
+    if isinstance(named := node.fields.get("padding"), str) and named in ("same", "valid"):
+        totals = [(k - 1) * dilation * (named == "same") for k, dilation in zip(size, dilations, strict=True)]
+    else:
+        totals = [2 * padding for padding in node.integers("padding", len(size), least=0, default=0)]
+    checked_shape(tuple(n + total for n, total in zip(extent, totals, strict=True)))
+    windows = [
+        Taps.window(n, k, stride, (total // 2, total - total // 2), dilation)
+        for n, k, stride, total, dilation in zip(extent, size, strides, totals, dilations, strict=True)
+    ]
+    if not all(len(taps) for taps in windows):
+        raise InputError(f"its window {list(size)} does not fit its input {list(extent)}. {_REMEDY}")
+    return windows
+
+
+def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    n_axes = 1 if node.type == "Conv1d" else 2
+    weight = node.numbers("weight")
+    (groups,) = node.integers("groups", 1, least=1, default=1)
+    if weight.ndim != n_axes + 2 or len(weight) % groups:
+        raise InputError(f"'weight' has shape {list(weight.shape)}, which no {node.type} of {groups} group(s) has.")
+    channels, *extent = _as_image(shape, n_axes)
+    if channels != weight.shape[1] * groups:
+        raise InputError(
+            f"it takes {weight.shape[1] * groups} channel(s), but receives shape {list(shape)}. {_REMEDY}"
+        )
+    windows = _windows(node, tuple(extent), weight.shape[2:])
+    result = checked_shape((len(weight), *(taps.n_target for taps in windows)))
+    rows, columns = windows if n_axes == 2 else (Taps.whole(), windows[0])
+    kernel = Kernel.convolution(weight if n_axes == 2 else weight[:, :, None], rows, columns, groups)
+    bias = np.repeat(per_neuron(node.numbers("bias", 0.0), result[:1], "bias"), kernel.target_pixels)
+    return Linear(result, Weights(name, kernel, weight.size), bias)
+
+
+def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    channels, *extent = _as_image(shape, 2)
+    size = tuple(node.integers("kernel_size", 2, least=1))
+    rows, columns = _windows(node, tuple(extent), checked_shape(size))
+    scale = 1 / math.prod(size) if node.type == "AvgPool2d" else 1.0
+    return Linear((channels, rows.n_target, columns.n_target), Pool(name, channels, rows, columns, scale))
+
+
+def _flatten(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    # Exporters disagree on whether the axes count a batch axis. The order of the values is the same
+    # either way, and the next node takes whichever reading fits it.
+    (first,) = node.integers("start_dim", 1, least=-len(shape), default=0)
+    (last,) = node.integers("end_dim", 1, least=-len(shape), default=-1)
+    first, last = (axis % len(shape) if axis < 0 else min(axis, len(shape) - 1) for axis in (first, last))
+    return Linear((*shape[:first], math.prod(shape[first : last + 1]), *shape[max(first, last + 1) :]))
+
+
+def _scale(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    return Linear(shape, Scale(per_neuron(node.numbers("scale"), shape, "scale")))
+
+
+def _delay(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    steps = per_neuron(node.numbers("delay"), shape, "delay") / dt
+    whole = np.round(steps)
+    if (bad := ~np.isclose(steps, whole, rtol=1e-5, atol=1e-4) | (whole < 0) | (whole > MAX_DELAY_STEPS)).any():
+        raise InputError(
+            f"a delay of {steps[bad][0] * dt:g} is {steps[bad][0]:g} steps of dt {dt:g}, but must be a whole "
+            f"number from 0 to {MAX_DELAY_STEPS:,}. Check --dt."
+        )
+    return Linear(shape, Delay(whole.astype(np.int64)))
+
+
+def _wire(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    return Linear(shape)
+
+
+LINEAR_TYPES: dict[str, Callable[[str, Node, Shape, float], Linear]] = {
+    "Affine": _dense,
+    "Linear": _dense,
+    "Conv1d": _convolution,
+    "Conv2d": _convolution,
+    "SumPool2d": _pool,
+    "AvgPool2d": _pool,
+    "Flatten": _flatten,
+    "Scale": _scale,
+    "Delay": _delay,
+    "Wire": _wire,
+    "Output": _wire,
+}
