@@ -76,6 +76,10 @@ class Population:
         return math.prod(self.shape)
 
     @property
+    def address_bits(self) -> int:
+        return (self.size - 1).bit_length()
+
+    @property
     def is_input(self) -> bool:
         return self.neuron is None
 

@@ -1,0 +1,1 @@
+"""Samples, and their encoding as the events that enter a network."""

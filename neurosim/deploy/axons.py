@@ -1,0 +1,112 @@
+"""Where each neuron's packets go, and how many synapses each one reaches there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from neurosim.arrays import Ints
+from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.hardware.schema import Hardware
+from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.model import Population, Projection
+
+Storage = Literal["dense_op", "sparse_op", "conv_op"]
+Operation = Storage | Literal["mac"]
+
+
+def storage(connectivity: Connectivity, hardware: Hardware) -> Storage:
+    """How the chip keeps the synapses, named by the price of using one."""
+    if isinstance(connectivity, Kernel) and connectivity.is_dense:
+        return "dense_op"
+    return "conv_op" if isinstance(connectivity, Kernel) and hardware.core.shared_kernels else "sparse_op"
+
+
+def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> "sparse.csr_array[np.int64]":
+    """How often each pair of a row and a column occurs."""
+    return sparse.csr_array((np.ones(len(rows), np.int64), (rows, columns)), shape=shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Fan:
+    """One projection's synapses on each endpoint, for each row of its source's `Axons`."""
+
+    projection: Projection
+    operation: Operation
+    synapses: "sparse.csr_array[np.int64]"
+
+
+@dataclass(frozen=True, eq=False)
+class Axons:
+    """A population's outgoing side. Neurons with the same targets share a row, so a kernel is never expanded."""
+
+    endpoint: Ints
+    """Where each neuron sits."""
+    row: Ints
+    fans: tuple[Fan, ...]
+    to_output: "sparse.csr_array[np.int64]"
+
+    @cached_property
+    def targets(self) -> "sparse.csr_array[np.int64]":
+        """[row, endpoint]: 1 where a spike sends a packet."""
+        return sum((fan.synapses for fan in self.fans), self.to_output).sign()
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A mapped network. Its endpoints are the cores in use, then the input port, then the output port."""
+
+    pipeline: Pipeline
+    hardware: Hardware
+    mapping: Mapping
+
+    @property
+    def input_port(self) -> int:
+        return self.mapping.n_cores
+
+    @property
+    def output_port(self) -> int:
+        return self.mapping.n_cores + 1
+
+    @property
+    def n_endpoints(self) -> int:
+        return self.mapping.n_cores + 2
+
+    @cached_property
+    def places(self) -> Ints:
+        """[endpoint, 3]: x, y and the number within the tile. A port comes after the tile's cores.
+
+        A port that carries nothing is put beside a core, so that it does not widen the part of the mesh in use.
+        """
+        io, port = self.hardware.io, self.hardware.mesh.cores_per_tile
+        unused = tuple(self.mapping.places[0, :2])
+        entry = io.input_tile if any(self.axons[p.name].fans for p in self.pipeline.network.inputs) else unused
+        return np.vstack([self.mapping.places, (*entry, port), (*(io.output_tile or unused), port)])
+
+    @cached_property
+    def axons(self) -> dict[str, Axons]:
+        return {population.name: self._axons(population) for population in self.pipeline.network.populations}
+
+    def _axons(self, source: Population) -> Axons:
+        projections = [projection for projection in self.pipeline.routed if projection.source == source.name]
+        row, representative = np.zeros(source.size, np.int64), np.zeros(1, np.int64)
+        for projection in projections:
+            combined = row * source.size + projection.connectivity.reach.source_class
+            _, representative, row = np.unique(combined, return_index=True, return_inverse=True)
+        fans = tuple(self._fan(projection, representative) for projection in projections)
+        is_read_out = source.name in self.pipeline.network.outputs and self.hardware.io.output_tile is not None
+        leaving = np.arange(len(representative) * is_read_out)
+        to_output = incidence(leaving, leaving * 0 + self.output_port, (len(representative), self.n_endpoints))
+        endpoint = np.full(source.size, self.input_port) if source.is_input else self.mapping.layers[source.name]
+        return Axons(endpoint, row, fans, to_output)
+
+    def _fan(self, projection: Projection, representative: Ints) -> Fan:
+        source_class, target_site, class_to_site = projection.connectivity.reach
+        cores = self.mapping.layers[projection.target]
+        site_to_core = incidence(target_site, cores, (class_to_site.shape[1], self.n_endpoints))
+        synapses = (class_to_site @ site_to_core)[source_class[representative]]
+        is_mac = self.pipeline.sends_values(projection.source)
+        return Fan(projection, "mac" if is_mac else storage(projection.connectivity, self.hardware), synapses)

@@ -1,0 +1,86 @@
+"""Skewing a network over chip steps.
+
+A framework passes a spike through every layer within one step, and a chip takes a step per layer. A
+population of depth d therefore runs its step t in chip step t + d, which leaves every spike as it was.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import networkx as nx
+
+from neurosim.network.model import Network, Projection
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    network: Network
+    real_input: bool
+    depths: Mapping[str, int]
+    notes: tuple[str, ...] = ()
+    """One for each loop that had to be given more delay than it was trained with."""
+
+    @classmethod
+    def unskewed(cls, network: Network, real_input: bool) -> "Pipeline":
+        """The network as its framework runs it."""
+        return cls(network, real_input, dict.fromkeys(network.index, 0))
+
+    @property
+    def depth(self) -> int:
+        return max(self.depths.values())
+
+    def chip_delay(self, projection: Projection) -> int:
+        return projection.delay + self.depths[projection.target] - self.depths[projection.source]
+
+    def sends_values(self, name: str) -> bool:
+        """Whether the population sends real values, which cost MACs, and not spikes."""
+        neuron = self.network[name].neuron
+        return self.real_input if neuron is None else neuron.threshold is None
+
+    def is_current(self, projection: Projection) -> bool:
+        """A real input wired straight to neurons acts as their bias: it takes no packet, synapse or step."""
+        return self.real_input and self.network[projection.source].is_input and not projection.weighted
+
+    @property
+    def routed(self) -> list[Projection]:
+        return [projection for projection in self.network.projections if not self.is_current(projection)]
+
+
+def skew(network: Network, real_input: bool) -> Pipeline:
+    """The least depths at which every packet has a step to arrive."""
+    notes = []
+    while True:
+        slack = _slack_graph(Pipeline.unskewed(network, real_input))
+        if not nx.negative_edge_cycle(slack):
+            distance = nx.single_source_bellman_ford_path_length(slack, -1)
+            depths = {name: -int(distance[i]) for name, i in network.index.items()}
+            return Pipeline(network, real_input, depths, tuple(notes))
+        loop = nx.find_negative_cycle(slack, -1)
+        missing = -int(nx.path_weight(slack, loop, "weight"))
+        closing = max(zip(loop, loop[1:], strict=False), key=lambda edge: edge[0] - edge[1])
+        source, target = (network.populations[i].name for i in closing)
+        delay = slack.edges[closing]["weight"] + 1 + missing
+        projections = tuple(
+            replace(p, delay=max(p.delay, delay)) if (p.source, p.target) == (source, target) else p
+            for p in network.projections
+        )
+        network = replace(network, projections=projections)
+        notes.append(
+            f"The loop {' -> '.join(network.populations[i].name for i in loop)} takes a step per layer on the "
+            f"chip, so {source} -> {target} has a delay of {delay} steps, not {delay - missing}. The spikes differ "
+            "from the trained network's."
+        )
+
+
+def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":
+    """Populations by index, joined by the steps of delay that they have to spare, under a root -1."""
+    index = pipeline.network.index
+    slack: nx.DiGraph[int] = nx.DiGraph()
+    slack.add_weighted_edges_from((-1, i, 0) for i in index.values())
+    spare = [
+        (index[p.source], index[p.target], p.delay - (not pipeline.is_current(p)))
+        for p in pipeline.network.projections
+    ]
+    # Of parallel projections the tightest counts, and the last edge added stays.
+    slack.add_weighted_edges_from(sorted(spare, key=lambda edge: -edge[2]))
+    return slack

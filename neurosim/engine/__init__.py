@@ -1,0 +1,1 @@
+"""The compiled core: neuron dynamics, and the timing of cores and routers."""

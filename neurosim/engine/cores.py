@@ -1,0 +1,93 @@
+"""The neuron units: a step's activity becomes packets, each with the cycle in which it is made."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from neurosim.arrays import Indices, Ints, Records
+from neurosim.deploy.axons import Axons, Placement
+from neurosim.engine.jit import kernel
+from neurosim.engine.neurons import ACTIVE
+from neurosim.engine.program import slots
+
+
+class Cores(NamedTuple):
+    starts: Ints
+    """Where each endpoint begins in `slot` and `row`, which list its neurons in the order of its walk."""
+    slot: Indices
+    row: Indices
+    unit_cycles: Ints
+    """[endpoint, 3]: an update, the extra for an active one, and sending a packet."""
+    spike_cycles: Ints
+    """For each row of the axon table."""
+    axon_starts: Ints
+    axon_target: Indices
+    axon_work: Ints
+    """The cycles for which a packet keeps its receiver busy."""
+
+
+def build_cores(placement: Placement) -> Cores:
+    hardware, pipeline, tables = placement.hardware, placement.pipeline, placement.axons
+    time = {key: hardware.cycles(duration) for key, duration in hardware.time}
+    receive = np.full(placement.n_endpoints, time["packet_receive"])
+    receive[placement.output_port] = time["output_packet"]
+    unit_cycles = np.tile([time["neuron_update"], time["active_update"], time["packet_send"]], (len(receive), 1))
+    unit_cycles[placement.input_port] = 0, 0, time["input_packet"]
+
+    work = sparse.vstack([_work_plus_one(axons, time) for axons in tables.values()], format="csr")
+    work.sort_indices()
+    n_rows = [axons.targets.shape[0] for axons in tables.values()]
+    first_rows = np.cumsum(n_rows) - n_rows
+    row = np.concatenate([axons.row + first for axons, first in zip(tables.values(), first_rows, strict=True)])
+    spikes = [not p.is_input and not pipeline.sends_values(p.name) for p in pipeline.network.populations]
+
+    endpoint = np.concatenate([axons.endpoint for axons in tables.values()])
+    walk = np.argsort(endpoint, kind="stable")
+    walk = walk[(endpoint[walk] != placement.input_port) | (np.diff(work.indptr)[row[walk]] > 0)]
+    return Cores(
+        starts=np.searchsorted(endpoint[walk], np.arange(placement.n_endpoints + 1)),
+        slot=slots(pipeline.network)[walk].astype(np.uint32),
+        row=row[walk].astype(np.uint32),
+        unit_cycles=unit_cycles,
+        spike_cycles=np.repeat(spikes, n_rows) * time["spike"],
+        axon_starts=work.indptr.astype(np.int64),
+        axon_target=work.indices.astype(np.uint32),
+        axon_work=work.data - 1 + receive[work.indices],
+    )
+
+
+def _work_plus_one(axons: Axons, time: dict[str, int]) -> "sparse.csr_array[np.int64]":
+    """The extra cycle keeps an axon in the sparse matrix when its synapses take no time."""
+    return sum((fan.synapses * time[fan.operation] for fan in axons.fans), axons.targets)
+
+
+@kernel
+def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records, packets: Records) -> int:
+    """Walk every core through one frame. Returns the number of packets; any past the buffer are not written."""
+    slot, axon_starts, count = cores.slot, cores.axon_starts, 0
+    for index in range(len(endpoints)):
+        update, active, send = cores.unit_cycles[index, 0], cores.unit_cycles[index, 1], cores.unit_cycles[index, 2]
+        endpoints[index]["first"] = count
+        now = 0
+        for neuron in range(np.uint64(cores.starts[index]), np.uint64(cores.starts[index + 1])):
+            state = activity[slot[neuron]]
+            now += update + (state & ACTIVE) * active
+            if state <= ACTIVE:
+                continue
+            row = cores.row[neuron]
+            first, end = np.uint64(axon_starts[row]), np.uint64(axon_starts[row + 1])
+            for _ in range(state >> 1):
+                now += cores.spike_cycles[row]
+                if count + np.int64(end - first) > len(packets):
+                    count += np.int64(end - first)
+                    continue
+                for axon in range(first, end):
+                    now += send
+                    packet = packets[np.uint64(count)]
+                    packet["time"], packet["work"] = now, cores.axon_work[axon]
+                    packet["target"] = cores.axon_target[axon]
+                    count += 1
+        endpoints[index]["end"], endpoints[index]["busy"] = count, now
+    return count

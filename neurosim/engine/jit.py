@@ -1,0 +1,66 @@
+"""The one way in which kernels are compiled and cached."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import config, event
+from platformdirs import user_cache_path
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they need no reference counts, which would cost an atomic operation per array
+# and call. There is no fastmath: results must repeat exactly.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def _cache_folder() -> Path:
+    """Named by all the engine's source: Numba itself only notices edits to a kernel's own file."""
+    digest = hashlib.sha256(f"{numba.__version__} {config.BOUNDSCHECK}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    root = os.environ.get("NEUROSIM_CACHE_DIR") or config.CACHE_DIR or user_cache_path("neurosim")
+    return Path(root) / digest.hexdigest()[:16]
+
+
+_CACHE = _cache_folder()
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls, on first use, and keep the code on disk."""
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    others, config.CACHE_DIR = config.CACHE_DIR, str(_CACHE)
+    try:
+        # Where no folder can be written to, each process compiles for itself.
+        with suppress(RuntimeError):
+            compiled.enable_caching()
+    finally:
+        config.CACHE_DIR = others
+    return cast(_Function, compiled)
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a part of a kernel."""
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(**options)(function))
+
+
+class _Announcer(event.Listener):
+    said = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not _Announcer.said:
+            _Announcer.said = True
+            logging.getLogger("neurosim").warning("Compiling the engine. This takes some seconds, once.")
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def announcing_compilation() -> AbstractContextManager[Any]:
+    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", _Announcer()))

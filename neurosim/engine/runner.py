@@ -1,0 +1,115 @@
+"""Streaming a data set through the dynamics on threads, with each window of activity shown to observers.
+
+Threads take whole batches while there are any, and then share the windows of those still running, so one
+long sample keeps them all busy. Observers only add integers, so no result depends on who saw what.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.data.encodings import Batch
+from neurosim.data.inputs import Inputs
+from neurosim.engine.dynamics import Dynamics, Window
+from neurosim.engine.jit import announcing_compilation
+from neurosim.errors import InputError
+
+Progress = Callable[[int, int], None]
+"""Called now and then with the work done and the total."""
+
+MAX_THREADS = 1024
+
+
+class Observer(Protocol):
+    def add(self, window: Window) -> None: ...
+
+
+@dataclass
+class Outcome:
+    outputs: Doubles
+    """[sample, output neuron]: spikes or potential, summed over the steps."""
+    peak_spikes: Ints
+    """Each population's spikes in the first of the steps that need the most spike memory."""
+
+
+def thread_count(requested: int | None) -> int:
+    if requested is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not 1 <= requested <= MAX_THREADS:
+        raise InputError(f"--threads is {requested}, but must be from 1 to {MAX_THREADS}.")
+    return requested
+
+
+def stream(
+    dynamics: Dynamics, inputs: Inputs, observers: Sequence[Sequence[Observer]], progress: Progress | None = None
+) -> Outcome:
+    """Run every sample, on one thread for each group of `observers`."""
+    job = _Job(dynamics, inputs)
+    with announcing_compilation(), ThreadPoolExecutor(len(observers)) as pool:
+        try:
+            pending = {pool.submit(job.work, own) for own in observers}
+            while pending:
+                done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                if progress:
+                    progress(job.frames_done, inputs.samples * dynamics.chip_steps)
+        finally:
+            job.cancelled = True
+    return Outcome(job.outputs, job.peak[2])
+
+
+class _Job:
+    def __init__(self, dynamics: Dynamics, inputs: Inputs) -> None:
+        self.dynamics = dynamics
+        size = max(1, dynamics.window_frames // dynamics.chip_steps)
+        self._waiting = zip(range(0, inputs.samples, size), inputs.batches(size), strict=True)
+        self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
+        self._lock = threading.Lock()
+        populations = dynamics.pipeline.network.populations
+        self._address_bits = np.array([0 if p.is_input else p.address_bits for p in populations])
+        self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
+        self.peak = (-1, 0, np.zeros(len(populations), np.int64))
+        self.frames_done = 0
+        self.cancelled = False
+
+    def work(self, observers: Sequence[Observer]) -> None:
+        while not self.cancelled and (batch := self._take()):
+            turn, windows = batch
+            while not self.cancelled:
+                with turn:
+                    window = next(windows, None)
+                if window is None:
+                    break
+                for observer in observers:
+                    observer.add(window)
+                with self._lock:
+                    self.frames_done += len(window.activity)
+            with self._lock:
+                if batch in self._running:
+                    self._running.remove(batch)
+
+    def _take(self) -> tuple[threading.Lock, Iterator[Window]] | None:
+        with self._lock:
+            if waiting := next(self._waiting, None):
+                self._running.append((threading.Lock(), self._windows(*waiting)))
+            elif self._running:
+                self._running.append(self._running.pop(0))
+            return self._running[-1] if self._running else None
+
+    def _windows(self, first: int, encoded: Callable[[], Batch]) -> Iterator[Window]:
+        batch = encoded()
+        state = self.dynamics.new_state((len(batch.starts) - 1) // self.dynamics.steps)
+        yield from self.dynamics.windows(batch, first, state)
+        self.outputs[first : first + len(state.outputs)] = state.outputs
+        spikes = state.spikes.reshape(-1, len(self._address_bits))
+        bits = spikes @ self._address_bits
+        with self._lock:
+            candidate = (int(bits.max()), -first, spikes[bits.argmax()].copy())
+            self.peak = max(self.peak, candidate, key=lambda peak: peak[:2])
