@@ -1,0 +1,59 @@
+"""Map a trained spiking network onto a neuromorphic chip, and count what it costs.
+
+Names load on first use, so that importing neurosim costs neither Numba nor matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from neurosim.errors import DoesNotFitError, InputError, NeurosimError
+
+if TYPE_CHECKING:
+    from neurosim.data.inputs import load_data
+    from neurosim.hardware.loading import load_hardware
+    from neurosim.network.loading import load_network
+    from neurosim.report.page import write_report
+    from neurosim.report.terminal import summary
+    from neurosim.result import Result, load_result
+    from neurosim.simulation import map_network, run, trace
+    from neurosim.sweep.grid import run_sweep
+
+__version__ = "0.1.0"
+__all__ = [
+    "DoesNotFitError",
+    "InputError",
+    "NeurosimError",
+    "Result",
+    "load_data",
+    "load_hardware",
+    "load_network",
+    "load_result",
+    "map_network",
+    "run",
+    "run_sweep",
+    "summary",
+    "trace",
+    "write_report",
+]
+
+_HOMES = {
+    "data.inputs": ("load_data",),
+    "hardware.loading": ("load_hardware",),
+    "network.loading": ("load_network",),
+    "report.page": ("write_report",),
+    "report.terminal": ("summary",),
+    "result": ("Result", "load_result"),
+    "simulation": ("map_network", "run", "trace"),
+    "sweep.grid": ("run_sweep",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"neurosim.{module}"), name)
+    raise AttributeError(f"module 'neurosim' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

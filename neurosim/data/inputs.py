@@ -21,12 +21,13 @@ _SCAN_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class Dataset:
+    """Samples and how to encode them."""
+
     name: str
     source: Samples
     samples: int
-    steps: int
-    width: int
+    requested_steps: int | None
     encoding: str
     seed: int
     labels: Ints | None
@@ -36,29 +37,45 @@ class Inputs:
     def real_valued(self) -> bool:
         return self.encoding == "direct"
 
+    def for_shape(self, shape: Shape) -> "Inputs":
+        with at(self.name):
+            return Inputs(self, _steps(self.source.shape, shape, self.requested_steps), math.prod(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A data set that is known to suit a network."""
+
+    data: Dataset
+    steps: int
+    width: int
+
+    @property
+    def samples(self) -> int:
+        return self.data.samples
+
     def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
         """Reading is serial, but each batch is encoded by whichever thread calls it."""
-        with at(self.name):
-            for i, chunk in enumerate(self.source.chunks(size, self.samples)):
+        with at(self.data.name):
+            for i, chunk in enumerate(self.data.source.chunks(size, self.samples)):
                 yield partial(self._encode, chunk, i * size)
 
     def _encode(self, chunk: NDArray[Any], first: int) -> Batch:
         samples = chunk.reshape(len(chunk), -1, self.width)[:, : self.steps]
-        with at(self.name):
-            return encode(samples, first, self.steps, self.encoding, self.seed)
+        with at(self.data.name):
+            return encode(samples, first, self.steps, self.data.encoding, self.data.seed)
 
 
-def load_inputs(
+def load_data(
     source: PathLike | ArrayLike,
-    shape: Shape,
     *,
     labels: ArrayLike | None = None,
     encoding: str | None = None,
     steps: int | None = None,
     samples: int | None = None,
     seed: int = 0,
-) -> Inputs:
-    """An `.npz` or `.npy` file, or an array, of [samples, steps, *shape]; with `steps`, also [samples, *shape]."""
+) -> Dataset:
+    """An `.npz` or `.npy` file, or an array, of [samples, steps, ...]; with `steps`, also still frames."""
     for option, value, least in (("--steps", steps, 1), ("--samples", samples, 1), ("--seed", seed, 0)):
         if value is not None and value < least:
             raise InputError(f"{option} is {value}, but must be at least {least}.")
@@ -67,11 +84,10 @@ def load_inputs(
     path = existing_file(source) if isinstance(source, str | os.PathLike) else None
     name = str(path or "input")
     with at(name):
-        arrays = open_arrays(path, "input", "labels") if path else {"input": Samples.in_memory(source)}
+        arrays = open_arrays(path, "input", "labels") if path else {"input": Samples.in_memory(np.asarray(source))}
         data = arrays["input"]
         if data.dtype.kind not in "biuf" or not data.shape or 0 in data.shape:
             raise InputError(f"it holds no samples of numbers (shape {list(data.shape)}, type {data.dtype}).")
-        n_steps = _steps(data.shape, shape, steps)
         if labels is None and "labels" in arrays:
             labels = arrays["labels"].whole()
         notes: tuple[str, ...] = ()
@@ -82,7 +98,7 @@ def load_inputs(
             notes = (f"The input was read as {meaning} (--encoding {encoding}).",)
         n_samples = min(samples or data.shape[0], data.shape[0])
         classes = None if labels is None else _classes(np.asarray(labels), data.shape[0])[:n_samples]
-    return Inputs(name, data, n_samples, n_steps, math.prod(shape), encoding, seed, classes, notes)
+    return Dataset(name, data, n_samples, steps, encoding, seed, classes, notes)
 
 
 def _same_layout(found: Shape, wanted: Shape) -> bool:

@@ -38,7 +38,7 @@ def measure_usage(placement: Placement) -> Usage:
         np.add.at(usage["neurons"], cores, 1)
     for projection in placement.pipeline.routed:
         cores = placement.mapping.layers[projection.target]
-        _add_synapse_bits(usage["synapse_bits"], projection.connectivity, cores, placement.hardware)
+        usage["synapse_bits"] += synapse_bits(projection.connectivity, cores, placement.n_endpoints, placement.hardware)
     for axons in placement.axons.values():
         _add_axons(usage, axons, placement)
     return {resource: need[: placement.mapping.n_cores] for resource, need in usage.items()}
@@ -74,21 +74,24 @@ def check_delays(pipeline: Pipeline, hardware: Hardware) -> None:
 
 def fan_in(connectivity: Connectivity) -> Ints:
     source_class, target_site, class_to_site = connectivity.reach
-    per_site: Ints = np.bincount(source_class, minlength=class_to_site.shape[0]) @ class_to_site
+    per_site: Ints = np.asarray(np.bincount(source_class, minlength=class_to_site.shape[0]) @ class_to_site)
     return per_site[target_site]
 
 
-def _add_synapse_bits(bits: Ints, connectivity: Connectivity, cores: Ints, hardware: Hardware) -> None:
+def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware) -> Ints:
+    """What each core stores of a projection whose target neurons sit on `cores`."""
+    bits = np.zeros(n_cores, np.int64)
     if not isinstance(connectivity, Kernel) or storage(connectivity, hardware) == "sparse_op":
         np.add.at(bits, cores, fan_in(connectivity) * (hardware.bits.weight + hardware.bits.synapse_index))
-        return
+        return bits
     channels = connectivity.target_shape[0]
     per_channel = connectivity.weights.size // channels
     if hardware.core.pooling == "expand":
         per_channel = max(per_channel, int(fan_in(connectivity).max()))
     channel = np.arange(len(cores)) // connectivity.target_pixels
-    held = incidence(channel, cores, (channels, len(bits))).sign().sum(axis=0)
+    held: Ints = incidence(channel, cores, (channels, n_cores)).sign().sum(axis=0)
     bits += held * per_channel * hardware.bits.weight
+    return bits
 
 
 def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
@@ -103,7 +106,7 @@ def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
     for pixels, targets in reached.items():
         if pixels == n_neurons:
             np.add.at(usage["output_axons"], axons.endpoint, np.diff(targets.indptr)[axons.row])
-            usage["input_axons"] += np.bincount(axons.row, minlength=n_rows) @ targets.sign()
+            usage["input_axons"] += np.asarray(np.bincount(axons.row, minlength=n_rows) @ targets.sign())
             continue
         senders, sender = np.unique(axons.endpoint * pixels + np.arange(n_neurons) % pixels, return_inverse=True)
         shared = (incidence(sender, axons.row, (len(senders), n_rows)).sign() @ targets).sign()

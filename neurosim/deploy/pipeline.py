@@ -6,6 +6,7 @@ population of depth d therefore runs its step t in chip step t + d, which leaves
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import networkx as nx
 
@@ -48,7 +49,7 @@ class Pipeline:
 
 def skew(network: Network, real_input: bool) -> Pipeline:
     """The least depths at which every packet has a step to arrive."""
-    notes = []
+    notes: list[str] = []
     while True:
         slack = _slack_graph(Pipeline.unskewed(network, real_input))
         if not nx.negative_edge_cycle(slack):
@@ -57,7 +58,7 @@ def skew(network: Network, real_input: bool) -> Pipeline:
             return Pipeline(network, real_input, depths, tuple(notes))
         loop = nx.find_negative_cycle(slack, -1)
         missing = -int(nx.path_weight(slack, loop, "weight"))
-        closing = max(zip(loop, loop[1:], strict=False), key=lambda edge: edge[0] - edge[1])
+        closing = max(pairwise(loop), key=lambda edge: edge[0] - edge[1])
         source, target = (network.populations[i].name for i in closing)
         delay = slack.edges[closing]["weight"] + 1 + missing
         projections = tuple(
@@ -78,8 +79,7 @@ def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":
     slack: nx.DiGraph[int] = nx.DiGraph()
     slack.add_weighted_edges_from((-1, i, 0) for i in index.values())
     spare = [
-        (index[p.source], index[p.target], p.delay - (not pipeline.is_current(p)))
-        for p in pipeline.network.projections
+        (index[p.source], index[p.target], p.delay - (not pipeline.is_current(p))) for p in pipeline.network.projections
     ]
     # Of parallel projections the tightest counts, and the last edge added stays.
     slack.add_weighted_edges_from(sorted(spare, key=lambda edge: -edge[2]))

@@ -1,9 +1,7 @@
 """The analytic length of a step: that of its busiest unit or link, as if nothing ever waited."""
 
-import numpy as np
-
 from neurosim.arrays import Records
-from neurosim.engine.jit import inlined, kernel
+from neurosim.engine.jit import i64, inlined, kernel, u32
 from neurosim.engine.routers import EAST, NORTH, SOUTH, WEST, Mesh
 
 
@@ -15,16 +13,16 @@ def busiest(mesh: Mesh, packets: Records) -> int:
     for index in range(len(endpoints)):
         endpoints[index]["received_until"] = 0
     last = ports[len(ports) - 1]
-    y_stride = np.int64(last["number"]) + 1
-    x_stride = y_stride * (np.int64(last["y"]) + 1)
+    y_stride = i64(last["number"]) + 1
+    x_stride = y_stride * (i64(last["y"]) + 1)
     for index in range(len(endpoints)):
         sender = endpoints[index]
         for packet in range(sender["first"], sender["end"]):
             receiver = endpoints[packets[packet]["target"]]
             receiver["received_until"] += packets[packet]["work"]
-            start = np.int64(sender["x"]) * x_stride + np.int64(sender["y"]) * y_stride
-            corner = np.int64(receiver["x"]) * x_stride + np.int64(sender["y"]) * y_stride
-            end = np.int64(receiver["x"]) * x_stride + np.int64(receiver["y"]) * y_stride
+            start = i64(sender["x"]) * x_stride + i64(sender["y"]) * y_stride
+            corner = i64(receiver["x"]) * x_stride + i64(sender["y"]) * y_stride
+            end = i64(receiver["x"]) * x_stride + i64(receiver["y"]) * y_stride
             _mark(ports, start, corner, EAST if corner >= start else WEST)
             _mark(ports, corner, end, NORTH if end >= corner else SOUTH)
     longest = max(
@@ -41,8 +39,8 @@ def busiest(mesh: Mesh, packets: Records) -> int:
 @inlined
 def _mark(ports: Records, start: int, end: int, way: int) -> None:
     """Note where a straight run begins and ends; the links between follow by a running sum."""
-    ports[np.uint32(start + way)]["load"] += 1
-    ports[np.uint32(end + way)]["load"] -= 1
+    ports[u32(start + way)]["load"] += 1
+    ports[u32(end + way)]["load"] -= 1
 
 
 @inlined
@@ -55,5 +53,5 @@ def _busiest_link(ports: Records, way: int, per_router: int, stride: int) -> int
         if 0 <= index - stride < len(ports):
             port["load"] += ports[index - stride]["load"]
         if port["load"]:
-            longest = max(longest, (np.int64(port["load"]) - 1) * port["interval"] + port["latency"])
+            longest = max(longest, (i64(port["load"]) - 1) * port["interval"] + port["latency"])
     return longest

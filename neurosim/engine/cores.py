@@ -8,7 +8,7 @@ from scipy import sparse
 
 from neurosim.arrays import Indices, Ints, Records
 from neurosim.deploy.axons import Axons, Placement
-from neurosim.engine.jit import kernel
+from neurosim.engine.jit import i64, kernel, u64
 from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.program import slots
 
@@ -68,24 +68,24 @@ def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records,
     """Walk every core through one frame. Returns the number of packets; any past the buffer are not written."""
     slot, axon_starts, count = cores.slot, cores.axon_starts, 0
     for index in range(len(endpoints)):
-        update, active, send = cores.unit_cycles[index, 0], cores.unit_cycles[index, 1], cores.unit_cycles[index, 2]
+        update, active, send = (cores.unit_cycles[index, 0], cores.unit_cycles[index, 1], cores.unit_cycles[index, 2])
         endpoints[index]["first"] = count
         now = 0
-        for neuron in range(np.uint64(cores.starts[index]), np.uint64(cores.starts[index + 1])):
+        for neuron in range(u64(cores.starts[index]), u64(cores.starts[index + 1])):
             state = activity[slot[neuron]]
             now += update + (state & ACTIVE) * active
             if state <= ACTIVE:
                 continue
             row = cores.row[neuron]
-            first, end = np.uint64(axon_starts[row]), np.uint64(axon_starts[row + 1])
+            first, end = u64(axon_starts[row]), u64(axon_starts[row + 1])
             for _ in range(state >> 1):
                 now += cores.spike_cycles[row]
-                if count + np.int64(end - first) > len(packets):
-                    count += np.int64(end - first)
+                if count + i64(end - first) > len(packets):
+                    count += i64(end - first)
                     continue
                 for axon in range(first, end):
                     now += send
-                    packet = packets[np.uint64(count)]
+                    packet = packets[u64(count)]
                     packet["time"], packet["work"] = now, cores.axon_work[axon]
                     packet["target"] = cores.axon_target[axon]
                     count += 1

@@ -145,7 +145,11 @@ def _update(
     program: Program, layer: np.void, state: State, step: int, chip_step: int, activity: NDArray[np.uint16]
 ) -> None:
     start = layer["start"]
-    arrived, potential, current = state.rings[_accumulators(layer, chip_step)], state.potential[start:], state.current[start:]
+    arrived, potential, current = (
+        state.rings[_accumulators(layer, chip_step)],
+        state.potential[start:],
+        state.current[start:],
+    )
     if step == 0:
         v_start = program.parameters[V_START][start:]
         for n in range(len(arrived)):

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import config, event
+import numpy as np
+from numba.core import event
+from numba.cpython.unsafe import numbers
 from platformdirs import user_cache_path
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -17,6 +19,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need no reference counts, which would cost an atomic operation per array
 # and call. There is no fastmath: results must repeat exactly.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+config: Any = numba.config  # Its settings are made at run time, out of mypy's sight.
+
+# Conversions inside kernels. An unsigned index spares the check for a negative one, which would keep a loop
+# from vectorising. To mypy they are all `int`, like the fields of a record.
+u32 = cast(Callable[[Any], int], np.uint32)
+u64 = cast(Callable[[Any], int], np.uint64)
+i64 = cast(Callable[[Any], int], np.int64)
+trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 
 
 def _cache_folder() -> Path:
@@ -46,7 +57,7 @@ def kernel(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """Compile a part of a kernel."""
-    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(_Function, numba.njit(**options)(function))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.arrays import Floats, Indices
-from neurosim.engine.jit import inlined
+from neurosim.engine.jit import i64, inlined, u64
 from neurosim.engine.program import (
     DECAY,
     GAIN,
@@ -85,20 +85,20 @@ def integrate(
 @inlined
 def list_events(activity: NDArray[np.uint16], fired: Indices) -> int:
     """The slots that have an event. Quiet blocks are skipped, and the rest are read without branching."""
-    count, size = np.uint64(0), np.uint64(len(activity))
+    count, size = u64(0), u64(len(activity))
     for block in range(0, len(activity), 16):
-        first = np.uint64(block)
-        end = min(first + np.uint64(16), size)
+        first = u64(block)
+        end = min(first + u64(16), size)
         if end - first == 16:
             seen = np.uint16(0)
             for offset in range(16):
-                seen = np.uint16(seen | activity[first + np.uint64(offset)])
+                seen = np.uint16(seen | activity[first + u64(offset)])
             if seen <= ACTIVE:
                 continue
         for n in range(first, end):
             fired[count] = n
-            count += np.uint64(activity[n] >> 1)
-    return int(np.int64(count))
+            count += u64(activity[n] >> 1)
+    return i64(count)
 
 
 @inlined

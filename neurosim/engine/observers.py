@@ -49,6 +49,6 @@ class Recorder:
         for name, trace in self.traces.items():
             step = chip_step - pipeline.depths[name]
             running = (step >= 0) & (step < self._dynamics.steps)
-            own = np.ix_(running, self._slots[name])
+            own = np.flatnonzero(running)[:, None], self._slots[name]
             values = window.potentials[own] if pipeline.sends_values(name) else window.activity[own] >> 1
             trace[sample[running], step[running]] = values

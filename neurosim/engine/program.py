@@ -7,7 +7,7 @@ adds a few long runs of weights. A neuron's position in that order is its slot.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from neurosim.arrays import Floats, Indices, Ints, Records
 from neurosim.deploy.pipeline import Pipeline
@@ -65,7 +65,7 @@ def slots(network: Network) -> Ints:
 class _Table:
     """An array that is built by appending."""
 
-    def __init__(self, dtype: type, *row_shape: int) -> None:
+    def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
         self.parts: list[np.ndarray] = [np.zeros((0, *row_shape), dtype)]
         self.length = 0
 
@@ -89,7 +89,7 @@ class _Builder:
         self.slot = slots(self.network)
         self.layers = np.zeros(len(self.network.populations), LAYER)
         self.parameters = np.zeros((8, len(self.slot)), np.float32)
-        self.routes = _Table(ROUTE)  # type: ignore[arg-type]
+        self.routes = _Table(ROUTE)
         self.bias_starts, self.biases = _Table(np.int64, 2), _Table(np.float32)
         self.weights, self.spans = _Table(np.float32), _Table(np.int64)
         self.runs, self.sparse_targets = _Table(np.uint64, 3), _Table(np.uint32)
@@ -110,7 +110,7 @@ class _Builder:
 
     def _local_slots(self, name: str) -> Ints:
         span = self.network.span(name)
-        return self.slot[span] - span.start
+        return self.slot[span] - int(span.start)
 
     def _describe(self, layer: np.void, population: Population) -> None:
         name, outputs = population.name, self.network.outputs

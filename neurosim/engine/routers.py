@@ -16,10 +16,9 @@ Every effect lands in a later cycle than its cause, so the order of events withi
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from neurosim.arrays import Ints, Records
-from neurosim.engine.jit import inlined, kernel
+from neurosim.engine.jit import i64, inlined, kernel, trailing_zeros, u32, u64
 
 EAST, WEST, NORTH, SOUTH, FIRST_LOCAL = range(5)
 """A router's ports. An input is named by the way in which its packets travel."""
@@ -73,20 +72,20 @@ def _key(mesh: Mesh, index: int) -> int:
 @inlined
 def _bring_forward(mesh: Mesh, index: int) -> None:
     agenda, key = mesh.agenda, _key(mesh, index)
-    node = np.uint64((1 << mesh.index_bits) + index)
+    node = u64((1 << mesh.index_bits) + index)
     for _ in range(mesh.index_bits + 1):
         agenda[node] = min(agenda[node], key)
-        node >>= np.uint64(1)
+        node >>= u64(1)
 
 
 @inlined
 def _put_back(mesh: Mesh, index: int) -> None:
     agenda, key = mesh.agenda, _key(mesh, index)
-    node = np.uint64((1 << mesh.index_bits) + index)
+    node = u64((1 << mesh.index_bits) + index)
     agenda[node] = key
     for _ in range(mesh.index_bits):
-        key = min(key, agenda[node ^ np.uint64(1)])
-        node >>= np.uint64(1)
+        key = min(key, agenda[node ^ u64(1)])
+        node >>= u64(1)
         agenda[node] = key
 
 
@@ -94,13 +93,13 @@ def _put_back(mesh: Mesh, index: int) -> None:
 def _request(mesh: Mesh, queue: np.void, packet: np.void, eligible: int) -> int:
     """A packet has reached the head of its queue: it asks for its output, X first."""
     target = mesh.endpoints[packet["target"]]
-    dx, dy = np.int64(target["x"]) - np.int64(queue["x"]), np.int64(target["y"]) - np.int64(queue["y"])
-    way = NORTH + (dy < 0) if dy else np.int64(target["local"])
+    dx, dy = i64(target["x"]) - i64(queue["x"]), i64(target["y"]) - i64(queue["y"])
+    way = NORTH + (dy < 0) if dy else i64(target["local"])
     way = EAST + (dx < 0) if dx else way
-    index = np.uint32(queue["router"] + way)
+    index = u32(queue["router"] + way)
     output = mesh.ports[index]
     queue["eligible"] = eligible
-    output["requests"] |= np.uint64(1) << queue["number"]
+    output["requests"] |= u64(1) << queue["number"]
     output["earliest"] = min(output["earliest"], eligible)
     return index
 
@@ -110,7 +109,7 @@ def _inject(mesh: Mesh, packets: Records, sender: np.void, index: int) -> int:
     """The cycle in which the sender's next packet reaches its router."""
     made = packets[index]["time"] + sender["stalled"]
     if index - sender["first"] >= mesh.capacity:
-        wait = max(0, packets[np.uint32(index - mesh.capacity)]["left"] + 1 - made)
+        wait = max(0, packets[u32(index - mesh.capacity)]["left"] + 1 - made)
         sender["stalled"] += wait
         sender["stalls"] += wait > 0
         made += wait
@@ -120,15 +119,15 @@ def _inject(mesh: Mesh, packets: Records, sender: np.void, index: int) -> int:
 @inlined
 def _arbitrate(mesh: Mesh, output: np.void, now: int) -> int:
     """Choose an input, and withdraw its request."""
-    requests, one = output["requests"], np.uint64(1)
+    requests, one = output["requests"], u64(1)
     winners, output["earliest"] = requests, _never(mesh)
     if requests & (requests - one):
-        winners, others = np.uint64(0), requests
+        winners, others = u64(0), requests
         while others:
             number = trailing_zeros(others)
             others &= others - one
             eligible = mesh.ports[output["router"] + number]["eligible"]
-            winners |= np.uint64(eligible <= now) << number
+            winners |= u64(eligible <= now) << number
             output["earliest"] = min(output["earliest"], eligible if eligible > now else _never(mesh))
         if winners & (winners - one):
             output["earliest"] = now
@@ -136,7 +135,7 @@ def _arbitrate(mesh: Mesh, output: np.void, now: int) -> int:
             winners = next_in_turn if next_in_turn else winners
     number = trailing_zeros(winners)
     output["requests"], output["turn"] = requests ^ (one << number), number + one
-    return np.uint32(output["router"] + number)
+    return u32(output["router"] + number)
 
 
 @inlined
@@ -227,7 +226,7 @@ def route(mesh: Mesh, packets: Records) -> tuple[int, int]:
     delivered = 0
     while mesh.agenda[1] >> mesh.index_bits < _never(mesh):
         now = mesh.agenda[1] >> mesh.index_bits
-        index = np.uint32(mesh.agenda[1] & ((1 << mesh.index_bits) - 1))
+        index = u32(mesh.agenda[1] & ((1 << mesh.index_bits) - 1))
         output = mesh.ports[index]
         queue = mesh.ports[_arbitrate(mesh, output, now)]
         packet = queue["head"]

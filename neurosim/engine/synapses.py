@@ -3,11 +3,9 @@
 import numpy as np
 
 from neurosim.arrays import Floats, Indices
-from neurosim.engine.jit import inlined
+from neurosim.engine.jit import inlined, u64
 from neurosim.engine.program import Program
 
-# Unsigned indices spare the check for negative ones, which would keep the loops from vectorising.
-_index = np.uint64
 # A product of -0.0 would leave an accumulator looking untouched; adding this makes it +0.0.
 _TOUCH = np.float32(0)
 
@@ -29,13 +27,13 @@ def _through_sparse(program: Program, route: np.void, neurons: Indices, values: 
     for event in range(len(neurons)):
         neuron, value = neurons[event], values[event]
         for synapse in range(spans[neuron], spans[neuron + 1]):
-            sums[targets[_index(synapse)]] += weights[_index(offset + synapse)] * value + _TOUCH
+            sums[targets[u64(synapse)]] += weights[u64(offset + synapse)] * value + _TOUCH
 
 
 @inlined
 def _through_dense(weights: Floats, neurons: Indices, values: Floats, sums: Floats) -> None:
     """Four events share each pass over the sums, and are still added in their order."""
-    size = _index(len(sums))
+    size = u64(len(sums))
     in_fours = len(neurons) // 4 * 4
     for event in range(0, in_fours, 4):
         a, b, c, d = (
@@ -49,29 +47,27 @@ def _through_dense(weights: Floats, neurons: Indices, values: Floats, sums: Floa
             total = sums[n] + weights[a + n] * w + weights[b + n] * x + weights[c + n] * y + weights[d + n] * z
             sums[n] = total + _TOUCH
     for event in range(in_fours, len(neurons)):
-        _add_run(sums, _index(0), weights, neurons[event] * size, size, values[event])
+        _add_run(sums, u64(0), weights, neurons[event] * size, size, values[event])
 
 
 @inlined
 def _through_kernel(program: Program, route: np.void, neurons: Indices, values: Floats, sums: Floats) -> None:
     runs, weights = program.runs, program.weights
-    height, width = _index(route["height"]), _index(route["width"])
+    height, width = u64(route["height"]), u64(route["width"])
     row_spans = program.spans[route["spans"] :]
     column_spans = row_spans[route["height"] + 1 :]
     for event in range(len(neurons)):
-        channel, pixel = divmod(_index(neurons[event]), height * width)
+        channel, pixel = divmod(u64(neurons[event]), height * width)
         y, x = divmod(pixel, width)
-        group = channel // _index(route["channels_per_group"]) * _index(route["targets_per_group"])
-        kernel = _index(route["weights"]) + channel * _index(route["weights_per_channel"])
-        for column in range(_index(column_spans[x]), _index(column_spans[x + _index(1)])):
+        group = channel // u64(route["channels_per_group"]) * u64(route["targets_per_group"])
+        kernel = u64(route["weights"]) + channel * u64(route["weights_per_channel"])
+        for column in range(u64(column_spans[x]), u64(column_spans[x + u64(1)])):
             target, weight, length = group + runs[column, 0], kernel + runs[column, 1], runs[column, 2]
-            for row in range(_index(row_spans[y]), _index(row_spans[y + _index(1)])):
+            for row in range(u64(row_spans[y]), u64(row_spans[y + u64(1)])):
                 _add_run(sums, target + runs[row, 0], weights, weight + runs[row, 1], length, values[event])
 
 
 @inlined
-def _add_run(
-    sums: Floats, target: np.uint64, weights: Floats, weight: np.uint64, length: np.uint64, value: np.float32
-) -> None:
+def _add_run(sums: Floats, target: int, weights: Floats, weight: int, length: int, value: np.float32) -> None:
     for n in range(length):
         sums[target + n] += weights[weight + n] * value + _TOUCH

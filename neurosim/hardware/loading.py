@@ -14,9 +14,7 @@ from neurosim.hardware.yaml_text import Entry, parse_yaml
 DEFAULT_PRESET = "loihi"
 
 # A wheel carries the presets inside the package; a checkout keeps them at its root.
-_PRESETS = next(
-    folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir()
-)
+_PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
 
 
 class _Setting(NamedTuple):
@@ -41,9 +39,12 @@ def presets() -> list[str]:
 
 
 def load_hardware(
-    source: PathLike | Hardware = DEFAULT_PRESET, settings: Mapping[str, object] | None = None
+    source: PathLike | Hardware = DEFAULT_PRESET, settings: Mapping[str, object] | None = None, *, option: str = "--set"
 ) -> Hardware:
-    """A preset by name, a YAML file by path, or a loaded chip, with `settings` such as `{"bits.weight": 4}`."""
+    """A preset by name, a YAML file by path, or a loaded chip, with `settings` such as `{"bits.weight": 4}`.
+
+    Errors blame a bad setting on `option`.
+    """
     if isinstance(source, Hardware):
         origin = source.name
         found = {key: _Setting(figure, origin) for key, figure in source.figures.items()}
@@ -51,7 +52,7 @@ def load_hardware(
         origin = str(source)
         found = _read_file(_locate(origin, Path()), extended_by=())
     for key, value in (settings or {}).items():
-        place = f"--set {key}={value}"
+        place = f"{option} {key}={value}"
         entry = parse_yaml(str(list(value) if isinstance(value, tuple) else value), place, with_lines=False)
         found.update(_settings(key.strip().lower(), entry, sources={}))
     return _validate(found, origin)

@@ -6,7 +6,7 @@ listing synapses; `Sparse` lists them.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,7 +104,7 @@ class Kernel:
 
     @property
     def n_synapses(self) -> int:
-        return len(self.rows) * len(self.columns) * self.weights.shape[0] * self.weights.shape[3]
+        return len(self.rows) * len(self.columns) * len(self.weights) * int(self.weights.shape[3])
 
     def with_weights(self, weights: ArrayLike) -> Self:
         return replace(self, weights=np.asarray(weights, np.float32))
@@ -151,8 +151,9 @@ class Sparse:
     matrix: "sparse.csr_array[np.float32]"
 
     @classmethod
-    def of(cls, source_to_target: "ArrayLike | sparse.sparray") -> Self:
-        matrix = sparse.csr_array(source_to_target, dtype=np.float32, copy=True)
+    def of(cls, source_to_target: Any) -> Self:
+        """From any dense or sparse matrix. Zeros are not synapses."""
+        matrix: Any = sparse.csr_array(source_to_target, dtype=np.float32, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return cls(matrix)

@@ -29,14 +29,7 @@ class Conventions(BaseModel):
 FRAMEWORKS: dict[str, dict[str, Any]] = {
     "nir": {},
     "snntorch": {"dt": 1e-4, "reset": "subtract_late"},
-    "sinabs": {
-        "dt": 1.0,
-        "decay": "exact",
-        "gain": "zoh",
-        "reset": "subtract",
-        "compare": ">=",
-        "multi_spike": True,
-    },
+    "sinabs": {"dt": 1.0, "decay": "exact", "gain": "zoh", "reset": "subtract", "compare": ">=", "multi_spike": True},
 }
 
 _GAIN_BY_NODE_TYPE: dict[str, dict[str, Gain]] = {"sinabs": {"IF": "one", "I": "one", "LI": "one"}}

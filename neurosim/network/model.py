@@ -1,7 +1,7 @@
 """A network in discrete time: populations of neurons, joined by projections."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -129,6 +129,12 @@ class Network:
         return [population for population in self.populations if population.is_input]
 
     @property
+    def input_shape(self) -> Shape:
+        """Several inputs take their values side by side, in the order of their names."""
+        inputs = self.inputs
+        return inputs[0].shape if len(inputs) == 1 else (sum(population.size for population in inputs),)
+
+    @property
     def layers(self) -> list[Population]:
         return [population for population in self.populations if not population.is_input]
 
@@ -143,6 +149,10 @@ class Network:
 
     def into(self, name: str) -> list[Projection]:
         return [projection for projection in self.projections if projection.target == name]
+
+    def trained_into(self, layers: Sequence[Population]) -> list[TrainedLayer]:
+        names = {layer.name for layer in layers}
+        return [trained for trained in self.trained_layers if trained.target in names]
 
     def channels_and_pixels(self, name: str) -> tuple[int, int]:
         """The population as an image, as the first convolution onto it sees it."""

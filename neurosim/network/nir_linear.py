@@ -81,9 +81,7 @@ def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         raise InputError(f"'weight' has shape {list(weight.shape)}, which no {node.type} of {groups} group(s) has.")
     channels, *extent = _as_image(shape, n_axes)
     if channels != weight.shape[1] * groups:
-        raise InputError(
-            f"it takes {weight.shape[1] * groups} channel(s), but receives shape {list(shape)}. {_REMEDY}"
-        )
+        raise InputError(f"it takes {weight.shape[1] * groups} channel(s), but receives shape {list(shape)}. {_REMEDY}")
     windows = _windows(node, tuple(extent), weight.shape[2:])
     result = checked_shape((len(weight), *(taps.n_target for taps in windows)))
     rows, columns = windows if n_axes == 2 else (Taps.whole(), windows[0])

@@ -32,9 +32,7 @@ def in_step_order(
     while not nx.is_directed_acyclic_graph(instant):
         instant.remove_edge(*min(nx.find_cycle(instant), key=lambda edge: rank(edge[1])))
     ordered = tuple(by_name[name] for name in nx.lexicographical_topological_sort(instant, key=rank))
-    closed = [
-        p if p.delay or instant.has_edge(p.source, p.target) else replace(p, delay=1) for p in projections
-    ]
+    closed = [p if p.delay or instant.has_edge(p.source, p.target) else replace(p, delay=1) for p in projections]
     return ordered, tuple(_one_image_per_target(closed))
 
 

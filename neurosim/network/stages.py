@@ -63,7 +63,7 @@ def pass_biases(stage: Pool | Scale | Delay, biases: dict[int, Doubles]) -> dict
     passed: dict[int, Doubles] = {}
     for (onset, bias), (delay, linear) in itertools.product(biases.items(), _by_delay(stage)):
         if isinstance(linear, Pool):
-            bias = bias @ _as_matrix(linear)
+            bias = np.asarray(bias @ _as_matrix(linear))
         elif isinstance(linear, Scale):
             bias = bias * linear.factors
         passed[onset + delay] = passed.get(onset + delay, 0.0) + bias

@@ -1,0 +1,20 @@
+"""The `neurosim` command. Only this package prints or exits."""
+
+import logging
+import sys
+
+from neurosim.errors import NeurosimError
+
+
+def main() -> None:
+    from neurosim.cli.commands import app
+
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(prog_name="neurosim")
+    except NeurosimError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except MemoryError:
+        print("error: out of memory. Try a smaller network, fewer --steps or fewer --threads.", file=sys.stderr)
+        sys.exit(NeurosimError.exit_status)

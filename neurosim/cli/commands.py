@@ -1,0 +1,142 @@
+"""Each command is a thin call of a public function. Heavy imports wait until one runs."""
+
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import neurosim
+from neurosim.cli.options import (
+    ChipOptions,
+    DataOptions,
+    NetworkOptions,
+    Overwrite,
+    RunOptions,
+    assignments,
+    with_option_groups,
+)
+from neurosim.files import check_writable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"neurosim {neurosim.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Map a trained spiking network onto a neuromorphic chip, and count what it costs.
+
+    Exit status: 0 done, 2 bad input, 3 does not fit.
+    """
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+@app.command()
+@with_option_groups
+def run(
+    model: NetworkOptions,
+    data: DataOptions,
+    chip: ChipOptions,
+    options: RunOptions,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")] = False,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Save result.json here.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Map a network and simulate it. With no arguments, the built-in example."""
+    from rich.console import Console
+
+    from neurosim.cli.progress import progress_bar
+    from neurosim.report.terminal import plain, renderable
+    from neurosim.result import FILE_NAME
+
+    if out is not None:
+        check_writable(out / FILE_NAME, overwrite)
+    started = time.perf_counter()
+    hardware, network, dataset = chip.load(), model.load(), data.load(model)
+    loading = time.perf_counter() - started
+    with progress_bar("Simulating") as bar:
+        result = neurosim.run(network, dataset, hardware, max_cores=chip.max_cores, progress=bar, **vars(options))
+    result.wall_s.load += loading
+    saved = None if out is None else result.save(out, overwrite)
+    if as_json:
+        sys.stdout.write(result.to_json())
+    else:
+        Console().print(renderable(result))
+    for note in result.notes:
+        _note(f"note: {plain(note)}")
+    if saved:
+        _note(f"Saved {saved}")
+
+
+@app.command("map")
+@with_option_groups
+def map_(
+    model: NetworkOptions,
+    data: DataOptions,
+    chip: ChipOptions,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the mapping CSV here.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say whether a network fits, and write its mapping."""
+    if out is not None:
+        check_writable(out, overwrite)
+    hardware = chip.load()
+    mapping = neurosim.map_network(model.load(), hardware, data=data.load(model), max_cores=chip.max_cores)
+    print(f"The network fits {hardware.name}, on {mapping.n_cores:,} of {hardware.mesh.n_cores:,} cores.")
+    if out is not None:
+        _note(f"Saved {mapping.save(out, overwrite)}")
+
+
+@app.command()
+@with_option_groups
+def sweep(
+    model: NetworkOptions,
+    data: DataOptions,
+    chip: ChipOptions,
+    options: RunOptions,
+    vary: Annotated[list[str], Option(metavar="KEY=A,B,C", help="A hardware key and its values. May be repeated.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="Save results.csv here.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a network on every combination of some hardware settings."""
+    from rich.console import Console
+
+    from neurosim.cli.progress import progress_bar
+    from neurosim.report.tables import sweep_table
+    from neurosim.report.terminal import rich_table
+    from neurosim.sweep.grid import FILE_NAME
+
+    # A comma within brackets belongs to the value, as in io.input_tile=[0,0],[3,1].
+    values = {
+        key: [value.strip() for value in re.split(r",(?![^\[{]*[\]}])", text)]
+        for key, text in assignments("--vary", vary).items()
+    }
+    hardware, network, dataset = chip.load(), model.load(), data.load(model)
+    settings: dict[str, Any] = vars(options) | {"max_cores": chip.max_cores, "out": out, "overwrite": overwrite}
+    with progress_bar("Sweeping") as bar:
+        rows = neurosim.run_sweep(network, dataset, hardware, vary=values, progress=bar, **settings)
+    Console().print(rich_table(sweep_table(list(values), rows), has_total=False))
+    _note(f"Saved {out / FILE_NAME}")
+
+
+@app.command()
+def report(
+    results: Annotated[list[Path], Argument(metavar="RESULT...", help="Saved results, or their folders.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The HTML page.")] = Path("reports/report.html"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an energy report from saved results."""
+    _note(f"Saved {neurosim.write_report(results, out, overwrite)}")

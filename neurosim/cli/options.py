@@ -1,0 +1,131 @@
+"""Options, in groups that mean the same in every command."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import neurosim
+from neurosim.errors import InputError
+
+if TYPE_CHECKING:
+    from neurosim.data.inputs import Dataset
+    from neurosim.hardware.schema import Hardware
+    from neurosim.network.model import Network
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        built = {name: groups[name](**{key: values.pop(key) for key in fields[name]}) for name in groups}
+        command(**built, **values)
+
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in fields.get(name, {name: own[name]}).values()]
+    wrapper.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return wrapper
+
+
+def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or []:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise InputError(f"{option} {text}: write it as KEY=VALUE.")
+        if key in found:
+            raise InputError(f"{option} names {key} twice. Keep one.")
+        found[key] = value
+    return found
+
+
+def seconds(option: str, text: str | None) -> float | None:
+    from neurosim.hardware.units import parse
+
+    try:
+        return None if text is None else parse(text, "s", bare=True)
+    except ValueError as error:
+        raise InputError(f"{option} {text}: {error}.") from None
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    network: Annotated[
+        Path | None, Argument(metavar="[NETWORK]", help="A NIR file. Without one, the built-in MNIST example.")
+    ] = None
+    framework: Annotated[
+        str | None, Option("--from", metavar="NAME", help="Who exported the file: nir, snntorch or sinabs.")
+    ] = None
+    dt: Annotated[str | None, Option(metavar="TIME", help="The length of a step, such as 1ms or 1e-4.")] = None
+    reset: Annotated[
+        str | None, Option(metavar="RULE", help="zero, subtract, subtract_late, zero_late, subtract_recheck or none.")
+    ] = None
+    v_min: Annotated[float | None, Option(help="A floor for the potential.")] = None
+    convention: Annotated[
+        list[str] | None, Option(metavar="[NODE.]KEY=VALUE", help="Override any convention. May be repeated.")
+    ] = None
+
+    def load(self) -> "Network":
+        from neurosim import example
+
+        return neurosim.load_network(
+            self.network or example.NETWORK,
+            self.framework,
+            dt=seconds("--dt", self.dt),
+            reset=self.reset and self.reset.lower(),
+            v_min=self.v_min,
+            conventions=assignments("--convention", self.convention),
+        )
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    input: Annotated[Path | None, Option(metavar="DATA", help="An .npz or .npy file of samples.")] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help="spikes, direct or bernoulli.")] = None
+    steps: Annotated[int | None, Option(help="Steps per sample.")] = None
+    samples: Annotated[int | None, Option(help="Use only so many samples, from the start.")] = None
+    seed: Annotated[int, Option(help="The seed of random encodings.")] = 0
+
+    def load(self, network: NetworkOptions) -> "Dataset | None":
+        from neurosim.example import example_data
+
+        options: dict[str, Any] = {key: value for key, value in vars(self).items() if key != "input"}
+        if self.input is not None:
+            return neurosim.load_data(self.input, **options)
+        return example_data(**options) if network.network is None else None
+
+
+@dataclass(frozen=True)
+class ChipOptions:
+    hw: Annotated[str, Option(metavar="PRESET|FILE", help="loihi, loihi-sanafe, generic, or a hardware YAML.")] = (
+        "loihi"
+    )
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a hardware key. May be repeated.")
+    ] = None
+    max_cores: Annotated[int | None, Option(help="Let the mapper use at most so many cores.")] = None
+
+    def load(self) -> "Hardware":
+        return neurosim.load_hardware(self.hw, assignments("--set", self.settings))
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    mapping: Annotated[Path | None, Option(metavar="FILE", help="A mapping CSV, in place of the mapper's.")] = None
+    numerics: Annotated[
+        str, Option(metavar="chip|float", help="Round the weights and use the chip's neuron, or run as trained.")
+    ] = "chip"
+    timing: Annotated[
+        str, Option(metavar="cycle|analytic", help="Every packet to the cycle, or the busiest unit's bound.")
+    ] = "cycle"
+    threads: Annotated[int | None, Option(help="Threads to use; by default all. No result depends on it.")] = None

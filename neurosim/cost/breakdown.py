@@ -1,0 +1,106 @@
+"""A run's counts, priced for the whole network, for each layer and for each core."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neurosim.arrays import Ints
+from neurosim.cost.ann import as_ann
+from neurosim.cost.counting import Counts, reported
+from neurosim.cost.energy import power, price
+from neurosim.cost.memory import core_memory, model_memory
+from neurosim.deploy.axons import Placement
+from neurosim.deploy.limits import Usage
+from neurosim.engine.fabric import Timing
+from neurosim.network.model import Population
+from neurosim.result import Core, Counted, Layer
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    placement: Placement
+    usage: Usage
+    counts: Counts
+    timing: Timing
+    peak_spikes: dict[str, int]
+
+    @property
+    def samples(self) -> int:
+        return len(self.timing.sample_cycles)
+
+    @cached_property
+    def latency_s(self) -> float:
+        return sum(self.timing.sample_cycles.tolist()) / self.samples * self.placement.hardware.clock
+
+    @cached_property
+    def _held(self) -> dict[str, Ints]:
+        """For each layer, its neurons on each core."""
+        mapping = self.placement.mapping
+        return {name: np.bincount(cores, minlength=mapping.n_cores) for name, cores in mapping.layers.items()}
+
+    def result_fields(self) -> dict[str, Any]:
+        network, hardware = self.placement.pipeline.network, self.placement.hardware
+        n_cores = self.placement.mapping.n_cores
+        extra = self._stalls(self.timing.stalls.sum(axis=0)) | {"overruns": self.timing.overruns}
+        whole = self._counted(self.counts.total(), n_cores, extra)
+        return dict(whole) | {
+            "cores_used": n_cores,
+            "cores_available": hardware.mesh.n_cores,
+            "latency_s": self.latency_s,
+            "throughput_per_s": 1 / self.latency_s if self.latency_s else None,
+            "power_w": power(whole.energy_j, hardware, n_cores, self.latency_s),
+            "memory_bits": model_memory(network, network.layers, self.peak_spikes, hardware.bits),
+            "ann": as_ann(network, network.layers, hardware.bits),
+            "layers": {layer.name: self._layer(layer) for layer in network.layers},
+            "inputs": {
+                p.name: self._counted(self.counts.of_population(network.index[p.name]), 0, {}) for p in network.inputs
+            },
+            "cores": self._cores(),
+        }
+
+    def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:
+        counts = reported(events) | extra
+        return Counted(
+            counts=counts,
+            per_sample={name: total / self.samples for name, total in counts.items()},
+            energy_j=price(events, self.samples, self.placement.hardware, cores, self.latency_s),
+        )
+
+    @staticmethod
+    def _stalls(stalls: Ints) -> dict[str, int]:
+        return {"stalls": int(stalls[0]), "stall_cycles": int(stalls[1])}
+
+    def _layer(self, layer: Population) -> Layer:
+        pipeline, bits, held = self.placement.pipeline, self.placement.hardware.bits, self._held[layer.name]
+        events = self.counts.of_population(pipeline.network.index[layer.name])
+        # Layers that share a core share its idle power, by their numbers of neurons.
+        counted = self._counted(events, float((held / self.usage["neurons"]).sum()), {})
+        return Layer(
+            **dict(counted),
+            neurons=layer.size,
+            cores=int(np.count_nonzero(held)),
+            depth=pipeline.depths[layer.name],
+            spikes=events["spike"],
+            memory_bits=model_memory(pipeline.network, [layer], self.peak_spikes, bits),
+            ann=as_ann(pipeline.network, [layer], bits),
+        )
+
+    def _cores(self) -> list[Core]:
+        cores = []
+        for index, memory in enumerate(core_memory(self.placement, self.usage)):
+            x, y, number = self.placement.places[index].tolist()
+            events = self.counts.of_endpoint(index)
+            core = Core(
+                x=x,
+                y=y,
+                core=number,
+                layers={name: held[index] for name, held in self._held.items() if held[index]},
+                usage={resource: need[index] for resource, need in self.usage.items()},
+                memory_bits=memory,
+                counts=reported(events) | self._stalls(self.timing.stalls[index]),
+                energy_j=price(events, self.samples, self.placement.hardware, 1, self.latency_s),
+            )
+            cores.append(core)
+        return cores

@@ -1,0 +1,151 @@
+"""Cutting layers into pieces that each fit a core.
+
+Each layer starts in as few pieces as its neurons allow, and is cut finer until the checker finds no limit
+broken. If that takes more cores than there are, the pieces are poured in order into the cores that exist.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.deploy.axons import Placement, storage
+from neurosim.deploy.limits import RESOURCES, Usage, measure_usage, shares
+from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.errors import DoesNotFitError, InputError
+from neurosim.hardware.schema import Hardware
+from neurosim.mapper.feasibility import refuse_hopeless
+from neurosim.mapper.floorplan import snake
+
+_POURING_ROUNDS = 16
+
+
+@dataclass
+class _Cut:
+    """A layer as groups of channels, each cut pixel by pixel into slices."""
+
+    channels: int
+    pixels: int
+    shares_kernels: bool
+    slices: int
+    groups: int = 1
+
+    def pieces(self) -> tuple[Ints, Ints]:
+        """The neurons in order, and the piece of each neuron."""
+        group = np.repeat(np.arange(self.channels) * self.groups // self.channels, self.pixels)
+        order = np.lexsort((np.tile(np.arange(self.pixels), self.channels), group))
+        sizes = np.bincount(group)
+        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[group]
+        return order, np.unique(group * self.slices + rank * self.slices // sizes[group], return_inverse=True)[1]
+
+    def refine(self, resource: str, share: float) -> bool:
+        """Cut finer, by about the `share` of a limit that a piece needs. False if it cannot be."""
+        # A core holds a whole kernel for each of its channels, however few pixels it has.
+        if resource == "synapse_bits" and self.shares_kernels and self.groups < self.channels:
+            groups = min(self.channels, math.ceil(self.groups * share))
+            self.groups, self.slices = groups, math.ceil(self.slices * self.groups / groups)
+            return True
+        finest = math.ceil(self.channels / self.groups) * self.pixels
+        before, self.slices = self.slices, min(finest, math.ceil(self.slices * max(share, 1.05)))
+        return self.slices > before
+
+
+def find_mapping(pipeline: Pipeline, hardware: Hardware, max_cores: int | None = None) -> Mapping:
+    if max_cores is not None and max_cores < 1:
+        raise InputError(f"--max-cores is {max_cores}, but must be at least 1.")
+    return _Search(pipeline, hardware, min(max_cores or hardware.mesh.n_cores, hardware.mesh.n_cores)).run()
+
+
+class _Search:
+    def __init__(self, pipeline: Pipeline, hardware: Hardware, available: int) -> None:
+        self.pipeline, self.hardware, self.available = pipeline, hardware, available
+        self.cuts = {layer.name: self._first_cut(layer.name) for layer in pipeline.network.layers}
+
+    def run(self) -> Mapping:
+        refuse_hopeless(self.pipeline, self.hardware, self.available)
+        refined = True
+        while refined:
+            order, piece = self._pieces()
+            mapping, usage = self._measure(piece)
+            refined = self._refine(mapping, usage)
+        load = self._load(usage)
+        if load.max() <= 1 and mapping.n_cores <= self.available:
+            return mapping
+        return self._pour(order, (load / usage["neurons"])[piece]) or self._refuse(mapping, usage)
+
+    def _first_cut(self, name: str) -> _Cut:
+        network = self.pipeline.network
+        shared = any(storage(p.connectivity, self.hardware) == "conv_op" for p in network.into(name))
+        slices = math.ceil(network[name].size / self.hardware.core.max_neurons)
+        return _Cut(*network.channels_and_pixels(name), shared, slices)
+
+    def _pieces(self) -> tuple[Ints, Ints]:
+        orders, pieces, n_neurons, n_pieces = [], [], 0, 0
+        for cut in self.cuts.values():
+            order, piece = cut.pieces()
+            orders.append(order + n_neurons)
+            pieces.append(piece + n_pieces)
+            n_neurons, n_pieces = n_neurons + len(order), n_pieces + int(piece.max()) + 1
+        return np.concatenate(orders), np.concatenate(pieces)
+
+    def _measure(self, core: Ints) -> tuple[Mapping, Usage]:
+        ends = np.cumsum([layer.size for layer in self.pipeline.network.layers])
+        layers = dict(zip(self.cuts, np.split(core, ends[:-1]), strict=True))
+        mapping = Mapping(snake(int(core.max()) + 1, self.hardware), layers)
+        return mapping, measure_usage(Placement(self.pipeline, self.hardware, mapping))
+
+    def _load(self, usage: Usage) -> Doubles:
+        """Each core's share of its tightest limit."""
+        load: Doubles = np.max(list(shares(usage, self.hardware).values()), axis=0)
+        return load
+
+    def _tightest(self, cores: Ints, usage: Usage) -> tuple[str, int, float]:
+        """The resource, the core and the share of the limit."""
+        own = slice(cores.min(), cores.max() + 1)
+        by_resource = shares({name: need[own] for name, need in usage.items()}, self.hardware)
+        name = max(by_resource, key=lambda name: by_resource[name].max())
+        return name, int(own.start + by_resource[name].argmax()), float(by_resource[name].max())
+
+    def _refine(self, mapping: Mapping, usage: Usage) -> bool:
+        refined = False
+        for name, cut in self.cuts.items():
+            resource, _, share = self._tightest(mapping.layers[name], usage)
+            if share > 1 and cut.groups * cut.slices <= 2 * self.available:
+                refined |= cut.refine(resource, share)
+        return refined
+
+    def _pour(self, order: Ints, weight: Doubles) -> Mapping | None:
+        """Give every core an equal weight of neurons, and make those on crowded cores weigh more."""
+        core = np.zeros(len(order), np.int64)
+        for _ in range(_POURING_ROUNDS):
+            middles = np.cumsum(weight[order]) - weight[order] / 2
+            core[order] = np.unique((middles / weight.sum() * self.available).astype(int), return_inverse=True)[1]
+            mapping, usage = self._measure(core)
+            load = self._load(usage)
+            if load.max() <= 1:
+                return mapping
+            if load.min() > 1:
+                break
+            weight = (load / usage["neurons"])[core]
+        return None
+
+    def _refuse(self, mapping: Mapping, usage: Usage) -> Mapping:
+        tightest = {name: self._tightest(cores, usage) for name, cores in mapping.layers.items()}
+        n_pieces = {name: int(np.ptp(cores)) + 1 for name, cores in mapping.layers.items()}
+        layer = max(tightest, key=lambda name: (tightest[name][2] > 1, n_pieces[name]))
+        name, core, share = tightest[layer]
+        resource = RESOURCES[name]
+        detail = (
+            f"'{layer}' is cut over {n_pieces[layer]:,} core(s), of which one needs {usage[name][core]:,} "
+            f"{resource.noun}, and the limit (core.{resource.key}) is {resource.limit(self.hardware):,}"
+        )
+        if share > 1:
+            raise DoesNotFitError(
+                f"The network does not fit {self.hardware.name}: {detail}. Raise the limit, or shrink the layers."
+            )
+        raise DoesNotFitError(
+            f"The network does not fit {self.hardware.name}: the mapper needs {mapping.n_cores:,} cores, and the limit "
+            f"is {self.available:,}. {detail}. Add cores, or raise that limit."
+        )

@@ -1,0 +1,1 @@
+"""Results for people: the terminal summary and the HTML page."""

@@ -1,0 +1,117 @@
+"""A result as rows of text, which the terminal and the page both show."""
+
+from typing import Any, NamedTuple
+
+from neurosim.hardware.units import render
+from neurosim.result import Counted, Layer, Result
+
+COMPONENTS = ("synapse", "soma", "network", "static")
+
+
+class Table(NamedTuple):
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def number(value: float) -> str:
+    if value >= 1e5:
+        return render(value, "")
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def size(bits: int) -> str:
+    for unit, scale in (("GiB", 2**33), ("MiB", 2**23), ("KiB", 2**13)):
+        if bits >= scale:
+            return f"{number(bits / scale)} {unit}"
+    return f"{number(bits / 8)} B"
+
+
+def heading(result: Result) -> str:
+    return f"{result.setup.network} on {result.setup.hardware}"
+
+
+def headline(result: Result) -> list[tuple[str, str]]:
+    energy, power = result.energy_j, result.power_w
+    parts = ", ".join(f"{name} {render(getattr(energy, name), 'J')}" for name in COMPONENTS)
+    rate = f", {number(result.throughput_per_s)} samples/s" if result.throughput_per_s else ""
+    traffic = ", ".join(f"{number(result.per_sample[name])} {name}" for name in ("packets", "hops", "stalls"))
+    return [
+        ("Input", f"{result.samples:,} sample(s) of {result.steps:,} steps, from {result.setup.input}"),
+        ("Accuracy", _accuracy(result)),
+        ("Cores", f"fits on {result.cores_used:,} of {result.cores_available:,}"),
+        ("Energy", f"{render(energy.total, 'J')} per sample ({parts})"),
+        ("Latency", f"{render(result.latency_s, 's')} per sample ({result.chip_steps:,} chip steps{rate})"),
+        (
+            "Power",
+            f"{render(power.total, 'W')} (static {render(power.static, 'W')}; the whole chip idles at "
+            f"{render(power.static_whole_chip, 'W')})",
+        ),
+        ("Traffic", f"{traffic} per sample"),
+    ]
+
+
+def _accuracy(result: Result) -> str:
+    trained = result.trained
+    if result.accuracy is None or trained.accuracy is None:
+        text = f"no labels; {trained.agreement:.1%} of the answers agree with the trained network's"
+    else:
+        text = f"{result.accuracy:.1%} as deployed, {trained.accuracy:.1%} as trained"
+    return text + (f" ({result.ties} tied, {result.silent} silent)" if result.ties or result.silent else "")
+
+
+def _with_total(result: Result) -> list[tuple[str, Layer | Result]]:
+    return [*result.layers.items(), ("total", result)]
+
+
+def compute_table(result: Result) -> Table:
+    header = ("layer", "spikes", "SNN ACs", "SNN MACs", "ANN multiplies", "ANN adds")
+    rows = []
+    for name, part in _with_total(result):
+        snn = (part.per_sample[key] for key in ("spikes", "synaptic_ops", "macs"))
+        rows.append((name, *map(number, (*snn, part.ann.macs, part.ann.adds))))
+    return Table("Compute per sample", header, rows)
+
+
+def memory_table(result: Result) -> Table:
+    header = ("layer", "weights", "potentials", "spikes", "SNN total", "activations", "ANN total")
+    rows = []
+    for name, part in _with_total(result):
+        snn, ann = [bits for _, bits in part.memory_bits], part.ann.memory_bits
+        rows.append((name, *map(size, (*snn, sum(snn), ann.activations, ann.weights + ann.activations))))
+    return Table("Memory", header, rows)
+
+
+def energy_table(result: Result) -> Table:
+    def joules(part: Counted) -> list[str]:
+        return [render(getattr(part.energy_j, name), "J") for name in (*COMPONENTS, "total")]
+
+    rows = [(name, "", *joules(part), "") for name, part in result.inputs.items() if part.energy_j.total]
+    for name, part in _with_total(result):
+        cores = part.cores if isinstance(part, Layer) else part.cores_used
+        rows.append((name, f"{cores:,}", *joules(part), render(part.ann.energy_j, "J")))
+    return Table("Energy per sample", ("layer", "cores", *COMPONENTS, "SNN total", "ANN*"), rows)
+
+
+def footnotes(result: Result) -> list[str]:
+    setup = result.setup
+    rules = dict(setup.conventions)
+    exceptions = [f"{node}.{key}={value}" for node, own in rules.pop("nodes", {}).items() for key, value in own.items()]
+    conventions = ", ".join([*(f"{key} {value}" for key, value in rules.items() if value is not None), *exceptions])
+    numerics = "weights rounded to the chip's width, potentials in float" if setup.numerics == "chip" else "float"
+    return [
+        f"* {setup.ann_basis}",
+        *([f"Conventions: {conventions}."] if conventions else []),
+        f"Encoding: {setup.encoding}. Numerics: {numerics}. Timing: {setup.timing}. Mapping: {setup.mapping}.",
+    ]
+
+
+def sweep_table(keys: list[str], rows: list[dict[str, Any]]) -> Table:
+    def figures(row: dict[str, Any]) -> tuple[str, ...]:
+        if row["status"] != "ok":
+            return row["status"], "", "", ""
+        accuracy = "" if row["accuracy"] is None else f"{row['accuracy']:.1%}"
+        return (f"{row['cores_used']:,}", accuracy, render(row["energy_j.total"], "J"), render(row["latency_s"], "s"))
+
+    shown = [(*(str(row[key]) for key in keys), *figures(row)) for row in rows]
+    return Table("Per sample", (*keys, "cores", "accuracy", "energy", "latency"), shown)
