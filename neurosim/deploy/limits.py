@@ -85,7 +85,7 @@ def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware
         np.add.at(bits, cores, fan_in(connectivity) * (hardware.bits.weight + hardware.bits.synapse_index))
         return bits
     channels = connectivity.target_shape[0]
-    per_channel = connectivity.weights.size // channels
+    per_channel = (connectivity.unpooled_size or connectivity.weights.size) // channels
     if hardware.core.pooling == "expand":
         per_channel = max(per_channel, int(fan_in(connectivity).max()))
     channel = np.arange(len(cores)) // connectivity.target_pixels

@@ -72,6 +72,8 @@ class Kernel:
     rows: Taps
     columns: Taps
     groups: int = 1
+    unpooled_size: int | None = None
+    """The number of weights before any pooling was folded in."""
 
     @classmethod
     def dense(cls, matrix: ArrayLike) -> Self:

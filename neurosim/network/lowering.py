@@ -12,7 +12,7 @@ from neurosim.errors import InputError, at, suggest
 from neurosim.network.conventions import Reading
 from neurosim.network.model import Network, Neuron, Population, Projection, TrainedLayer
 from neurosim.network.nir_file import Graph
-from neurosim.network.nir_linear import LINEAR_TYPES, Linear, checked_shape
+from neurosim.network.nir_linear import LINEAR_TYPES, Linear, input_shape
 from neurosim.network.nir_neurons import NEURON_TYPES, discretise, population_shape
 from neurosim.network.ordering import in_step_order
 from neurosim.network.stages import Pool, Stage, Weights, fold, pass_biases
@@ -102,7 +102,7 @@ class _Lowering:
         inputs = self._of_type("Input")
         for name in inputs:
             with self._at(name):
-                self.shapes[name] = checked_shape(tuple(self.nodes[name].integers("shape", None, least=1)))
+                self.shapes[name] = input_shape(self.nodes[name])
         arriving: dict[str, tuple[str, Shape]] = {}
         for source, name in nx.edge_bfs(self.wiring, inputs):
             node, shape = self.nodes[name], self.shapes[source]

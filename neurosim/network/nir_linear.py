@@ -31,6 +31,14 @@ def checked_shape(shape: Shape) -> Shape:
     return shape
 
 
+def input_shape(node: Node) -> Shape:
+    """Without the batch axis that some exporters leave before an image."""
+    shape = tuple(node.integers("shape", None, least=1))
+    while len(shape) > 3 and shape[0] == 1:
+        shape = shape[1:]
+    return checked_shape(shape)
+
+
 def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     weight = node.numbers("weight")
     if weight.ndim != 2:

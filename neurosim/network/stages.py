@@ -141,7 +141,7 @@ def _pooled(kernel: Kernel, pool: Pool, pool_first: bool) -> Kernel:
     rows, row_mix = _chain_taps(kernel.rows, pool.rows, kernel.weights.shape[1], pool_first)
     columns, column_mix = _chain_taps(kernel.columns, pool.columns, kernel.weights.shape[2], pool_first)
     weights = np.einsum("ai,bj,cijo->cabo", row_mix, column_mix, kernel.weights, optimize=True) * pool.scale
-    return Kernel(weights.astype(np.float32), rows, columns, kernel.groups)
+    return Kernel(weights.astype(np.float32), rows, columns, kernel.groups, kernel.unpooled_size or kernel.weights.size)
 
 
 def _chain_taps(kernel: Taps, pool: Taps, n_entries: int, pool_first: bool) -> tuple[Taps, Doubles]:

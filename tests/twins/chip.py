@@ -1,0 +1,78 @@
+"""A whole run on a chip, with every synapse listed and every packet made one by one."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from neurosim.deploy.axons import storage
+from tests.twins.interpreter import interpret
+from tests.twins.mesh import run_step
+
+
+def synapses(projection):
+    """[source, target]: whether there is a synapse, of any weight."""
+    connectivity = projection.connectivity
+    return connectivity.with_weights(np.ones_like(connectivity.weights)).to_sparse().matrix.toarray() != 0
+
+
+def run_chip(graph, pipeline, chip, mapping):
+    """Counts over all samples, with their `cycles`."""
+    network, counts = pipeline.network, Counter()
+    time = {key: chip.cycles(duration) for key, duration in chip.time}
+    port = chip.mesh.cores_per_tile
+    home = {name: [tuple(place) for place in mapping.places[cores].tolist()] for name, cores in mapping.layers.items()}
+    home["input"] = [(*chip.io.input_tile, port)] * network["input"].size
+    wires = {projection: synapses(projection) for projection in network.projections}
+    weights = {projection: projection.connectivity.to_sparse().matrix.toarray() for projection in wires}
+
+    def packets_of(name, neuron):
+        work = defaultdict(lambda: time["packet_receive"])
+        for projection in pipeline.routed:
+            if projection.source == name:
+                is_mac = pipeline.sends_values(name)
+                counts["effective_acs"] += 0 if is_mac else np.count_nonzero(weights[projection][neuron])
+                for target in np.flatnonzero(wires[projection][neuron]):
+                    counts["macs" if is_mac else "synaptic_ops"] += 1
+                    work[home[projection.target][target]] += time[
+                        "mac" if is_mac else storage(projection.connectivity, chip)
+                    ]
+        leaving = [((*chip.io.output_tile, port), time["output_packet"])] if name in network.outputs else []
+        return sorted(work.items()) + leaving
+
+    for sample in graph.input:
+        outputs, had_state = interpret(graph, sample)
+        for chip_step in range(len(sample) + pipeline.depth):
+            jobs = defaultdict(list)
+            for population in network.populations:
+                name, step = population.name, chip_step - pipeline.depths[population.name]
+                events = active = np.zeros(population.size, int)
+                if 0 <= step < len(sample):
+                    events = outputs[name][step] != 0 if pipeline.sends_values(name) else outputs[name][step]
+                    active = active if population.is_input else _active(population, step, outputs, had_state, wires)
+                for neuron, sender in enumerate(home[name]):
+                    if not population.is_input:
+                        jobs[sender].append((time["neuron_update"] + active[neuron] * time["active_update"], None))
+                        counts.update(neuron_updates=1, active_updates=int(active[neuron]))
+                    for _ in range(int(events[neuron])):
+                        if not population.is_input and not pipeline.sends_values(name):
+                            jobs[sender].append((time["spike"], None))
+                            counts["spikes"] += 1
+                        for packet in packets_of(name, neuron):
+                            jobs[sender].append((time["input_packet" if name == "input" else "packet_send"], packet))
+                            counts.update(packets=1, hops=sum(abs(sender[i] - packet[0][i]) for i in (0, 1)))
+            cycles, delivered, (stalls, waited) = run_step(jobs, chip.noc.buffer_packets, time)
+            counts.update(packets_received=delivered, stalls=stalls, stall_cycles=waited)
+            counts["cycles"] += cycles + chip.barrier_cycles(1)
+    return counts
+
+
+def _active(population, step, outputs, had_state, wires):
+    name = population.name
+    # A linear node's values are held by neurons without memory, whose state is their last output.
+    active = had_state[name][step] if name in had_state else (outputs[name][step - 1] != 0) & (step > 0)
+    active = active | (sum(bias for onset, bias in population.biases.items() if onset <= step) != 0)
+    active = active | (population.neuron.leak != 0)
+    for projection, wired in wires.items():
+        if projection.target == name and projection.delay <= step:
+            active = active | ((outputs[projection.source][step - projection.delay] != 0) @ wired)
+    return active.astype(int)
