@@ -59,6 +59,5 @@ def print_machine():
 
 def verdict(label, value, target, unit="x", at_most=False):
     met = value <= target if at_most else value >= target
-    print(
-        f"{label}: {value:.4g}{unit} (target {'<=' if at_most else '>='} {target:g}{unit}: {'met' if met else 'MISSED'})"
-    )
+    goal = f"{'<=' if at_most else '>='} {target:g}{unit}"
+    print(f"{label}: {value:.4g}{unit} (target {goal}: {'met' if met else 'MISSED'})")

@@ -102,7 +102,11 @@ def run(
         trained=_as_trained(reference, predictions, inputs),
         notes=[*inputs.data.notes, *changes, *pipeline.notes, *_caveats(placement, costs.timing)],
         setup=setup,
-        wall_s=WallTime(load=loaded - started, map=mapped - loaded, simulate=time.perf_counter() - mapped),
+        wall_s=WallTime(
+            load=loaded - started + activity.outcome.loading_s,
+            map=mapped - loaded,
+            simulate=time.perf_counter() - mapped - activity.outcome.loading_s,
+        ),
     )
 
 

@@ -10,15 +10,8 @@ import typer
 from typer import Argument, Option
 
 import neurosim
-from neurosim.cli.options import (
-    ChipOptions,
-    DataOptions,
-    NetworkOptions,
-    Overwrite,
-    RunOptions,
-    assignments,
-    with_option_groups,
-)
+from neurosim.cli.data_options import DataOptions
+from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, assignments, with_option_groups
 from neurosim.files import check_writable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -71,20 +71,27 @@ class Dynamics:
             spikes=np.zeros((samples, self.steps, len(layers)), np.int64),
         )
 
+    def empty_window(self) -> Window:
+        """A window of no frames. Making it, and showing it to observers, loads or compiles their kernels."""
+        nothing = Batch(np.zeros(1, np.int64), np.zeros(0, np.uint32), np.zeros(0, np.float32))
+        return self._window(nothing, 0, self.new_state(0), 0, 0)
+
     def windows(self, batch: Batch, first_sample: int, state: State) -> Iterator[Window]:
         n_frames = len(state.outputs) * self.chip_steps
         for first in range(0, n_frames, self.window_frames):
-            length = min(self.window_frames, n_frames - first)
-            activity = np.zeros((length, self.n_slots), np.uint16)
-            potentials = np.zeros((length * self.keep_potentials, self.n_slots), np.float32)
-            diverged = _advance(self.program, state, batch, first, self.chip_steps, activity, potentials)
-            if diverged >= 0:
-                raise InputError(
-                    f"layer '{self.pipeline.network.populations[diverged].name}' diverges: a potential overflows, or "
-                    f"a neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. Check the input's scale, "
-                    "--from and --dt."
-                )
-            yield Window(first_sample * self.chip_steps + first, activity, potentials)
+            yield self._window(batch, first_sample, state, first, min(self.window_frames, n_frames - first))
+
+    def _window(self, batch: Batch, first_sample: int, state: State, first: int, length: int) -> Window:
+        activity = np.zeros((length, self.n_slots), np.uint16)
+        potentials = np.zeros((length * self.keep_potentials, self.n_slots), np.float32)
+        diverged = _advance(self.program, state, batch, first, self.chip_steps, activity, potentials)
+        if diverged >= 0:
+            raise InputError(
+                f"layer '{self.pipeline.network.populations[diverged].name}' diverges: a potential overflows, or "
+                f"a neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. Check the input's scale, "
+                "--from and --dt."
+            )
+        return Window(first_sample * self.chip_steps + first, activity, potentials)
 
 
 @kernel

@@ -74,7 +74,7 @@ class Stopwatch:
     def _busy_cycles(self, activity: NDArray[np.uint16]) -> Ints:
         cycles, done = np.zeros(len(activity), np.int64), 0
         exact = self._fabric.model == "cycle"
-        while done < len(activity):
+        while True:
             frames, packets, needed = _time_frames(
                 self._fabric.cores, self._mesh, self._packets, activity[done:], exact, cycles[done:], self.timing.stalls
             )
@@ -87,9 +87,9 @@ class Stopwatch:
                     f"one step sends {needed:,} packets, past the limit of {MAX_PACKETS_PER_STEP:,}. "
                     "Check --encoding, --from and --dt."
                 )
-            if needed:
-                self._packets = np.zeros(needed + needed // 2, PACKET)
-        return cycles
+            if not needed:
+                return cycles
+            self._packets = np.zeros(needed + needed // 2, PACKET)
 
 
 @kernel

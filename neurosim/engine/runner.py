@@ -6,6 +6,7 @@ long sample keeps them all busy. Observers only add integers, so no result depen
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Outcome:
     """[sample, output neuron]: spikes or potential, summed over the steps."""
     peak_spikes: Ints
     """Each population's spikes in the first of the steps that need the most spike memory."""
+    loading_s: float
+    """The time spent loading or compiling kernels."""
 
 
 def thread_count(requested: int | None) -> int:
@@ -51,7 +54,12 @@ def stream(
 ) -> Outcome:
     """Run every sample, on one thread for each group of `observers`."""
     job = _Job(dynamics, inputs)
-    with announcing_compilation(), ThreadPoolExecutor(len(observers)) as pool:
+    started = time.perf_counter()
+    with announcing_compilation():
+        for observer in observers[0]:
+            observer.add(dynamics.empty_window())
+    loading_s = time.perf_counter() - started
+    with ThreadPoolExecutor(len(observers)) as pool:
         try:
             pending = {pool.submit(job.work, own) for own in observers}
             while pending:
@@ -62,7 +70,7 @@ def stream(
                     progress(job.frames_done, inputs.samples * dynamics.chip_steps)
         finally:
             job.cancelled = True
-    return Outcome(job.outputs, job.peak[2])
+    return Outcome(job.outputs, job.peak[2], loading_s)
 
 
 class _Job:
