@@ -148,7 +148,7 @@ def _load(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, 
     if data is None and network is not None:
         raise InputError("a network needs data to run on. Add --input, with an .npz or .npy file.")
     dataset = example_data() if data is None else data if isinstance(data, Dataset) else load_data(data)
-    inputs = dataset.for_shape(loaded.input_shape)
+    inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
     output = loaded[loaded.outputs[0]]
     if dataset.labels is not None and dataset.labels.max() >= output.size:
         raise InputError(

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,13 @@ class Dataset:
     def real_valued(self) -> bool:
         return self.encoding == "direct"
 
-    def for_shape(self, shape: Shape) -> "Inputs":
+    def head(self, n: int) -> "Dataset":
+        """The first `n` samples, with the same spikes."""
+        return replace(self, samples=min(n, self.samples), labels=None if self.labels is None else self.labels[:n])
+
+    def for_inputs(self, shapes: Mapping[str, Shape]) -> "Inputs":
+        """`shapes` has the network's inputs, in the order in which their values stand side by side."""
+        shape = next(iter(shapes.values())) if len(shapes) == 1 else (sum(map(math.prod, shapes.values())),)
         with at(self.name):
             return Inputs(self, _steps(self.source.shape, shape, self.requested_steps), math.prod(shape))
 
