@@ -11,17 +11,20 @@ from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 if TYPE_CHECKING:
     from neurosim.data.inputs import load_data
     from neurosim.hardware.loading import load_hardware
+    from neurosim.network.builder import NetworkBuilder
     from neurosim.network.loading import load_network
     from neurosim.report.page import write_report
     from neurosim.report.terminal import summary
     from neurosim.result import Result, load_result
-    from neurosim.simulation import map_network, run, trace
+    from neurosim.simulation import map_network, outputs, run, trace
     from neurosim.sweep.grid import run_sweep
+    from neurosim.verification import verify_network
 
 __version__ = "0.1.0"
 __all__ = [
     "DoesNotFitError",
     "InputError",
+    "NetworkBuilder",
     "NeurosimError",
     "Result",
     "load_data",
@@ -29,22 +32,26 @@ __all__ = [
     "load_network",
     "load_result",
     "map_network",
+    "outputs",
     "run",
     "run_sweep",
     "summary",
     "trace",
+    "verify_network",
     "write_report",
 ]
 
 _HOMES = {
     "data.inputs": ("load_data",),
     "hardware.loading": ("load_hardware",),
+    "network.builder": ("NetworkBuilder",),
     "network.loading": ("load_network",),
     "report.page": ("write_report",),
     "report.terminal": ("summary",),
     "result": ("Result", "load_result"),
-    "simulation": ("map_network", "run", "trace"),
+    "simulation": ("map_network", "outputs", "run", "trace"),
     "sweep.grid": ("run_sweep",),
+    "verification": ("verify_network",),
 }
 
 

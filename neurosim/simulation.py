@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurosim import __version__
-from neurosim.arrays import Floats, Ints
+from neurosim.arrays import Doubles, Floats, Ints
 from neurosim.cost import ann
 from neurosim.cost.breakdown import Breakdown
 from neurosim.cost.counting import count_events
@@ -71,7 +71,9 @@ def run(
     if pipeline.network is not trained:
         reference = _simulate(Pipeline.unskewed(trained, inputs.data.real_valued), inputs, n_threads, progress)
     chip_steps = inputs.steps + pipeline.depth
-    counts = count_events(placement, activity.events, activity.active, inputs.samples * chip_steps)
+    counts = count_events(
+        placement, activity.events, activity.active, activity.outcome.effective_acs, inputs.samples * chip_steps
+    )
     peak_spikes = dict(zip(trained.index, activity.outcome.peak_spikes.tolist(), strict=True))
     costs = Breakdown(placement, usage, counts, sum(activity.timings[1:], activity.timings[0]), peak_spikes)
 
@@ -100,7 +102,7 @@ def run(
         silent=silent,
         predictions=predictions.tolist(),
         trained=_as_trained(reference, predictions, inputs),
-        notes=[*inputs.data.notes, *changes, *pipeline.notes, *_caveats(placement, costs.timing)],
+        notes=[*trained.notes, *inputs.data.notes, *changes, *pipeline.notes, *_caveats(placement, costs.timing)],
         setup=setup,
         wall_s=WallTime(
             load=loaded - started + activity.outcome.loading_s,
@@ -129,6 +131,13 @@ def trace(network: NetworkLike, data: DataLike, *, threads: int | None = None) -
     recorder = Recorder(dynamics, inputs.samples, [layer.name for layer in trained.layers])
     stream(dynamics, inputs, [[recorder]] * thread_count(threads))
     return {name: flat.reshape(*flat.shape[:2], *trained[name].shape) for name, flat in recorder.traces.items()}
+
+
+def outputs(network: NetworkLike, data: DataLike, *, threads: int | None = None) -> Doubles:
+    """The trained network's outputs, summed over the steps, as [samples, output neurons]. No chip is involved."""
+    trained, inputs = _load(network, data)
+    dynamics = Dynamics(Pipeline.unskewed(trained, inputs.data.real_valued), inputs.steps)
+    return stream(dynamics, inputs, [[]] * thread_count(threads)).outputs
 
 
 def _choice(option: str, value: _Word, choices: tuple[str, ...]) -> _Word:

@@ -19,7 +19,7 @@ ORDER = [
     {"cost"},
     {"mapper"},
     {"simulation"},
-    {"sweep"},
+    {"sweep", "verification"},
     {"report"},
     {"cli"},
     {"__init__", "__main__"},

@@ -112,7 +112,7 @@ def test_a_bad_graph_is_explained(graph, message, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({}, "Name its exporter: --from"),
+        ({}, "looks like an export from sinabs or norse or nir. If so, add --from sinabs or"),
         ({"framework": "nir"}, "Add --dt"),
         ({"framework": "snntorhc"}, "Did you mean 'snntorch'"),
         ({"framework": "snntorch", "reset": "soft"}, "reset=soft.*'subtract'"),

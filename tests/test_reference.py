@@ -5,8 +5,6 @@ import json
 import numpy as np
 import pytest
 
-import neurosim
-
 GESTURE = "--from nir --dt 1 --encoding direct --numerics float"
 
 
@@ -65,25 +63,3 @@ def test_trained_networks_match_their_frameworks(run_case, reference, name, opti
     if neurobench := expected.get("neurobench_per_sample"):
         assert result["per_sample"]["effective_acs"] == pytest.approx(neurobench["Effective_ACs"], rel=5e-4)
         assert result["ann"]["macs"] * result["steps"] == neurobench["Dense"]
-
-
-@pytest.mark.parametrize(
-    ("case", "framework", "conventions"),
-    [
-        ("snntorch/dense_subtract", "snntorch", {}),
-        ("snntorch/conv_groups_zero", "snntorch", {"reset": "zero"}),
-        ("snntorch/rsynaptic_zero", "snntorch", {"reset": "zero_late"}),
-        ("snntorch/rleaky_readout", "snntorch", {"out.reset": "none"}),
-        ("sinabs/conv_iaf_multispike", "sinabs", {}),
-        ("sinabs/iaf_single_zero_floor", "sinabs", {"reset": "zero", "multi_spike": False, "v_min": -1}),
-        ("sinabs/lif_readout", "sinabs", {}),
-        ("sinabs/lif_scalar_unnormalised", "sinabs", {"gain": "one"}),
-    ],
-)
-def test_every_spike_of_the_exporters(reference, case, framework, conventions):
-    folder = reference / "cases/exporters" / case
-    network = neurosim.load_network(folder / "model.nir", framework, conventions=conventions)
-    traces, expected = neurosim.trace(network, folder / "case.npz"), np.load(folder / "case.npz")
-    for name in json.loads((folder / "case.json").read_text())["layers"]:
-        np.testing.assert_array_equal(traces[name], expected[f"spikes.{name}"])
-    np.testing.assert_allclose(traces[network.outputs[0]], expected["output"], atol=1e-5)

@@ -3,8 +3,9 @@
 import re
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,6 +14,9 @@ import neurosim
 from neurosim.cli.data_options import DataOptions
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, assignments, with_option_groups
 from neurosim.files import check_writable
+
+if TYPE_CHECKING:
+    from neurosim.data.inputs import Dataset
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -37,6 +41,11 @@ def _note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
+def _dataset(model: NetworkOptions, data: DataOptions) -> "Dataset | None":
+    """The file that verifies a network also serves as its input."""
+    return replace(data, input=data.input or model.verify).load(model)
+
+
 @app.command()
 @with_option_groups
 def run(
@@ -58,7 +67,7 @@ def run(
     if out is not None:
         check_writable(out / FILE_NAME, overwrite)
     started = time.perf_counter()
-    hardware, network, dataset = chip.load(), model.load(), data.load(model)
+    hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
     loading = time.perf_counter() - started
     with progress_bar("Simulating") as bar:
         result = neurosim.run(network, dataset, hardware, max_cores=chip.max_cores, progress=bar, **vars(options))
@@ -87,7 +96,7 @@ def map_(
     if out is not None:
         check_writable(out, overwrite)
     hardware = chip.load()
-    mapping = neurosim.map_network(model.load(), hardware, data=data.load(model), max_cores=chip.max_cores)
+    mapping = neurosim.map_network(model.load(), hardware, data=_dataset(model, data), max_cores=chip.max_cores)
     print(f"The network fits {hardware.name}, on {mapping.n_cores:,} of {hardware.mesh.n_cores:,} cores.")
     if out is not None:
         _note(f"Saved {mapping.save(out, overwrite)}")
@@ -117,7 +126,7 @@ def sweep(
         key: [value.strip() for value in re.split(r",(?![^\[{]*[\]}])", text)]
         for key, text in assignments("--vary", vary).items()
     }
-    hardware, network, dataset = chip.load(), model.load(), data.load(model)
+    hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
     settings: dict[str, Any] = vars(options) | {"max_cores": chip.max_cores, "out": out, "overwrite": overwrite}
     with progress_bar("Sweeping") as bar:
         rows = neurosim.run_sweep(network, dataset, hardware, vary=values, progress=bar, **settings)

@@ -63,7 +63,12 @@ class NetworkOptions:
         Path | None, Argument(metavar="[NETWORK]", help="A NIR file. Without one, the built-in MNIST example.")
     ] = None
     framework: Annotated[
-        str | None, Option("--from", metavar="NAME", help="Who exported the file: nir, snntorch or sinabs.")
+        str | None,
+        Option(
+            "--from",
+            metavar="NAME",
+            help="Who exported the file: snntorch, spikingjelly, norse, sinabs, rockpool or nir.",
+        ),
     ] = None
     dt: Annotated[str | None, Option(metavar="TIME", help="The length of a step, such as 1ms or 1e-4.")] = None
     reset: Annotated[
@@ -73,18 +78,19 @@ class NetworkOptions:
     convention: Annotated[
         list[str] | None, Option(metavar="[NODE.]KEY=VALUE", help="Override any convention. May be repeated.")
     ] = None
+    verify: Annotated[
+        Path | None, Option(metavar="FILE", help="An .npz of the framework's input and output: find what matches.")
+    ] = None
 
     def load(self) -> "Network":
         from neurosim import example
 
-        return neurosim.load_network(
-            self.network or example.NETWORK,
-            self.framework,
-            dt=seconds("--dt", self.dt),
-            reset=self.reset and self.reset.lower(),
-            v_min=self.v_min,
-            conventions=assignments("--convention", self.convention),
-        )
+        source = self.network or example.NETWORK
+        rules: dict[str, Any] = {"dt": seconds("--dt", self.dt), "reset": self.reset and self.reset.lower()}
+        rules |= {"v_min": self.v_min, "conventions": assignments("--convention", self.convention)}
+        if self.verify is None:
+            return neurosim.load_network(source, self.framework, **rules)
+        return neurosim.verify_network(source, self.verify, self.framework, **rules)
 
 
 @dataclass(frozen=True)

@@ -36,13 +36,14 @@ class Counts:
         np.add.at(self.by_endpoint[event], endpoints, amounts)
 
 
-def count_events(placement: Placement, events: Ints, active: Ints, frames: int) -> Counts:
+def count_events(placement: Placement, events: Ints, active: Ints, effective_acs: Ints, frames: int) -> Counts:
     """`events` and `active` are each neuron's totals over all `frames`, the chip steps of all samples."""
     pipeline, network = placement.pipeline, placement.pipeline.network
     counts = Counts(
         {event: np.zeros(len(network.populations), np.int64) for event in EVENTS},
         {event: np.zeros(placement.n_endpoints, np.int64) for event in EVENTS if event != "effective_ac"},
     )
+    counts.by_population["effective_ac"] = effective_acs
     for index, population in enumerate(network.populations):
         axons, span = placement.axons[population.name], network.span(population.name)
         if population.is_input:
@@ -56,7 +57,7 @@ def count_events(placement: Placement, events: Ints, active: Ints, frames: int) 
             (events[span], (axons.endpoint, axons.row)), shape=(placement.n_endpoints, axons.targets.shape[0])
         )
         _count_packets(counts, placement, population, sent @ axons.targets)
-        _count_operations(counts, placement, axons, sent.sum(axis=0), events[span])
+        _count_operations(counts, placement, axons, sent.sum(axis=0))
     return counts
 
 
@@ -74,12 +75,10 @@ def _count_packets(
     counts.add("hop_y", index, sender, packets * distance[:, 1])
 
 
-def _count_operations(counts: Counts, placement: Placement, axons: Axons, per_row: Ints, per_neuron: Ints) -> None:
+def _count_operations(counts: Counts, placement: Placement, axons: Axons, per_row: Ints) -> None:
     for fan in axons.fans:
         target = placement.pipeline.network.index[fan.projection.target]
         counts.add(fan.operation, target, np.arange(placement.n_endpoints), np.asarray(per_row @ fan.synapses))
-        if fan.operation != "mac":
-            counts.by_population["effective_ac"][target] += per_neuron @ fan.projection.connectivity.nonzero_fan_out()
 
 
 _REPORTED = {

@@ -36,6 +36,8 @@ class Pipeline:
     def sends_values(self, name: str) -> bool:
         """Whether the population sends real values, which cost MACs, and not spikes."""
         neuron = self.network[name].neuron
+        if neuron is not None and neuron.takes_max:
+            return self.sends_values(self.network.into(name)[0].source)
         return self.real_input if neuron is None else neuron.threshold is None
 
     def is_current(self, projection: Projection) -> bool:

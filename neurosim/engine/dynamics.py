@@ -13,13 +13,23 @@ from neurosim.arrays import Doubles, Floats, Indices, Ints
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, Batch
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.jit import inlined, kernel
-from neurosim.engine.neurons import ACTIVE, UNTOUCHED, filter_current, fire, integrate, list_events
-from neurosim.engine.program import V_START, Program, compile_program
-from neurosim.engine.synapses import deliver
+from neurosim.engine.neurons import (
+    ACTIVE,
+    UNTOUCHED,
+    filter_current,
+    fire,
+    hold_refractory,
+    integrate,
+    list_events,
+    relax_thresholds,
+)
+from neurosim.engine.program import THRESHOLD, V_START, Program, compile_program
+from neurosim.engine.synapses import deliver, keep_largest
 from neurosim.errors import InputError
 
 WINDOW_VALUES = 2**20
 MAX_RING_VALUES = 2**31
+CURRENT, RISE, RAISED_THRESHOLD, RESTING, HELD = range(5)
 
 
 class Window(NamedTuple):
@@ -35,13 +45,16 @@ class State(NamedTuple):
     rings: Floats
     """Each layer's accumulators, one set for every step of delay."""
     potential: Floats
-    current: Floats
+    extra: Floats
+    """[CURRENT ... HELD, slot]: state that only some neurons use."""
     fired: Indices
     values: Floats
     outputs: Doubles
     """[sample, output neuron]: spikes or potential, summed over the steps."""
     spikes: Ints
     """[sample, step, population]"""
+    effective_acs: Ints
+    """For each population, the non-zero weights through which a spike reached it within its steps."""
 
 
 class Dynamics:
@@ -64,11 +77,12 @@ class Dynamics:
         return State(
             rings=np.full(self._ring_values, UNTOUCHED),
             potential=np.zeros(self.n_slots, np.float32),
-            current=np.zeros(self.n_slots, np.float32),
+            extra=np.zeros((5, self.n_slots), np.float32),
             fired=np.zeros(layers["size"].max() + 1, np.uint32),
             values=np.zeros(layers["size"].max(), np.float32),
             outputs=np.zeros((samples, self.n_outputs)),
             spikes=np.zeros((samples, self.steps, len(layers)), np.int64),
+            effective_acs=np.zeros(len(layers), np.int64),
         )
 
     def empty_window(self) -> Window:
@@ -138,10 +152,13 @@ def _accumulators(layer: np.void, chip_step: int) -> slice:
 @inlined
 def _take_input(layer: np.void, state: State, batch: Batch, row: int, activity: NDArray[np.uint16]) -> int:
     count = 0
+    if layer["sends_values"]:
+        state.potential[layer["start"] : layer["start"] + layer["size"]] = 0
     for event in range(batch.starts[row], batch.starts[row + 1]):
         neuron, value = batch.neuron[event] - layer["start"], batch.value[event]
         if 0 <= neuron < layer["size"]:
             state.fired[count], state.values[count] = neuron, value
+            state.potential[batch.neuron[event]] = value
             activity[neuron] = 2 if layer["sends_values"] else 2 * int(value)
             count += 1
     return count
@@ -155,12 +172,13 @@ def _update(
     arrived, potential, current = (
         state.rings[_accumulators(layer, chip_step)],
         state.potential[start:],
-        state.current[start:],
+        state.extra[CURRENT][start:],
     )
     if step == 0:
         v_start = program.parameters[V_START][start:]
         for n in range(len(arrived)):
             potential[n], current[n] = v_start[n], 0
+            state.extra[RISE, start + n] = state.extra[RESTING, start + n] = 0
     for latest in range(layer["end_bias"] - 1, layer["first_bias"] - 1, -1):
         if program.bias_starts[latest, 0] <= step:
             bias = program.biases[program.bias_starts[latest, 1] :]
@@ -169,7 +187,13 @@ def _update(
             break
     if layer["has_current"]:
         filter_current(layer, program.parameters, arrived, current)
-    integrate(layer, program.parameters, arrived, potential, activity)
+    threshold = program.parameters[THRESHOLD][start:]
+    if layer["adaptation"]:
+        threshold = state.extra[RAISED_THRESHOLD][start:]
+        relax_thresholds(layer, program.parameters, state.extra[RISE][start:], threshold)
+    integrate(layer, program.parameters, arrived, potential, threshold, activity)
+    if layer["refractory_steps"]:
+        hold_refractory(state.extra[RESTING][start:], state.extra[HELD][start:], potential, activity)
 
 
 @inlined
@@ -184,7 +208,14 @@ def _emit(program: Program, layer: np.void, state: State, activity: NDArray[np.u
         if layer["sends_values"]:
             values[event] = potential[slot]
             continue
-        values[event] = spikes = fire(layer, program.parameters, potential, slot)
+        place = layer["start"] + slot
+        threshold = (
+            state.extra[RAISED_THRESHOLD, place] if layer["adaptation"] else program.parameters[THRESHOLD, place]
+        )
+        values[event] = spikes = fire(layer, program.parameters, potential, threshold, slot)
+        if layer["adaptation"] or layer["refractory_steps"]:
+            state.extra[RISE, place] += spikes * layer["adaptation"]
+            state.extra[RESTING, place], state.extra[HELD, place] = layer["refractory_steps"], potential[slot]
         if not spikes <= MAX_SPIKES_PER_STEP:
             return -1
         activity[slot] = 2 * int(spikes) + (activity[slot] & ACTIVE)
@@ -219,4 +250,15 @@ def _send(program: Program, layer: np.void, state: State, count: int, chip_step:
         # What would arrive after the target's last step is dropped, so the next sample starts clean.
         if arrival < target["depth"] + steps:
             sums = state.rings[_accumulators(target, arrival)]
-            deliver(program, route, state.fired[:count], state.values[:count], sums)
+            fan_outs, reached = program.fan_outs[route["fan_outs"] :], 0
+            for event in range(0 if layer["sends_values"] else count):
+                reached += int(state.values[event]) * fan_outs[state.fired[event]]
+            state.effective_acs[route["target"]] += reached
+            if target["takes_max"] and layer["sends_values"]:
+                # A zero makes no event, but may still be the largest value in its window.
+                own = slice(layer["start"], layer["start"] + layer["size"])
+                keep_largest(program, route, program.neuron_of_slot[own], state.potential[own], sums)
+            elif target["takes_max"]:
+                keep_largest(program, route, state.fired[:count], state.values[:count], sums)
+            else:
+                deliver(program, route, state.fired[:count], state.values[:count], sums)

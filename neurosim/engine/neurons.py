@@ -34,7 +34,7 @@ _NOTHING = np.float32(0)
 
 
 @inlined
-def _touched(x: np.float32) -> bool:
+def touched(x: np.float32) -> bool:
     return bool((x != _NOTHING) | (math.copysign(np.float32(1), x) > _NOTHING))
 
 
@@ -51,19 +51,24 @@ def filter_current(layer: np.void, parameters: Floats, arrived: Floats, current:
     for n in range(len(arrived)):
         i = decay[n] * current[n] + gain[n] * arrived[n]
         i = i if abs(i) > NEGLIGIBLE else _NOTHING
-        arrived[n] = i + _NOTHING if _touched(arrived[n]) | (current[n] != _NOTHING) else UNTOUCHED
+        arrived[n] = i + _NOTHING if touched(arrived[n]) | (current[n] != _NOTHING) else UNTOUCHED
         current[n] = i
 
 
 @inlined
 def integrate(
-    layer: np.void, parameters: Floats, arrived: Floats, potential: Floats, activity: NDArray[np.uint16]
+    layer: np.void,
+    parameters: Floats,
+    arrived: Floats,
+    potential: Floats,
+    threshold: Floats,
+    activity: NDArray[np.uint16],
 ) -> None:
     """Advance the potentials, empty the accumulators, and mark one event for each neuron that has any."""
     start, reset, v_min = layer["start"], layer["reset"], layer["v_min"]
     at_threshold, sends_values = layer["fires_at_threshold"], layer["sends_values"]
     decay, gain, leak = parameters[DECAY][start:], parameters[GAIN][start:], parameters[LEAK][start:]
-    threshold, v_reset = parameters[THRESHOLD][start:], parameters[V_RESET][start:]
+    v_reset = parameters[V_RESET][start:]
     owes, holds = (reset == SUBTRACT_LATE) | (reset == SUBTRACT_RECHECK), reset == ZERO_LATE
     refunds = reset == SUBTRACT_RECHECK
     for n in range(len(arrived)):
@@ -79,7 +84,24 @@ def integrate(
         potential[n] = v_min if (v < v_min) & ~fires else v
         arrived[n] = UNTOUCHED
         has_event = v != _NOTHING if sends_values else fires
-        activity[n] = 2 * has_event + ((before != _NOTHING) | (leak[n] != _NOTHING) | _touched(x))
+        activity[n] = 2 * has_event + ((before != _NOTHING) | (leak[n] != _NOTHING) | touched(x))
+
+
+@inlined
+def relax_thresholds(layer: np.void, parameters: Floats, rise: Floats, threshold: Floats) -> None:
+    base = parameters[THRESHOLD][layer["start"] :]
+    for n in range(layer["size"]):
+        threshold[n] = base[n] + rise[n]
+        rise[n] = rise[n] * layer["adaptation_decay"] if rise[n] > NEGLIGIBLE else _NOTHING
+
+
+@inlined
+def hold_refractory(resting: Floats, held: Floats, potential: Floats, activity: NDArray[np.uint16]) -> None:
+    """Undo the step of each neuron that is still resting."""
+    for n in range(len(activity)):
+        if resting[n] > 0:
+            resting[n] -= 1
+            potential[n], activity[n] = held[n], ACTIVE
 
 
 @inlined
@@ -102,9 +124,9 @@ def list_events(activity: NDArray[np.uint16], fired: Indices) -> int:
 
 
 @inlined
-def fire(layer: np.void, parameters: Floats, potential: Floats, n: int) -> np.float32:
+def fire(layer: np.void, parameters: Floats, potential: Floats, threshold: np.float32, n: int) -> np.float32:
     """Reset a neuron that has crossed its threshold, and give its number of spikes."""
-    v, threshold = potential[n], parameters[THRESHOLD, layer["start"] + n]
+    v = potential[n]
     spikes = np.floor(v / threshold) if layer["multi_spike"] else np.float32(1)
     if layer["reset"] == ZERO:
         v = parameters[V_RESET, layer["start"] + n]

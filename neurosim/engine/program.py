@@ -4,6 +4,7 @@ The engine keeps a population pixel by pixel, with channels innermost, so that a
 adds a few long runs of weights. A neuron's position in that order is its slot.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,12 @@ def _record(integers: str, flags: str = "", floats: str = "") -> np.dtype[np.voi
 
 
 LAYER = _record(
-    "start size depth ring ring_length first_route end_route first_bias end_bias reset output",
-    flags="is_input sends_values has_current fires_at_threshold multi_spike",
-    floats="v_min",
+    "start size depth ring ring_length first_route end_route first_bias end_bias reset output refractory_steps",
+    flags="is_input sends_values has_current fires_at_threshold multi_spike takes_max",
+    floats="v_min adaptation adaptation_decay",
 )
 ROUTE = _record(
-    "target delay weights spans height width channels_per_group targets_per_group weights_per_channel",
+    "target delay fan_outs weights spans height width channels_per_group targets_per_group weights_per_channel",
     flags="is_sparse is_dense",
 )
 
@@ -51,6 +52,8 @@ class Program(NamedTuple):
     runs: NDArray[np.uint64]
     """[run, 3]: the offset among the targets, the offset among the weights, and the length."""
     sparse_targets: Indices
+    fan_outs: Indices
+    """For each route and source neuron, its weights that are not zero."""
 
 
 def slots(network: Network) -> Ints:
@@ -92,7 +95,7 @@ class _Builder:
         self.routes = _Table(ROUTE)
         self.bias_starts, self.biases = _Table(np.int64, 2), _Table(np.float32)
         self.weights, self.spans = _Table(np.float32), _Table(np.int64)
-        self.runs, self.sparse_targets = _Table(np.uint64, 3), _Table(np.uint32)
+        self.runs, self.sparse_targets, self.fan_outs = _Table(np.uint64, 3), _Table(np.uint32), _Table(np.uint32)
 
     def program(self) -> Program:
         neuron_of_slot = np.zeros(len(self.slot), np.uint32)
@@ -105,7 +108,7 @@ class _Builder:
         ring_sizes = self.layers["size"] * self.layers["ring_length"]
         self.layers["ring"] = np.cumsum(ring_sizes) - ring_sizes
         tables = (self.bias_starts, self.biases, self.weights, self.spans, self.runs, self.sparse_targets)
-        arrays = [table.array() for table in tables]
+        arrays = [table.array() for table in (*tables, self.fan_outs)]
         return Program(self.layers, self.routes.array(), self.parameters, neuron_of_slot, *arrays)
 
     def _local_slots(self, name: str) -> Ints:
@@ -122,6 +125,10 @@ class _Builder:
             layer["output"] = sum(self.network[earlier].size for earlier in outputs[: outputs.index(name)])
 
     def _add_neurons(self, layer: np.void, population: Population, neuron: Neuron) -> None:
+        if neuron.takes_max and not layer["sends_values"]:
+            neuron = replace(neuron, threshold=1.0, fires_at_threshold=True, multi_spike=True)
+        for key in ("takes_max", "refractory_steps", "adaptation", "adaptation_decay"):
+            layer[key] = getattr(neuron, key)
         delays = [self.pipeline.chip_delay(p) for p in self.projections if p.target == population.name]
         layer["ring_length"] = max(delays, default=0) + 1
         layer["reset"], layer["v_min"] = list(Reset).index(neuron.reset), neuron.v_min
@@ -149,6 +156,7 @@ class _Builder:
                 route["target"] = self.network.index[projection.target]
                 route["delay"] = self.pipeline.chip_delay(projection)
                 route["weights"], route["spans"] = self.weights.length, self.spans.length
+                route["fan_outs"] = self.fan_outs.append(projection.connectivity.nonzero_fan_out())
                 if isinstance(projection.connectivity, Sparse):
                     self._add_sparse(route, projection.connectivity, self._local_slots(projection.target))
                 else:

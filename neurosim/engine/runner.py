@@ -37,6 +37,7 @@ class Outcome:
     """[sample, output neuron]: spikes or potential, summed over the steps."""
     peak_spikes: Ints
     """Each population's spikes in the first of the steps that need the most spike memory."""
+    effective_acs: Ints
     loading_s: float
     """The time spent loading or compiling kernels."""
 
@@ -56,8 +57,9 @@ def stream(
     job = _Job(dynamics, inputs)
     started = time.perf_counter()
     with announcing_compilation():
+        empty = dynamics.empty_window()
         for observer in observers[0]:
-            observer.add(dynamics.empty_window())
+            observer.add(empty)
     loading_s = time.perf_counter() - started
     with ThreadPoolExecutor(len(observers)) as pool:
         try:
@@ -70,7 +72,7 @@ def stream(
                     progress(job.frames_done, inputs.samples * dynamics.chip_steps)
         finally:
             job.cancelled = True
-    return Outcome(job.outputs, job.peak[2], loading_s)
+    return Outcome(job.outputs, job.peak[2], job.effective_acs, loading_s)
 
 
 class _Job:
@@ -84,6 +86,7 @@ class _Job:
         self._address_bits = np.array([0 if p.is_input else p.address_bits for p in populations])
         self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
         self.peak = (-1, 0, np.zeros(len(populations), np.int64))
+        self.effective_acs = np.zeros(len(populations), np.int64)
         self.frames_done = 0
         self.cancelled = False
 
@@ -119,5 +122,6 @@ class _Job:
         spikes = state.spikes.reshape(-1, len(self._address_bits))
         bits = spikes @ self._address_bits
         with self._lock:
+            self.effective_acs += state.effective_acs
             candidate = (int(bits.max()), -first, spikes[bits.argmax()].copy())
             self.peak = max(self.peak, candidate, key=lambda peak: peak[:2])

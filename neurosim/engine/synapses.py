@@ -4,6 +4,7 @@ import numpy as np
 
 from neurosim.arrays import Floats, Indices
 from neurosim.engine.jit import inlined, u64
+from neurosim.engine.neurons import touched
 from neurosim.engine.program import Program
 
 # A product of -0.0 would leave an accumulator looking untouched; adding this makes it +0.0.
@@ -17,7 +18,12 @@ def deliver(program: Program, route: np.void, neurons: Indices, values: Floats, 
     elif route["is_dense"]:
         _through_dense(program.weights[route["weights"] :], neurons, values, sums)
     else:
-        _through_kernel(program, route, neurons, values, sums)
+        _through_kernel(program, route, neurons, values, sums, False)
+
+
+@inlined
+def keep_largest(program: Program, route: np.void, neurons: Indices, values: Floats, largest: Floats) -> None:
+    _through_kernel(program, route, neurons, values, largest, True)
 
 
 @inlined
@@ -51,7 +57,9 @@ def _through_dense(weights: Floats, neurons: Indices, values: Floats, sums: Floa
 
 
 @inlined
-def _through_kernel(program: Program, route: np.void, neurons: Indices, values: Floats, sums: Floats) -> None:
+def _through_kernel(
+    program: Program, route: np.void, neurons: Indices, values: Floats, sums: Floats, take_max: bool
+) -> None:
     runs, weights = program.runs, program.weights
     height, width = u64(route["height"]), u64(route["width"])
     row_spans = program.spans[route["spans"] :]
@@ -64,7 +72,16 @@ def _through_kernel(program: Program, route: np.void, neurons: Indices, values: 
         for column in range(u64(column_spans[x]), u64(column_spans[x + u64(1)])):
             target, weight, length = group + runs[column, 0], kernel + runs[column, 1], runs[column, 2]
             for row in range(u64(row_spans[y]), u64(row_spans[y + u64(1)])):
-                _add_run(sums, target + runs[row, 0], weights, weight + runs[row, 1], length, values[event])
+                if take_max:
+                    _raise_run(sums, target + runs[row, 0], length, values[event])
+                else:
+                    _add_run(sums, target + runs[row, 0], weights, weight + runs[row, 1], length, values[event])
+
+
+@inlined
+def _raise_run(largest: Floats, target: int, length: int, value: np.float32) -> None:
+    for n in range(target, target + length):
+        largest[n] = max(largest[n], value) if touched(largest[n]) else value + _TOUCH
 
 
 @inlined

@@ -6,8 +6,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from neurosim.errors import InputError, suggest
+from neurosim.network.exporters import EXPORTERS, longest_time_constant
+from neurosim.network.nir_file import Graph
 
 Gain = Literal["nir", "zoh", "one", "decay"]
+
+# No trained neuron remembers for longer, so a file that seems to was exported with another dt.
+_LONGEST_PLAUSIBLE_TAU_STEPS = 500
 
 
 class Conventions(BaseModel):
@@ -23,42 +28,53 @@ class Conventions(BaseModel):
     compare: Literal[">", ">="] = ">"
     multi_spike: bool = False
     v_min: float | None = None
-    v_start: Literal["zero", "v_reset"] = "zero"
-
-
-FRAMEWORKS: dict[str, dict[str, Any]] = {
-    "nir": {},
-    "snntorch": {"dt": 1e-4, "reset": "subtract_late"},
-    "sinabs": {"dt": 1.0, "decay": "exact", "gain": "zoh", "reset": "subtract", "compare": ">=", "multi_spike": True},
-}
-
-_GAIN_BY_NODE_TYPE: dict[str, dict[str, Gain]] = {"sinabs": {"IF": "one", "I": "one", "LI": "one"}}
+    v_start: Literal["zero", "v_reset", "v_leak"] = "zero"
+    refractory_steps: int | None = Field(None, ge=0, lt=2**24)
+    adaptation: float | None = Field(None, ge=0)
+    adaptation_tau: float | None = Field(None, gt=0)
 
 
 class Reading:
     """A framework's conventions with a user's overrides, keyed `key` or `node.key`."""
 
-    def __init__(self, framework: str, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, framework: str, overrides: Mapping[str, Any], graph: Graph) -> None:
         self.framework = framework.lower()
-        if self.framework not in FRAMEWORKS:
-            raise InputError(f"--from {framework} is unknown. {suggest(self.framework, FRAMEWORKS)}")
+        if self.framework not in EXPORTERS:
+            raise InputError(f"--from {framework} is unknown. {suggest(self.framework, EXPORTERS)}")
+        self.exporter = EXPORTERS[self.framework]
+        self.notes: list[str] = []
         self._overrides: dict[str, dict[str, Any]] = {"": {}}
         for dotted, value in overrides.items():
             node, _, key = dotted.rpartition(".")
             if key not in Conventions.model_fields:
                 raise InputError(f"'{key}' is not a convention. {suggest(key, Conventions.model_fields)}")
             self._overrides.setdefault(node, {})[key] = value
-        if "dt" not in FRAMEWORKS[self.framework] | self._overrides[""]:
-            raise InputError(f"--from {framework} needs the length of a step. Add --dt, such as --dt 1ms.")
+        if "dt" not in self._overrides[""]:
+            self._overrides[""]["dt"] = self._find_dt(graph)
         self.default = self.for_node("", "")
+
+    def _find_dt(self, graph: Graph) -> float:
+        default, solve = self.exporter.conventions.get("dt"), self.exporter.solve_dt
+        if default is None:
+            raise InputError(f"--from {self.framework} needs the length of a step. Add --dt, such as --dt 1ms.")
+        if solve is None or (solved := solve(graph)):
+            return solved if solve and solved else float(default)
+        if (tau := longest_time_constant(graph)) > _LONGEST_PLAUSIBLE_TAU_STEPS * default:
+            raise InputError(
+                f"at {self.framework}'s default dt of {default:g}, a time constant would be {tau / default:,.0f} "
+                "steps, so it was exported with another. Add --dt, or find it with --verify."
+            )
+        if tau:
+            self.notes.append(f"The file does not show its dt, so {self.framework}'s default of {default:g} is used.")
+        return float(default)
 
     @property
     def overridden_nodes(self) -> list[str]:
         return [node for node in self._overrides if node]
 
     def for_node(self, name: str, node_type: str) -> Conventions:
-        settings = dict(FRAMEWORKS[self.framework])
-        if gain := _GAIN_BY_NODE_TYPE.get(self.framework, {}).get(node_type):
+        settings = dict(self.exporter.conventions)
+        if gain := self.exporter.gain_by_node_type.get(node_type):
             settings["gain"] = gain
         try:
             return Conventions(**settings | self._overrides[""] | self._overrides.get(name, {}))

@@ -1,24 +1,70 @@
 """Opening a network."""
 
-import json
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from neurosim.errors import InputError, at
 from neurosim.files import PathLike, existing_file
-from neurosim.network.conventions import FRAMEWORKS, Reading
+from neurosim.network.conventions import Reading
+from neurosim.network.exporters import likely_exporters
 from neurosim.network.lowering import lower
 from neurosim.network.model import Network
-from neurosim.network.nir_file import Graph, flatten, read_tree
-
-FORMAT_VERSION = 1
-METADATA_KEY = "neurosim"
+from neurosim.network.nir_file import Graph, flatten, read_tree, stored_conventions
 
 
 class NirGraph(Protocol):
     """A `nir.NIRGraph`."""
 
     def to_dict(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Source:
+    """A NIR graph that has yet to be given conventions."""
+
+    place: str
+    name: str
+    tree: Mapping[str, Any]
+    graph: Graph
+
+    @classmethod
+    def open(cls, source: PathLike | NirGraph) -> "Source":
+        if hasattr(source, "to_dict"):
+            tree = source.to_dict()
+            return cls("network", "network", tree, flatten(tree))
+        path = existing_file(source)
+        with at(path):
+            tree = read_tree(path)
+            return cls(str(path), path.name, tree, flatten(tree))
+
+    def read(self, framework: str | None, overrides: Mapping[str, Any]) -> Network:
+        with at(self.place):
+            notes = []
+            if stored := stored_conventions(self.graph):
+                if framework is not None and framework.lower() != stored[0]:
+                    notes.append(f"The file carries its own conventions, so --from {framework} is not used.")
+                # An override for the whole network beats what the file says of single nodes.
+                kept = {key: value for key, value in stored[1].items() if key.rpartition(".")[2] not in overrides}
+                framework, overrides = stored[0], {**kept, **overrides}
+            if framework is None:
+                raise InputError(_advice(self.graph))
+            reading = Reading(framework, overrides, self.graph)
+            network = lower(self.graph, reading, self.name)
+        return replace(network, notes=(*notes, *reading.notes), tree=self.tree)
+
+
+def _advice(graph: Graph) -> str:
+    likely = likely_exporters(graph)
+    return (
+        "a NIR file does not record its time step or reset rule, and a wrong one gives wrong spikes. "
+        f"This one looks like an export from {' or '.join(likely)}. If so, add "
+        f"{' or '.join(f'--from {name}' for name in likely)}; or let --verify find out."
+    )
+
+
+def gather_overrides(conventions: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
+    return {**(conventions or {}), **{key: value for key, value in named.items() if value is not None}}
 
 
 def load_network(
@@ -34,36 +80,4 @@ def load_network(
 
     `conventions` overrides any rule, for the whole network (`"compare"`) or one node (`"lif2.reset"`).
     """
-    named = {"dt": dt, "reset": reset, "v_min": v_min}
-    overrides = {**(conventions or {}), **{key: value for key, value in named.items() if value is not None}}
-    if hasattr(source, "to_dict"):
-        return _from_tree(source.to_dict(), framework, overrides, "network")
-    path = existing_file(source)
-    with at(path):
-        return _from_tree(read_tree(path), framework, overrides, path.name)
-
-
-def _from_tree(tree: dict[str, Any], framework: str | None, overrides: dict[str, Any], name: str) -> Network:
-    graph = flatten(tree)
-    if framework is None:
-        framework, stored = _stored_conventions(graph)
-        overrides = stored | overrides
-    return lower(graph, Reading(framework, overrides), name)
-
-
-def _stored_conventions(graph: Graph) -> tuple[str, dict[str, Any]]:
-    if METADATA_KEY not in graph.metadata:
-        raise InputError(
-            "a NIR file does not record its time step or reset rule, and a wrong one gives wrong spikes. "
-            f"Name its exporter: --from {'|'.join(FRAMEWORKS)}."
-        )
-    try:
-        stored = json.loads(graph.metadata[METADATA_KEY])
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"its format version is {stored['format_version']}, but this neurosim reads up to "
-                f"{FORMAT_VERSION}. Upgrade neurosim."
-            )
-        return str(stored["from"]), dict(stored["conventions"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError("the conventions in its metadata are damaged. Name its exporter with --from.") from None
+    return Source.open(source).read(framework, gather_overrides(conventions, dt=dt, reset=reset, v_min=v_min))

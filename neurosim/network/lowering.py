@@ -101,8 +101,9 @@ class _Lowering:
     def _infer_shapes(self) -> None:
         inputs = self._of_type("Input")
         for name in inputs:
+            readers = [self.nodes[reader] for reader in self.wiring.successors(name)]
             with self._at(name):
-                self.shapes[name] = input_shape(self.nodes[name])
+                self.shapes[name] = input_shape(self.nodes[name], readers, self.reading.exporter.leaves_batch_axes)
         arriving: dict[str, tuple[str, Shape]] = {}
         for source, name in nx.edge_bfs(self.wiring, inputs):
             node, shape = self.nodes[name], self.shapes[source]
@@ -143,6 +144,8 @@ class _Lowering:
 
     def _pass_through(self, name: str) -> _Signal:
         _, stage, bias = self.linear[name]
+        if self.nodes[name].type == "MaxPool2d" and stage:
+            return self._max_pool(name, stage)
         if isinstance(stage, Weights):
             for source in self.wiring.predecessors(name):
                 if self.signals[source].has(Weights):
@@ -154,6 +157,18 @@ class _Lowering:
         if not isinstance(stage, Weights):
             return _Signal(paths, pass_biases(stage, signal.biases))
         return _Signal(paths, {0: bias} if bias is not None and bias.any() else {})
+
+    def _max_pool(self, name: str, windows: Stage) -> _Signal:
+        """A maximum does not distribute over a sum, so it must be taken of one population's own values."""
+        signal = self._arriving(name)
+        source = signal.paths[0].source
+        if len(signal.paths) > 1 or signal.paths[0].stages:
+            first, *others = self.wiring.predecessors(name)
+            source = f"{name}.sum" if others else first
+            self.shapes[source], self.signals[source] = self.shapes[first], signal
+            self._hold_values(source)
+        self._add_population(name, Neuron(decay=0.0, takes_max=True), _Signal([_Path(source, (windows,))]))
+        return _Signal([_Path(name)])
 
     def _hold_values(self, name: str) -> None:
         """Give a linear node's values neurons without memory, as they must be computed somewhere."""

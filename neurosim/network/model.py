@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints, Shape
+from neurosim.files import PathLike, write_whole
 from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.nir_file import with_conventions
 
 Parameter = float | Doubles
 """One value for the population, or one for each neuron in flat order."""
@@ -59,6 +62,13 @@ class Neuron:
     fires_at_threshold: bool = False
     multi_spike: bool = False
     """Emit floor(v / threshold) spikes in a step."""
+    refractory_steps: int = 0
+    """After a spike, the potential is held for so many steps."""
+    adaptation: float = 0.0
+    """Each spike raises the threshold by this much, and the rise shrinks by `adaptation_decay` in each step."""
+    adaptation_decay: float = 1.0
+    takes_max: bool = False
+    """A max pool: pass on the largest of the arriving spike counts or values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,13 +119,20 @@ class TrainedLayer:
 class Network:
     """Inputs come first in `populations`, and a projection without delay always points forwards."""
 
-    populations: tuple[Population, ...]
-    projections: tuple[Projection, ...]
-    outputs: tuple[str, ...]
+    populations: tuple[Population, ...] = field(repr=False)
+    projections: tuple[Projection, ...] = field(repr=False)
+    outputs: tuple[str, ...] = ()
     trained_layers: tuple[TrainedLayer, ...] = ()
     name: str = "network"
     conventions: Mapping[str, Any] = field(default_factory=dict)
     """How the file was read; every result repeats it."""
+    notes: tuple[str, ...] = ()
+    tree: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The NIR graph that it was read from."""
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write a NIR file that carries its conventions, and so needs no `--from`."""
+        return write_whole(Path(path), with_conventions(self.tree, self.conventions), overwrite)
 
     @cached_property
     def index(self) -> dict[str, int]:

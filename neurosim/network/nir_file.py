@@ -4,6 +4,8 @@ The file is read with h5py rather than `nir.read`, whose type checks refuse vali
 convolutions, scalar parameters) and whose errors name no node.
 """
 
+import io
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,6 +20,9 @@ from neurosim.errors import InputError, suggest
 
 MAX_FILE_VALUES = 2**31
 MAX_NESTING = 64
+FORMAT_VERSION = 1
+METADATA_KEY = "neurosim"
+_NIR_VERSION = "1.0.8"
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,46 @@ def read_tree(path: Path) -> dict[str, Any]:
     return tree
 
 
+def with_conventions(tree: Mapping[str, Any], described: Mapping[str, Any]) -> bytes:
+    """A NIR file of the tree, whose metadata holds every convention that it is read by."""
+    rules = {key: value for key, value in described.items() if key not in ("from", "nodes")}
+    rules |= {f"{node}.{key}": value for node, own in described["nodes"].items() for key, value in own.items()}
+    stored = json.dumps({"format_version": FORMAT_VERSION, "from": "nir", "conventions": rules})
+
+    def write(group: Any, fields: Mapping[str, Any]) -> None:
+        for key, value in fields.items():
+            if isinstance(value, Mapping):
+                write(group.create_group(key), value)
+            elif key == "edges":
+                group[key] = np.array([[str(end) for end in edge] for edge in value], h5py.string_dtype())
+            elif value is not None:
+                group.create_dataset(key, data=value, compression="gzip" if np.size(value) > 256 else None)
+
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        metadata = {**tree.get("metadata", {}), METADATA_KEY: stored}
+        write(file, {"version": _NIR_VERSION, "node": {**tree, "metadata": metadata}})
+    return content.getvalue()
+
+
+def stored_conventions(graph: Graph) -> tuple[str, dict[str, Any]] | None:
+    """The framework and its overrides, if neurosim wrote the file."""
+    if METADATA_KEY not in graph.metadata:
+        return None
+    try:
+        stored = json.loads(graph.metadata[METADATA_KEY])
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"its format version is {stored['format_version']}, but this neurosim reads up to "
+                f"{FORMAT_VERSION}. Upgrade neurosim."
+            )
+        return str(stored["from"]), dict(stored["conventions"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError("the conventions in its metadata are damaged. Save the network again.") from None
+
+
 def flatten(tree: Mapping[str, Any]) -> Graph:
-    graph = Graph(metadata=tree.get("metadata", {}))
+    graph = Graph(metadata=tree["metadata"] if isinstance(tree.get("metadata"), Mapping) else {})
     _add_graph(graph, tree, prefix="")
     return graph
 
@@ -109,11 +152,19 @@ def _add_graph(graph: Graph, tree: Mapping[str, Any], prefix: str) -> None:
         elif prefix + name in graph.nodes:
             raise InputError(f"two nodes are named '{prefix}{name}'. Rename one.")
         else:
-            is_port = prefix and child["type"] in ("Input", "Output")
-            graph.nodes[prefix + name] = Node("Wire" if is_port else child["type"], child)
+            graph.nodes[prefix + name] = Node(_node_type(child, is_nested=bool(prefix)), child)
     for source, target in edges:
         ends = _edge_end(graph, children, prefix, str(source), "Output")
         graph.edges.append((ends, _edge_end(graph, children, prefix, str(target), "Input")))
+
+
+def _node_type(fields: Mapping[str, Any], is_nested: bool) -> str:
+    if is_nested and fields["type"] in ("Input", "Output"):
+        return "Wire"
+    # NIR has no max pooling, so it is written as the nearest node, with a mark.
+    metadata = fields.get("metadata")
+    is_marked = isinstance(metadata, Mapping) and str(metadata.get("reduce")) == "max"
+    return "MaxPool2d" if is_marked and fields["type"] == "SumPool2d" else str(fields["type"])
 
 
 def _edge_end(graph: Graph, children: Mapping[str, Any], prefix: str, name: str, port_type: str) -> str:

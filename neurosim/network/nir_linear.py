@@ -31,9 +31,13 @@ def checked_shape(shape: Shape) -> Shape:
     return shape
 
 
-def input_shape(node: Node) -> Shape:
-    """Without the batch axis that some exporters leave before an image."""
+def input_shape(node: Node, readers: list[Node], may_be_batched: bool) -> Shape:
+    """Without the batch and time axes that some exporters leave in."""
     shape = tuple(node.integers("shape", None, least=1))
+    for reader in readers if may_be_batched else []:
+        weight = np.shape(reader.fields.get("weight", ()))
+        if len(weight) > 1 and len(shape) >= len(weight) and shape[1 - len(weight)] == weight[1]:
+            shape = shape[1 - len(weight) :]
     while len(shape) > 3 and shape[0] == 1:
         shape = shape[1:]
     return checked_shape(shape)
@@ -53,6 +57,23 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     result = checked_shape((*shape[:-1], n_out))
     bias = per_neuron(node.numbers("bias", 0.0), result, "bias")
     return Linear(result, Weights(name, along_last_axis, weight.size), bias)
+
+
+def _sparse(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    """Our own node, in SciPy's CSR form: NIR has none that a large sparse layer would fit in."""
+    n_out, n_in = node.integers("shape", 2, least=1)
+    if n_in != math.prod(shape):
+        raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
+    weight = node.numbers("weight") if np.size(node.fields.get("weight", ())) else np.zeros(0)
+    try:
+        parts = (weight, node.fields["indices"], node.fields["indptr"])
+        matrix = sparse.csr_array(parts, shape=(checked_shape((n_out,))[0], n_in))
+        matrix.check_format()
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"its sparse matrix is damaged ({error}). Save the network again.") from None
+    synapses = Sparse.of(matrix.T)
+    bias = per_neuron(node.numbers("bias", 0.0), (n_out,), "bias")
+    return Linear((n_out,), Weights(name, synapses, synapses.n_synapses), bias)
 
 
 def _as_image(shape: Shape, n_axes: int) -> Shape:
@@ -141,6 +162,8 @@ LINEAR_TYPES: dict[str, Callable[[str, Node, Shape, float], Linear]] = {
     "Conv2d": _convolution,
     "SumPool2d": _pool,
     "AvgPool2d": _pool,
+    "MaxPool2d": _pool,
+    "SparseAffine": _sparse,
     "Flatten": _flatten,
     "Scale": _scale,
     "Delay": _delay,

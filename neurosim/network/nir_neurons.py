@@ -49,7 +49,8 @@ def discretise(node: Node, shape: Shape, rules: Conventions) -> Neuron:
     else:
         tau_key = "tau_mem" if node.type.startswith("Cuba") else "tau"
         decay, gain = _leaky(parameter(tau_key), parameter("r"), rules, rules.gain, tau_key)
-        neuron = Neuron(decay=decay, gain=gain, leak=(1 - decay) * parameter("v_leak", 0.0))
+        rest = parameter("v_leak", 0.0)
+        neuron = Neuron(decay, gain, (1 - decay) * rest, v_start=rest if rules.v_start == "v_leak" else 0.0)
     if node.type.startswith("Cuba"):
         decay, gain = _leaky(parameter("tau_syn"), parameter("w_in", 1.0), rules, rules.syn_gain, "tau_syn")
         neuron = replace(neuron, syn_decay=decay, syn_gain=gain)
@@ -62,17 +63,22 @@ def _spiking(neuron: Neuron, threshold: Doubles, v_reset: Doubles, rules: Conven
     reset = Reset(rules.reset)
     if rules.multi_spike and reset.looks_back:
         raise InputError(f"reset {reset} allows one spike per step. Add --convention multi_spike=false.")
+    if reset.looks_back and (rules.refractory_steps or rules.adaptation):
+        raise InputError(f"a refractory or adaptive neuron cannot have reset {reset}. Use zero or subtract.")
     if rules.multi_spike and (threshold <= 0).any():
         raise InputError("several spikes per step need a threshold above 0. Add --convention multi_spike=false.")
     return replace(
         neuron,
         threshold=np.minimum(threshold, np.finfo(np.float32).max),
         v_reset=v_reset,
-        v_start=v_reset if rules.v_start == "v_reset" else 0.0,
+        v_start=v_reset if rules.v_start == "v_reset" else neuron.v_start,
         v_min=-math.inf if rules.v_min is None else rules.v_min,
         reset=reset,
         fires_at_threshold=rules.compare == ">=",
         multi_spike=rules.multi_spike,
+        refractory_steps=rules.refractory_steps or 0,
+        adaptation=rules.adaptation or 0.0,
+        adaptation_decay=math.exp(-rules.dt / (rules.adaptation_tau or math.inf)),
     )
 
 

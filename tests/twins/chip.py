@@ -25,12 +25,13 @@ def run_chip(graph, pipeline, chip, mapping):
     wires = {projection: synapses(projection) for projection in network.projections}
     weights = {projection: projection.connectivity.to_sparse().matrix.toarray() for projection in wires}
 
-    def packets_of(name, neuron):
+    def packets_of(name, neuron, step):
         work = defaultdict(lambda: time["packet_receive"])
         for projection in pipeline.routed:
             if projection.source == name:
                 is_mac = pipeline.sends_values(name)
-                counts["effective_acs"] += 0 if is_mac else np.count_nonzero(weights[projection][neuron])
+                if not is_mac and step + projection.delay < graph.input.shape[1]:
+                    counts["effective_acs"] += np.count_nonzero(weights[projection][neuron])
                 for target in np.flatnonzero(wires[projection][neuron]):
                     counts["macs" if is_mac else "synaptic_ops"] += 1
                     work[home[projection.target][target]] += time[
@@ -57,7 +58,7 @@ def run_chip(graph, pipeline, chip, mapping):
                         if not population.is_input and not pipeline.sends_values(name):
                             jobs[sender].append((time["spike"], None))
                             counts["spikes"] += 1
-                        for packet in packets_of(name, neuron):
+                        for packet in packets_of(name, neuron, step):
                             jobs[sender].append((time["input_packet" if name == "input" else "packet_send"], packet))
                             counts.update(packets=1, hops=sum(abs(sender[i] - packet[0][i]) for i in (0, 1)))
             cycles, delivered, (stalls, waited) = run_step(jobs, chip.noc.buffer_packets, time)

@@ -1,0 +1,170 @@
+"""A network from arrays. It is built as a NIR graph, so it is read, checked and saved like any other."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from neurosim.arrays import Shape
+from neurosim.errors import InputError, suggest
+from neurosim.network.connectivity import Sparse
+from neurosim.network.loading import load_network
+from neurosim.network.model import Network
+
+
+class NetworkBuilder:
+    """Add inputs and layers, connect them by name, and `build`. Times are in the unit of `dt`."""
+
+    def __init__(self, dt: float = 1.0, name: str = "network") -> None:
+        self._name = name
+        self._nodes: dict[str, dict[str, Any]] = {}
+        self._edges: list[tuple[str, str]] = []
+        self._shapes: dict[str, Shape] = {}
+        self._conventions: dict[str, Any] = {"dt": dt, "decay": "exact", "gain": "one", "syn_gain": "one"}
+        self._conventions |= {"compare": ">=", "v_start": "v_leak"}
+
+    def input(self, name: str, shape: int | Shape) -> str:
+        self._shapes[name] = tuple(np.atleast_1d(shape).tolist())
+        return self._add(name, "Input", shape=np.array(self._shapes[name]))
+
+    def neurons(
+        self,
+        name: str,
+        shape: int | Shape,
+        *,
+        threshold: ArrayLike | None = 1.0,
+        tau: ArrayLike = math.inf,
+        tau_syn: ArrayLike | None = None,
+        v_rest: ArrayLike = 0.0,
+        v_reset: ArrayLike = 0.0,
+        **conventions: Any,
+    ) -> str:
+        """A layer that steps as v = v_rest + exp(-dt / tau) (v - v_rest) + input, and fires at `threshold`.
+
+        Without a threshold it puts out v. `conventions` are those of any NIR node, such as `reset`,
+        `refractory_steps`, `adaptation` and `adaptation_tau`.
+        """
+        self._shapes[name] = tuple(np.atleast_1d(shape).tolist())
+        times = {"tau": tau} if tau_syn is None else {"tau_mem": tau, "tau_syn": tau_syn, "w_in": 1.0}
+        firing = {} if threshold is None else {"v_threshold": threshold, "v_reset": v_reset}
+        fields = {}
+        for key, value in {**times, **firing, "r": 1.0, "v_leak": v_rest}.items():
+            try:
+                fields[key] = np.broadcast_to(np.asarray(value, float), self._shapes[name])
+            except ValueError:
+                raise InputError(f"'{name}': '{key}' must be a number, or an array of shape {shape}.") from None
+        self._conventions |= {f"{name}.{key}": value for key, value in conventions.items()}
+        return self._add(name, f"{'' if tau_syn is None else 'Cuba'}{'LIF' if firing else 'LI'}", **fields)
+
+    def connect(
+        self,
+        source: str,
+        target: str,
+        weights: Any,
+        *,
+        bias: ArrayLike = 0.0,
+        delay: int = 0,
+        kernel: Sequence[float] | None = None,
+    ) -> None:
+        """Through a [target, source] array or SciPy sparse matrix; or one to one, through a number or a vector.
+
+        `delay` is in steps. With a synaptic `kernel`, a spike of k steps ago counts `kernel[k]` times.
+        """
+        node = self._before_weights(source, target, delay, kernel)
+        if len(self._shapes[source]) > 1 and np.ndim(weights) > 0:
+            node = self._then(node, f"{source}.flat", "Flatten", start_dim=0, end_dim=-1)
+        name, size = f"{source}_to_{target}", math.prod(self._shapes[target])
+        if np.ndim(weights) < 2:
+            weights = sparse.diags_array(np.full(size, weights) if np.ndim(weights) == 0 else np.asarray(weights))
+        if sparse.issparse(weights):
+            matrix = Sparse.of(weights).matrix
+            parts = {"weight": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+            node = self._then(node, name, "SparseAffine", **parts, shape=np.array(matrix.shape), bias=np.array(bias))
+        else:
+            biases = np.full(len(weights), bias) if np.ndim(bias) == 0 else np.asarray(bias)
+            node = self._then(node, name, "Affine", weight=np.asarray(weights), bias=biases)
+        self._edges.append((node, target))
+
+    def convolve(
+        self,
+        source: str,
+        target: str,
+        weights: ArrayLike,
+        *,
+        bias: ArrayLike = 0.0,
+        delay: int = 0,
+        kernel: Sequence[float] | None = None,
+        pool: int = 1,
+        **window: Any,
+    ) -> None:
+        """Through a Conv2d in PyTorch's layout, after an average `pool`.
+
+        `window` takes `stride`, `padding`, `dilation` and `groups`.
+        """
+        node = self._before_weights(source, target, delay, kernel)
+        if pool > 1:
+            size = np.array([pool, pool])
+            node = self._then(node, f"{source}.pool", "AvgPool2d", kernel_size=size, stride=size, padding=0 * size)
+        defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+        for key in window.keys() - defaults:
+            raise InputError(f"convolve takes no '{key}'. {suggest(key, defaults)}")
+        weight = np.asarray(weights)
+        fields = defaults | window | {"input_shape": np.array(self._shapes[source][1:]) // pool}
+        biases = np.full(len(weight), bias) if np.ndim(bias) == 0 else np.asarray(bias)
+        node = self._then(node, f"{source}_to_{target}", "Conv2d", weight=weight, bias=biases, **fields)
+        self._edges.append((node, target))
+
+    def build(self, *outputs: str) -> Network:
+        """The first output decides a sample's class."""
+        finished = NetworkBuilder()
+        finished._nodes, finished._edges = dict(self._nodes), list(self._edges)
+        for i, name in enumerate(outputs):
+            label = "output" if len(outputs) == 1 else f"output{i:0{len(str(len(outputs)))}}"
+            finished._then(name, label, "Output", shape=np.array(self._shape_of(name)))
+        return replace(load_network(finished, "nir", conventions=self._conventions), name=self._name)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"type": "NIRGraph", "nodes": self._nodes, "edges": self._edges}
+
+    def _shape_of(self, name: str) -> Shape:
+        if name not in self._shapes:
+            raise InputError(f"there is no layer '{name}'. {suggest(name, self._shapes)}")
+        return self._shapes[name]
+
+    def _add(self, name: str, node_type: str, **fields: Any) -> str:
+        if name in self._nodes or not name or "/" in name:
+            raise InputError(f"the name '{name}' is taken, is empty or has a slash. Choose another.")
+        self._nodes[name] = {"type": node_type, **fields}
+        return name
+
+    def _then(self, source: str, stem: str, node_type: str, **fields: Any) -> str:
+        names = (f"{stem}{i or ''}" for i in range(len(self._nodes) + 1))
+        name = self._add(next(name for name in names if name not in self._nodes), node_type, **fields)
+        self._edges.append((source, name))
+        return name
+
+    def _delayed(self, source: str, shape: Shape, steps: int) -> str:
+        time = np.full(shape, steps * self._conventions["dt"])
+        return self._then(source, f"{source}.delay", "Delay", delay=time) if steps else source
+
+    def _before_weights(self, source: str, target: str, delay: int, kernel: Sequence[float] | None) -> str:
+        shape, _ = self._shape_of(source), self._shape_of(target)
+        if kernel is None or list(kernel) == [1]:
+            return self._delayed(source, shape, delay)
+        # Each source's filtered spike train is a real value, so the weights behind it multiply.
+        taps = [
+            self._then(self._delayed(source, shape, delay + age), f"{source}.tap", "Scale", scale=np.full(shape, k))
+            for age, k in enumerate(kernel)
+        ]
+        if not taps:
+            raise InputError(f"the kernel from '{source}' to '{target}' is empty. Give at least one value.")
+        ones = np.ones(shape)
+        tau = ones * self._conventions["dt"]
+        trace = self._then(taps[0], f"{source}.kernel", "LI", tau=tau, r=ones, v_leak=0 * ones)
+        self._conventions[f"{trace}.decay"] = "euler"
+        self._edges += [(tap, trace) for tap in taps[1:]]
+        return trace

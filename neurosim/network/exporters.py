@@ -1,0 +1,111 @@
+"""What each framework's exporter leaves out of a NIR file, and the traces by which its files can be known."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from neurosim.arrays import Doubles
+from neurosim.network.nir_file import Graph, Node
+
+
+def _values(node: Node, key: str) -> Doubles:
+    array = np.asarray(node.fields.get(key, np.nan))
+    return array.astype(float).ravel()[:1] if array.dtype.kind in "biuf" and array.size else np.array([np.nan])
+
+
+def _time_constants(graph: Graph) -> Iterator[tuple[float, float]]:
+    """The membrane's tau and r of each leaky node's first neuron."""
+    for node in graph.nodes.values():
+        if node.type in ("LIF", "LI", "CubaLIF", "CubaLI"):
+            yield _values(node, "tau" if "tau" in node.fields else "tau_mem")[0], _values(node, "r")[0]
+
+
+def _agreed(candidates: list[float]) -> float | None:
+    usable = [dt for dt in candidates if 0 < dt < np.inf]
+    return float(f"{usable[0]:.5g}") if usable and np.allclose(usable, usable[0], rtol=1e-4, atol=0) else None
+
+
+def _dt_from_unit_gain(graph: Graph) -> float | None:
+    """An exporter that wants a gain of 1 writes r = tau / dt, or r = 1 / dt without a leak."""
+    found = [tau / r for tau, r in _time_constants(graph) if r not in (0, 1) and np.isfinite(r)]
+    for node in graph.nodes.values():
+        key, tau = ("r", 1.0) if node.type == "IF" else ("w_in", _values(node, "tau_syn")[0])
+        if (gain := _values(node, key)[0]) not in (0, 1) and np.isfinite(gain):
+            found.append(tau / gain)
+    return _agreed(found)
+
+
+def _dt_from_rockpool(graph: Graph) -> float | None:
+    """Rockpool writes r = (tau / dt) exp(-dt / tau)."""
+    from scipy.special import lambertw
+
+    return _agreed([tau * float(lambertw(1 / r).real) for tau, r in _time_constants(graph) if r > 0])
+
+
+@dataclass(frozen=True)
+class Exporter:
+    conventions: dict[str, Any]
+    gain_by_node_type: dict[str, str] = field(default_factory=dict)
+    solve_dt: Callable[[Graph], float | None] | None = None
+    """Set where the exporter's dt is the user's choice, so that the one in `conventions` is only its default."""
+    leaves_batch_axes: bool = False
+    variations: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    """What else its users can have chosen."""
+
+
+_STEPS = (1e-3, 1e-4, 1.0, 1e-6)
+_RESETS = ("zero", "subtract")
+_COUNTING = {"decay": "exact", "reset": "subtract", "compare": ">=", "multi_spike": True}
+
+EXPORTERS = {
+    "snntorch": Exporter(
+        {"dt": 1e-4, "reset": "subtract_late"}, variations={"reset": ("zero", "zero_late", "subtract_recheck")}
+    ),
+    "spikingjelly": Exporter(
+        {"dt": 1e-4, "compare": ">=", "v_start": "v_reset"},
+        solve_dt=_dt_from_unit_gain,
+        variations={"dt": _STEPS, "reset": _RESETS},
+    ),
+    "norse": Exporter(
+        {"dt": 1e-6, "syn_gain": "one"},
+        {"IF": "one", "I": "one"},
+        solve_dt=lambda graph: None,
+        leaves_batch_axes=True,
+        variations={"dt": _STEPS, "reset": _RESETS},
+    ),
+    "sinabs": Exporter(
+        {"dt": 1.0, "gain": "zoh", **_COUNTING},
+        {"IF": "one", "I": "one", "LI": "one"},
+        variations={"reset": _RESETS, "multi_spike": (False,), "v_min": (-1.0, 0.0), "gain": ("one", "zoh")},
+    ),
+    "rockpool": Exporter(
+        {"dt": 1e-3, "gain": "one", "syn_gain": "decay", **_COUNTING},
+        {"LI": "decay"},
+        solve_dt=_dt_from_rockpool,
+        leaves_batch_axes=True,
+        variations={"multi_spike": (False,)},
+    ),
+    "nir": Exporter({}, variations={"dt": _STEPS, "reset": _RESETS, "compare": (">=",)}),
+}
+
+
+def longest_time_constant(graph: Graph) -> float:
+    return max((tau for tau, _ in _time_constants(graph) if np.isfinite(tau)), default=0.0)
+
+
+def likely_exporters(graph: Graph) -> list[str]:
+    """A hint only: no file names its exporter."""
+    nodes = graph.nodes
+    neurons = [node for node in nodes.values() if "r" in node.fields]
+    if any(re.fullmatch(r"(.*\.)?\d+_[A-Z]\w+", name) for name in nodes):
+        return ["rockpool"]
+    if all(name != "input" for name, node in nodes.items() if node.type == "Input"):
+        return ["spikingjelly"]
+    if any(_values(node, "r")[0] != 1 for node in neurons):
+        return ["snntorch"] if _dt_from_unit_gain(graph) in (1e-4, None) else ["spikingjelly", "nir"]
+    if tau := longest_time_constant(graph):
+        return ["sinabs" if tau > 0.2 else "norse"]
+    return ["sinabs"] if any(node.type == "SumPool2d" for node in nodes.values()) else ["sinabs", "norse", "nir"]
