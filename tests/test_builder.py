@@ -66,7 +66,8 @@ def test_sparse_and_dense_weights_give_the_same_spikes_but_not_the_same_work(tmp
         saved = builder.build("n").save(tmp_path / f"{form.__name__}.nir")
         results.append(neurosim.run(saved, spikes, "generic", numerics="float").counts)
     assert results[0]["spikes"] == results[1]["spikes"] > 100
-    assert results[0]["effective_acs"] == results[1]["synaptic_ops"] < results[0]["synaptic_ops"]
+    assert results[0]["effective_acs"] == results[1]["effective_acs"]
+    assert results[1]["synaptic_ops"] < results[0]["synaptic_ops"] / 3
 
 
 def test_several_inputs_and_outputs_and_a_file_that_nir_opens(tmp_path):
