@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from neurosim.result import Result, load_result
     from neurosim.simulation import map_network, outputs, run, trace
     from neurosim.sweep.grid import run_sweep
+    from neurosim.torch_import import from_torch
     from neurosim.verification import verify_network
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "NetworkBuilder",
     "NeurosimError",
     "Result",
+    "from_torch",
     "load_data",
     "load_hardware",
     "load_network",
@@ -52,6 +54,7 @@ _HOMES = {
     "simulation": ("map_network", "outputs", "run", "trace"),
     "sweep.grid": ("run_sweep",),
     "verification": ("verify_network",),
+    "torch_import": ("from_torch",),
 }
 
 

@@ -19,7 +19,7 @@ ORDER = [
     {"cost"},
     {"mapper"},
     {"simulation"},
-    {"sweep", "verification"},
+    {"sweep", "torch_import", "verification"},
     {"report"},
     {"cli"},
     {"__init__", "__main__"},

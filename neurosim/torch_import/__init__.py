@@ -1,0 +1,24 @@
+"""Networks from snnTorch, SpikingJelly and Sinabs modules. Only a call of `from_torch` imports torch."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from neurosim.errors import InputError, at
+from neurosim.network.model import Network
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from torch import Tensor, nn
+
+
+def from_torch(model: "nn.Module", example_input: "Tensor | ArrayLike") -> Network:
+    """Follow one forward pass of `model` in evaluation mode, and check the network against the spikes that it gave.
+
+    `example_input` is a small batch, as the model takes it. The model is left as it was.
+    """
+    if find_spec("torch") is None:
+        raise InputError('from_torch needs PyTorch. Install it with: pip install "neurosim-snn[torch]"')
+    from neurosim.torch_import.check import checked_network
+
+    with at(type(model).__name__):
+        return checked_network(model, example_input)

@@ -1,0 +1,110 @@
+"""The check against the model's forward pass, the refusals, and the model's own state."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import neurosim
+from tests.torch_models import BATCH, STEPS, F, Model, jelly, lively, nn, sl, snn, spikes, torch
+
+
+class Altered(jelly.IFNode):
+    def __init__(self, change):
+        super().__init__(v_reset=None)
+        self.change = change
+
+    def forward(self, x):
+        return self.change(self, x, super().forward)
+
+
+def test_a_mismatch_names_the_first_difference():
+    # With 0.25 a step, the network first fires in step 3. With 0.375, the model's neuron 1 does in step 2.
+    neuron = Altered(lambda self, x, step: step(x * torch.tensor([1, 1.5])))
+    message = "'0', step 2, sample 0, neuron 1: the model gives 1 and the network 0"
+    with pytest.raises(neurosim.InputError, match=message):
+        neurosim.from_torch(nn.Sequential(neuron), torch.full((1, 2), 0.25))
+
+
+def test_a_wrong_reset_is_found_on_a_silent_example():
+    def reset_to_zero(self, x, step):
+        fired = step(x)
+        self.v = self.v * (1 - fired)
+        return fired
+
+    def model(neuron):
+        return nn.Sequential(nn.Linear(6, 8, bias=False), neuron)
+
+    assert neurosim.from_torch(model(jelly.IFNode()), torch.zeros(BATCH, 6)).outputs == ("1",)
+    with pytest.raises(neurosim.InputError, match="with added noise, the network first differs from the model in '1'"):
+        neurosim.from_torch(model(Altered(reset_to_zero)), torch.zeros(BATCH, 6))
+
+
+@pytest.mark.parametrize(("error", "accepted"), [(1e-6, True), (1e-3, False)])
+def test_only_rounding_may_flip_a_spike(error, accepted):
+    neuron = Altered(lambda self, x, step: step(x * (1 - error)))
+    model = lively(nn.Sequential(neuron, nn.Linear(2, 4), jelly.IFNode()))
+    example = torch.tensor([[0.25, 0.5 * (1 + error / 2)]])
+    if accepted:
+        assert neurosim.from_torch(model, example).outputs == ("2",)
+    else:
+        with pytest.raises(neurosim.InputError, match="'0', step 1, sample 0, neuron 1"):
+            neurosim.from_torch(model, example)
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda m, x: m.sn(F.relu(m.fc(x))), "'relu': relu is not supported. Between neurons, use"),
+        (lambda m, x: m.sn(m.fc(torch.bernoulli(x))), "bernoulli is not supported.*load_data"),
+        (lambda m, x: m.sn(F.dropout(m.fc(x))), "training=self.training"),
+        (lambda m, x: m.sn(m.fc(x) * x), "mul is supported only with constants"),
+        (lambda m, x: m.sn(torch.cat([m.fc(x), x], 2)), "concatenated"),
+        (lambda m, x: m.sn(m.fc(x)[..., :3]), "'fc' gives 6 values at a time, but 3"),
+        (lambda m, x: m.sn(m.fc(torch.tensor(x.numpy()))), "its input does not come from the example"),
+        (lambda m, x: m.sn(m.fc(m.sn(x))), "Give each layer a neuron module of its own"),
+        (lambda m, x: m.sn(m.fc(x))[:, -1], "neither its last layer's output in every step, nor their sum"),
+        (lambda m, x: m.sn(m.fc(x)).max(1).values, "max is not supported.*summed over the steps"),
+        (lambda m, x: m.sn(m.fc(x) * torch.arange(STEPS)[:, None]), "first differs from the model in 'sn', step 0"),
+        (lambda m, x: m.sn(m.fc(x.mT)), r"fails on an example of shape \[3, 12, 6\] \(RuntimeError"),
+    ],
+)
+def test_what_cannot_be_imported_is_named(forward, message):
+    model = lively(Model(forward, fc=nn.Linear(6, 6), sn=sl.IAF()))
+    with pytest.raises(neurosim.InputError, match=f"^Model: .*{message}"):
+        neurosim.from_torch(model, spikes(BATCH, STEPS, 6))
+    assert model.training and "forward" not in vars(model.sn)
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [((spikes(2, 6), 1), "one tensor"), (torch.zeros(0, 6), "empty"), (np.full((2, 6), np.nan), "NaN")],
+)
+def test_a_bad_example_is_refused(example, message):
+    with pytest.raises(neurosim.InputError, match=message):
+        neurosim.from_torch(nn.Sequential(jelly.IFNode()), example)
+
+
+def test_the_model_is_left_as_it_was():
+    def build():
+        neurons = snn.Leaky(0.5, init_hidden=True), jelly.IFNode()
+        return lively(nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), neurons[0], nn.Linear(8, 4), neurons[1]))
+
+    model, twin, given = build(), build(), spikes(BATCH, 6)
+    for each in (model, twin):
+        each[0].eval()
+        each(given)
+    random_state = torch.get_rng_state()
+    neurosim.from_torch(model, spikes(5, 6).numpy().astype(np.uint8))
+    assert torch.equal(random_state, torch.get_rng_state())
+    assert [module.training for module in model] == [False, True, True, True, True]
+    assert torch.equal(model(given), twin(given))
+    assert model[2].mem.any() and torch.equal(model[2].mem, twin[2].mem) and torch.equal(model[4].v, twin[4].v)
+    assert torch.equal(model[1].running_mean, twin[1].running_mean)
+
+
+def test_torch_is_needed_only_by_the_call():
+    script = "import sys, neurosim; sys.modules['torch'] = None; neurosim.from_torch(None, None)"
+    failed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert 'InputError: from_torch needs PyTorch. Install it with: pip install "neurosim-snn[torch]"' in failed.stderr
