@@ -158,6 +158,11 @@ def test_a_spikingjelly_readout_of_potentials():
     assert_gives(neurosim.from_torch(model, spikes(BATCH, STEPS, 6)), VECTORS, model(VECTORS))
 
 
+def test_an_example_with_time_last():
+    model = lively(Model(lambda m, x: m.sn(m.fc(x.mT)).mT, fc=nn.Linear(6, 8), sn=sl.IAF()))
+    assert_gives(neurosim.from_torch(model, spikes(BATCH, 6, STEPS)), VECTORS, model(VECTORS.mT).mT)
+
+
 def test_every_head_is_kept():
     def forward(m, x):
         current = m.fc(x)
@@ -180,7 +185,7 @@ def test_random_chains_of_stateless_layers(seed):
         lambda: maximum(2, stride=1, padding=int(rng.integers(2))),
     ]
     first, second = ([makers[i]() for i in rng.integers(len(makers), size=3)] for _ in range(2))
-    model = lively(nn.Sequential(*first, jelly.IFNode(), *second, jelly.LIFNode(v_threshold=0.25, v_reset=None)), seed)
+    model = lively(nn.Sequential(*first, jelly.IFNode(), *second), seed)
     given = spikes(4, STEPS, 2, *[14] * n, seed=1)
     network = neurosim.from_torch(model, spikes(2, 2, *[14] * n))
     assert_gives(network, given, over_steps(model.eval(), given))

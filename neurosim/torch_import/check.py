@@ -55,8 +55,7 @@ def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
 class _Comparison:
     def __init__(self, wiring: Wiring, recorded: Pass, what: str) -> None:
         self.wiring, self.recorded, self.what = wiring, recorded, what
-        frames = recorded.example.float().cpu().numpy().reshape(-1, np.prod(wiring.input_shape))
-        self.input = frames[wiring.frames]
+        self.input = recorded.example.float().cpu().numpy().ravel()[wiring.frames]
         self.expected = {layer.name: np.stack(layer.outputs, axis=1) for layer in recorded.layers if layer.outputs}
         self.spiking = [layer for layer in recorded.layers if layer.cell.spikes]
         self.layers, self.outputs = self._opened(0.0)
@@ -114,7 +113,7 @@ def _trace(network: Network, values: Floats) -> dict[str, Floats]:
 
 
 def _differs(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-    return ~np.isclose(found, expected, rtol=0, atol=ROUNDING * float(np.abs(expected).max()) + 1e-6)
+    return np.asarray(~np.isclose(found, expected, rtol=0, atol=ROUNDING * np.abs(expected).max() + 1e-6))
 
 
 def _check_output(found: Doubles, returned: Doubles) -> None:

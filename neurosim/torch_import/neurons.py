@@ -18,7 +18,7 @@ Layout = Literal["one_step", "time_first", "batch_first", "squeezed"]
 
 
 def doubles(values: Any) -> Doubles:
-    return np.array(values.detach().cpu() if isinstance(values, torch.Tensor) else values, dtype=np.float64)
+    return np.array(values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values, dtype=np.float64)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from neurosim.torch_import.values import Move, Operator, Rescale, Softmax, Sum, 
 
 _COPIES = "clone contiguous cpu cuda data detach double float requires_grad to type type_as".split()
 _MOVES = (
-    "T cat chunk concat concatenate expand expand_as flatten getitem moveaxis movedim narrow permute repeat "
+    "T cat chunk concat concatenate expand expand_as flatten getitem mT moveaxis movedim narrow permute repeat "
     "repeat_interleave reshape reshape_as select split squeeze stack swapaxes t tile transpose unbind unflatten "
     "unsqueeze view view_as"
 ).split()

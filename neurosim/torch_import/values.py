@@ -201,7 +201,7 @@ def whole_row(elements: Ints, width: int, place: str) -> int:
     row = int(elements[0]) // width
     if not np.array_equal(elements, row_elements(row, width)):
         raise InputError(
-            f"'{place}' gives {width} values at a time, but {len(elements)} of them are used in another arrangement. "
+            f"'{place}' gives {width} values at a time, but they are sliced, reordered or joined with other rows. "
             "Use each sample's values whole and in order, with channels first, and give the example a batch axis."
         )
     return row

@@ -22,7 +22,6 @@ from neurosim.torch_import.values import (
     Value,
     pieces,
     row_elements,
-    whole_row,
 )
 
 INPUT = Term("", "Source")
@@ -33,7 +32,7 @@ class Wiring:
         self.layers, self._example_shape = recorded.layers, tuple(recorded.example.shape)
         self._step, self._in_readout = recorded.steps - 1, False
         self._seen: dict[tuple[Value, int], tuple[Term, ...]] = {}
-        self._frames: set[tuple[int, int]] = set()
+        self._frames: set[range] = set()
         self.feeds = {layer.name: self._feed(layer) for layer in self.layers}
         self._in_readout = True
         self.readouts = {i: self._readout(recorded.returned[i].value) for i in _chosen_outputs(recorded)}
@@ -41,8 +40,8 @@ class Wiring:
         if len(self._frames) > 1:
             raise InputError("a step uses several parts of the input. Use one whole frame in each step.")
         self.frames = self._frames_shown()
-        """The example's frame that each sample sees in each step."""
-        self.input_shape = self._frame_shape(next(iter(self._frames))[1])
+        """The elements of the example that each sample sees in each step."""
+        self.input_shape = self._frame_shape(next(iter(self._frames)))
 
     def _feed(self, layer: Layer) -> tuple[Term, ...]:
         drive, rows = layer.drives[-1]
@@ -75,7 +74,7 @@ class Wiring:
 
     def _computed(self, value: Value, elements: Ints) -> tuple[Term, ...]:
         if isinstance(value, Example):
-            self._frames.add((whole_row(elements, len(elements), "input"), len(elements)))
+            self._frames.add(_as_frame(elements))
             return (INPUT,)
         if isinstance(value, Emission):
             return (_delayed(_source(value), self._step - value.step_of(elements)),)
@@ -111,12 +110,13 @@ class Wiring:
         inputs = self._terms(piece.value, piece.elements[order])
         return absorbing_offset(replace(part, inputs=inputs, takes=(len(order),)))
 
-    def _frame_shape(self, width: int) -> Shape:
-        shape = self._example_shape
+    def _frame_shape(self, frame: range) -> Shape:
+        shape, width = self._example_shape[: None if frame.step == 1 else -1], len(frame)
         tails = [shape[i:] for i in range(len(shape)) if math.prod(shape[i:]) == width]
         if not tails:
             raise InputError(
-                f"a step takes {width} values of an example of shape {list(shape)}. Crop the data outside the model."
+                f"a step takes {width} values of an example of shape {list(self._example_shape)}. Crop the data "
+                "outside the model."
             )
         return next((tail for tail in tails if len(tail) == 3 and len(tails[-1]) == 2), tails[-1])
 
@@ -128,13 +128,21 @@ class Wiring:
                 f"'{layer.name}' does not get the input in every step. Give each layer a neuron module of its own, "
                 "and run each once in every step."
             )
-        return np.array(shown).T
+        return np.array([[np.arange(x.start, x.stop, x.step) for x in step if x] for step in shown]).swapaxes(0, 1)
 
 
-def _frame(value: Value, elements: Ints) -> int | None:
+def _as_frame(elements: Ints) -> range:
+    """They are spaced out if time is the example's last axis."""
+    gaps = np.diff(elements) if len(elements) > 1 else np.ones(1, int)
+    if gaps[0] < 1 or (gaps != gaps[0]).any():
+        raise InputError("it crops or reorders its input. Do that outside the model, and put the channels first.")
+    return range(elements[0], elements[-1] + 1, gaps[0])
+
+
+def _frame(value: Value, elements: Ints) -> range | None:
     for piece in pieces(value, elements):
         if isinstance(piece.value, Example):
-            return whole_row(np.sort(piece.elements), len(piece.elements), "input")
+            return _as_frame(np.sort(piece.elements))
         for read in piece.value.reads(np.sort(piece.elements)) if piece.value.operands else ():
             if (frame := _frame(*read)) is not None:
                 return frame
