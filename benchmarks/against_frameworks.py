@@ -148,7 +148,7 @@ def cnn():
     accuracy = (neurosim.outputs(network, spikes).argmax(1) == case["labels"]).mean()
     print(f"The CNN's layers fire in {rates} of their steps, and it gets {accuracy:.1%} of its training digits right.")
     peer = in_batches(snntorch_counts, model)
-    compare_dynamics("CNN, dynamics, against snnTorch", network, spikes, peer, (16, 32, 64, 128, 256), 2)
+    compare_dynamics("CNN, dynamics, against snnTorch", network, spikes, peer, (32, 64, 128, 256, 512), 2)
 
 
 def sinabs_layer(node, steps):
