@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 
 if TYPE_CHECKING:
+    from neurosim.data.events.formats import read_events
     from neurosim.data.inputs import load_data
     from neurosim.hardware.loading import load_hardware
     from neurosim.network.builder import NetworkBuilder
@@ -35,6 +36,7 @@ __all__ = [
     "load_result",
     "map_network",
     "outputs",
+    "read_events",
     "run",
     "run_sweep",
     "summary",
@@ -44,6 +46,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "data.events.formats": ("read_events",),
     "data.inputs": ("load_data",),
     "hardware.loading": ("load_hardware",),
     "network.builder": ("NetworkBuilder",),

@@ -43,16 +43,23 @@ def test_a_still_frame_is_repeated():
     assert seen(neurosim.load_data([[0.5, 2]], steps=3)).tolist() == [[[0.5, 2]] * 3]
 
 
-def test_bernoulli_spikes_depend_only_on_the_seed_and_the_sample(monkeypatch):
+@pytest.mark.parametrize(("encoding", "variance"), [("bernoulli", [0.16, 0]), ("poisson", [0.2, 1])])
+def test_random_spikes_depend_only_on_the_seed_and_the_sample(monkeypatch, encoding, variance):
     def draw(**options):
         pixels = np.tile(np.array([51, 255], np.uint8), (6, 1))
-        return seen(neurosim.load_data(pixels, encoding="bernoulli", steps=500, **options))
+        return seen(neurosim.load_data(pixels, encoding=encoding, steps=500, **options))
 
     spikes = draw()
-    np.testing.assert_allclose(spikes.mean(axis=(0, 1)), [0.2, 1], atol=0.02)
+    np.testing.assert_allclose(spikes.mean(axis=(0, 1)), [0.2, 1], rtol=0.1)
+    np.testing.assert_allclose(spikes.var(axis=(0, 1)), variance, rtol=0.1)
     assert (spikes[0] != spikes[1]).any() and (spikes != draw(seed=1)).any()
     monkeypatch.setattr(dynamics, "WINDOW_VALUES", 100)
     np.testing.assert_array_equal(draw(samples=4), spikes[:4])
+
+
+def test_a_brighter_pixel_spikes_sooner():
+    data = neurosim.load_data([[0.25, 1, 0], [0.01, 0, 0.5]], encoding="latency", steps=5)
+    assert np.argwhere(seen(data, 3)).tolist() == [[0, 0, 1], [0, 3, 0], [1, 2, 2], [1, 4, 0]]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +71,11 @@ def test_bernoulli_spikes_depend_only_on_the_seed_and_the_sample(monkeypatch):
         ([[[0, 0]], [[np.nan, 0]]], {}, "sample 1, step 0 holds nan"),
         ([[[2.0, 0]]], {"encoding": "bernoulli"}, "intensities from 0 to 1"),
         ([[[1, 1, 1]]], {}, r"shape is \[1, 1, 3\], but the network takes \[samples, steps, 2\]"),
+        ([[200, 3]], {"steps": 4}, "up to 200, which look like pixels. Add --encoding"),
+        ([[[200, 3]]], {}, "look like pixels"),
+        ([[[1, 1]] * 2], {"encoding": "latency"}, "needs still frames"),
+        ([[[1, 1]]], {"encoding": "binary"}, "is for event recordings"),
+        ([[[1, 1]]], {"bin": "1ms"}, "--bin is only for event recordings"),
         ([[1, 1]], {}, "still frames, add --steps"),
         ([[[1, 1]] * 2], {"steps": 3}, "have 2 steps"),
         ([[[1, 1]]], {"labels": [0, 1]}, "'labels' has shape"),

@@ -13,13 +13,31 @@ if TYPE_CHECKING:
     from neurosim.data.inputs import Dataset
 
 
+def _for_events(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Event recordings")
+
+
 @dataclass(frozen=True)
 class DataOptions:
-    input: Annotated[Path | None, Option(metavar="DATA", help="An .npz or .npy file of samples.")] = None
-    encoding: Annotated[str | None, Option(metavar="NAME", help="spikes, direct or bernoulli.")] = None
+    input: Annotated[
+        Path | None, Option(metavar="DATA", help="An .npz or .npy, an event file, a data set or a folder of classes.")
+    ] = None
+    split: Annotated[str | None, Option(metavar="NAME", help="test (the default), train, validation or all.")] = None
+    encoding: Annotated[
+        str | None,
+        Option(metavar="NAME", help="spikes, direct, bernoulli, poisson or latency; for events, binary or intensity."),
+    ] = None
     steps: Annotated[int | None, Option(help="Steps per sample.")] = None
     samples: Annotated[int | None, Option(help="Use only so many samples, from the start.")] = None
     seed: Annotated[int, Option(help="The seed of random encodings.")] = 0
+    bin: Annotated[str | None, _for_events("TIME", "The time that one step covers, such as 1ms.")] = None
+    start: Annotated[str | None, _for_events("TIME|first", "Where the first bin starts.")] = None
+    time_unit: Annotated[str | None, _for_events("UNIT", "s, ms, us or ns, for text, HDF5 and arrays.")] = None
+    sensor: Annotated[str | None, _for_events("WxH", "The sensor's size, if the file does not tell it.")] = None
+    crop: Annotated[str | None, _for_events("X,Y,W,H", "Keep only this part of the sensor.")] = None
+    downsample: Annotated[int | None, _for_events("N", "Join N by N pixels into one.")] = None
+    polarity: Annotated[str | None, _for_events("NAME", "split (two channels, the default), merge, on or off.")] = None
+    flip: Annotated[str | None, _for_events("LIST", "Any of x, y, p and transpose, joined by commas.")] = None
 
     def load(self, network: NetworkOptions) -> "Dataset | None":
         from neurosim.example import example_data

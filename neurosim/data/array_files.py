@@ -2,21 +2,22 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from neurosim.arrays import Shape
+from neurosim.data.members import Opener, explaining_damage, open_file
 from neurosim.errors import InputError
 
-_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_SCAN_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -27,78 +28,86 @@ class Samples:
     dtype: np.dtype[Any]
     chunks: Callable[[int, int], Iterator[NDArray[Any]]]
     """Given a chunk size and a number of samples, yields that many from the start."""
+    are_images: bool = False
+    """Known to be still pictures of 8-bit pixels."""
 
     @classmethod
-    def in_memory(cls, values: ArrayLike) -> "Samples":
-        array = np.asarray(values)
+    def in_memory(cls, array: NDArray[Any]) -> "Samples":
+        return cls(array.shape, array.dtype, partial(_slices, array))
 
-        def chunks(size: int, stop: int) -> Iterator[NDArray[Any]]:
-            return (array[start : min(start + size, stop)] for start in range(0, stop, size))
-
-        return cls(array.shape, array.dtype, chunks)
+    @classmethod
+    def one_by_one(
+        cls, shape: Shape, dtype: np.dtype[Any], sample: Callable[[int], NDArray[Any]], are_images: bool
+    ) -> "Samples":
+        return cls(shape, dtype, partial(_stacks, sample), are_images)
 
     def whole(self) -> NDArray[Any]:
         if not self.shape or not self.shape[0]:
             return np.zeros(0, self.dtype)
         return next(self.chunks(self.shape[0], self.shape[0]))
 
+    def scan(self) -> Iterator[NDArray[Any]]:
+        return self.chunks(max(1, _SCAN_VALUES // math.prod(self.shape[1:])), self.shape[0])
 
-def open_arrays(path: Path, *names: str) -> dict[str, Samples]:
-    """Those of the named arrays that an `.npz` holds. The first must be there; an `.npy` holds only it."""
-    with _explaining_damage():
+
+def _slices(array: NDArray[Any], size: int, stop: int) -> Iterator[NDArray[Any]]:
+    return (array[start : min(start + size, stop)] for start in range(0, stop, size))
+
+
+def _stacks(sample: Callable[[int], NDArray[Any]], size: int, stop: int) -> Iterator[NDArray[Any]]:
+    for first in range(0, stop, size):
+        yield np.stack([sample(i) for i in range(first, min(first + size, stop))])
+
+
+def read_rows(file: IO[bytes], shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if len(data := file.read(n_bytes)) < n_bytes:
+        raise InputError("it is cut short. Fetch or save it again.")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def array_openers(path: Path) -> dict[str, Callable[[], Samples]]:
+    """The arrays of an `.npz` by name, each read only on demand. An `.npy` holds one, named 'input'."""
+    with explaining_damage():
         if not zipfile.is_zipfile(path):
-            return {names[0]: _streamed(lambda: path.open("rb"), path.stat().st_size)}
+            return {"input": partial(_streamed, partial(open_file, path), path.stat().st_size)}
         with zipfile.ZipFile(path) as archive:
-            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        if names[0] not in members:
-            raise InputError(
-                f"it has no array named '{names[0]}', only: {', '.join(list(members)[:10]) or 'nothing'}. "
-                f"Save it with numpy.savez(file, {names[0]}=..., labels=...)."
-            )
-        return {
-            name: _streamed(_member_opener(path, members[name].filename), members[name].file_size)
-            for name in names
-            if name in members
-        }
-
-
-def _member_opener(path: Path, member: str) -> _Opener:
-    @contextmanager
-    def opened() -> Iterator[IO[bytes]]:
-        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            yield file
-
-    return opened
+            entries = archive.infolist()
+    return {
+        entry.filename.removesuffix(".npy"): partial(_streamed, partial(_open, path, entry.filename), entry.file_size)
+        for entry in entries
+    }
 
 
 @contextmanager
-def _explaining_damage() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"it is damaged, cut short, or not an .npy or .npz file ({error}). Save it again with NumPy."
-        ) from None
+def _open(path: Path, member: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        yield file
 
 
-def _streamed(opened: _Opener, n_bytes: int) -> Samples:
-    with opened() as file:
+def _streamed(opened: Opener, n_bytes: int) -> Samples:
+    with explaining_damage(), opened() as file:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, is_column_major, dtype = read_header(file)
         start = file.tell()
-    if dtype.kind not in "biuf":
+    if dtype.hasobject or (dtype.kind not in "biuf" and not dtype.names):
         raise InputError(f"it holds an array of {dtype}, not of numbers. Save a plain numeric array.")
-    if start + math.prod(shape) * dtype.itemsize > n_bytes:
+    if start + math.prod(shape) * dtype.itemsize > n_bytes or min(shape, default=0) < 0:
         raise InputError(f"it is cut short: it declares shape {list(shape)} in {n_bytes:,} bytes. Save it again.")
+    if is_column_major:
+        return Samples(shape, dtype, partial(_column_major_chunks, opened))
+    return Samples(shape, dtype, partial(_row_major_chunks, opened, start, shape, dtype))
 
-    def chunks(size: int, stop: int) -> Iterator[NDArray[Any]]:
-        with _explaining_damage(), opened() as file:
-            if is_column_major:
-                yield from Samples.in_memory(npy.read_array(file)).chunks(size, stop)
-                return
-            file.read(start)
-            for first in range(0, stop, size):
-                chunk_shape = (min(size, stop - first), *shape[1:])
-                yield np.frombuffer(file.read(math.prod(chunk_shape) * dtype.itemsize), dtype).reshape(chunk_shape)
 
-    return Samples(shape, dtype, chunks)
+def _column_major_chunks(opened: Opener, size: int, stop: int) -> Iterator[NDArray[Any]]:
+    with explaining_damage(), opened() as file:
+        return _slices(npy.read_array(file), size, stop)
+
+
+def _row_major_chunks(
+    opened: Opener, start: int, shape: Shape, dtype: np.dtype[Any], size: int, stop: int
+) -> Iterator[NDArray[Any]]:
+    with explaining_damage(), opened() as file:
+        file.read(start)
+        for first in range(0, stop, size):
+            yield read_rows(file, (min(size, stop - first), *shape[1:]), dtype)

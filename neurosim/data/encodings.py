@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from neurosim.arrays import Floats, Indices, Ints
 from neurosim.errors import InputError
 
-ENCODINGS = ("spikes", "direct", "bernoulli")
+OF_INTENSITIES = ("bernoulli", "poisson", "latency")
+OF_ARRAYS = ("spikes", "direct", *OF_INTENSITIES)
+OF_EVENTS = ("spikes", "binary", "intensity")
+ENCODINGS = (*OF_ARRAYS, *OF_EVENTS[1:])
+REAL_VALUED = ("direct", "intensity")
 MAX_SPIKES_PER_STEP = 2**15 - 1
 
 
@@ -19,6 +23,12 @@ class Batch(NamedTuple):
     starts: Ints
     neuron: Indices
     value: Floats
+
+    @classmethod
+    def at_positions(cls, position: Ints, value: NDArray[Any], frames: int, width: int) -> "Batch":
+        """`position` is frame * width + neuron, ascending."""
+        starts = np.searchsorted(position, np.arange(frames + 1) * width)
+        return cls(starts, (position - position // width * width).astype(np.uint32), value.astype(np.float32))
 
 
 def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
@@ -40,10 +50,15 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
 
 
 def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> Batch:
-    """`samples` is [sample, step or 1, neuron], and `first` is the index of its first in the data set."""
+    """`samples` is [sample, step or 1, neuron], and `first` is the index of its first in the data set.
+
+    The encodings of intensities take what `intensities` gives.
+    """
     n_samples, _, width = samples.shape
-    if encoding == "bernoulli":
-        samples = _bernoulli(samples, first, steps, seed)
+    if encoding == "latency":
+        return _latency(samples, steps)
+    if encoding in OF_INTENSITIES:
+        samples = _sampled(samples, first, steps, encoding, seed)
     position, value = _nonzero(np.broadcast_to(samples, (n_samples, steps, width)))
     if encoding == "spikes":
         valid = (value > 0) & (value <= MAX_SPIKES_PER_STEP) & (value == np.rint(value))
@@ -54,8 +69,7 @@ def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: i
     if not valid.all():
         sample, step = divmod(int(position[~valid][0]) // width, steps)
         raise InputError(f"sample {first + sample}, step {step} holds {value[~valid][0]:g}. {remedy}")
-    starts = np.searchsorted(position, np.arange(n_samples * steps + 1) * width)
-    return Batch(starts, (position - position // width * width).astype(np.uint32), value.astype(np.float32))
+    return Batch.at_positions(position, value, n_samples * steps, width)
 
 
 def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[np.floating[Any]]]:
@@ -64,14 +78,30 @@ def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[np.floating[Any]]]:
     return position, flat[position].astype(np.promote_types(flat.dtype, np.float32))
 
 
-def _bernoulli(samples: NDArray[Any], first: int, steps: int, seed: int) -> NDArray[np.bool_]:
-    chance = samples / np.float32(255) if samples.dtype == np.uint8 else samples
-    if not ((chance >= 0) & (chance <= 1)).all():
+def intensities(samples: NDArray[Any], encoding: str) -> NDArray[Any]:
+    if samples.dtype == np.uint8:
+        return np.asarray(samples / np.float32(255))
+    if not ((samples >= 0) & (samples <= 1)).all():
         raise InputError(
-            f"bernoulli coding needs intensities from 0 to 1, or 8-bit pixels, but it holds {chance.min():g} to "
-            f"{chance.max():g}. Scale the values."
+            f"{encoding} coding needs intensities from 0 to 1, or 8-bit pixels, but it holds {samples.min():g} to "
+            f"{samples.max():g}. Scale the values."
         )
-    shape = (steps, samples.shape[2])
+    return samples
+
+
+def _sampled(intensity: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> NDArray[Any]:
+    shape = (steps, intensity.shape[2])
     # A generator for each sample keeps its spikes the same however the data set is cut into batches.
-    generators = (np.random.default_rng([seed, first + i]) for i in range(len(samples)))
-    return np.stack([rng.random(shape, np.float32) < p for rng, p in zip(generators, chance, strict=True)])
+    samples = ((np.random.default_rng([seed, first + i]), sample) for i, sample in enumerate(intensity))
+    if encoding == "poisson":
+        return np.stack([rng.poisson(mean.astype(np.float64), shape).astype(np.uint8) for rng, mean in samples])
+    return np.stack([rng.random(shape, np.float32) < chance for rng, chance in samples])
+
+
+def _latency(intensity: NDArray[Any], steps: int) -> Batch:
+    """One spike for each value above 0: in the first step for 1, and linearly later towards the last step."""
+    n_samples, _, width = intensity.shape
+    pixel, value = _nonzero(intensity)
+    step = np.rint((1 - value.astype(np.float64)) * (steps - 1)).astype(np.int64)
+    position = np.sort((pixel // width * steps + step) * width + pixel % width)
+    return Batch.at_positions(position, np.ones(len(position)), n_samples * steps, width)

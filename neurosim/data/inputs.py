@@ -1,51 +1,64 @@
-"""A data set, checked against the shape that a network takes."""
+"""A data set, checked against the inputs that a network takes."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neurosim.arrays import Ints, Shape
-from neurosim.data.array_files import Samples, open_arrays
-from neurosim.data.encodings import ENCODINGS, Batch, encode, infer_encoding
-from neurosim.errors import InputError, at, suggest
-from neurosim.files import PathLike, existing_file
-
-MAX_STEPS = 10_000_000
-_SCAN_VALUES = 2**22
+from neurosim.data import options
+from neurosim.data.dense import Arrays, DenseFeed, side_by_side
+from neurosim.data.encodings import ENCODINGS, REAL_VALUED, Batch
+from neurosim.data.events.binning import Account, EventFeed, Recordings, notes_on
+from neurosim.data.objects import as_array, open_object
+from neurosim.data.paths import open_path
+from neurosim.errors import InputError, at
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples and how to encode them."""
+    """Samples and how to encode them. It can be read any number of times, and pickled."""
 
     name: str
-    source: Samples
+    source: Arrays | Recordings
     samples: int
     requested_steps: int | None
     encoding: str
+    encoding_is_inferred: bool
     seed: int
     labels: Ints | None
-    notes: tuple[str, ...]
+    loading_notes: tuple[str, ...]
+    accounts: dict[int, Account] = field(default_factory=dict)
 
     @property
     def real_valued(self) -> bool:
-        return self.encoding == "direct"
+        return self.encoding in REAL_VALUED
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Events are counted as they are read, so ask after a pass over the data."""
+        if isinstance(self.source, Arrays):
+            return self.loading_notes
+        accounts = [account for _, account in sorted(self.accounts.copy().items())]
+        return (*self.loading_notes, *notes_on(accounts, self.source.options))
 
     def head(self, n: int) -> "Dataset":
         """The first `n` samples, with the same spikes."""
-        return replace(self, samples=min(n, self.samples), labels=None if self.labels is None else self.labels[:n])
+        labels = None if self.labels is None else self.labels[:n]
+        return replace(self, samples=min(n, self.samples), labels=labels, accounts={})
 
     def for_inputs(self, shapes: Mapping[str, Shape]) -> "Inputs":
         """`shapes` has the network's inputs, in the order in which their values stand side by side."""
-        shape = next(iter(shapes.values())) if len(shapes) == 1 else (sum(map(math.prod, shapes.values())),)
+        source, steps = self.source, self.requested_steps
         with at(self.name):
-            return Inputs(self, _steps(self.source.shape, shape, self.requested_steps), math.prod(shape))
+            if isinstance(source, Arrays):
+                return Inputs(self, source.feed(shapes, steps, self.encoding, self.encoding_is_inferred, self.seed))
+            return Inputs(self, source.feed(side_by_side(shapes), steps or 1, self.encoding, self.accounts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,88 +66,89 @@ class Inputs:
     """A data set that is known to suit a network."""
 
     data: Dataset
-    steps: int
-    width: int
+    feed: DenseFeed | EventFeed
 
     @property
     def samples(self) -> int:
         return self.data.samples
 
-    def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
-        """Reading is serial, but each batch is encoded by whichever thread calls it."""
-        with at(self.data.name):
-            for i, chunk in enumerate(self.data.source.chunks(size, self.samples)):
-                yield partial(self._encode, chunk, i * size)
+    @property
+    def steps(self) -> int:
+        return self.feed.steps
 
-    def _encode(self, chunk: NDArray[Any], first: int) -> Batch:
-        samples = chunk.reshape(len(chunk), -1, self.width)[:, : self.steps]
+    def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
+        """Arrays are read serially, but each batch is encoded by whichever thread calls it."""
         with at(self.data.name):
-            return encode(samples, first, self.steps, self.data.encoding, self.data.seed)
+            for encode in self.feed.batches(size, self.samples):
+                yield partial(self._named, encode)
+
+    def _named(self, encode: Callable[[], Batch]) -> Batch:
+        with at(self.data.name):
+            return encode()
 
 
 def load_data(
-    source: PathLike | ArrayLike,
+    source: object,
     *,
     labels: ArrayLike | None = None,
     encoding: str | None = None,
     steps: int | None = None,
     samples: int | None = None,
     seed: int = 0,
+    split: str | None = None,
+    bin: float | str | None = None,
+    start: float | str | None = None,
+    time_unit: str | None = None,
+    sensor: options.Numbers | None = None,
+    crop: options.Numbers | None = None,
+    downsample: int | None = None,
+    polarity: str | None = None,
+    flip: str | None = None,
 ) -> Dataset:
-    """An `.npz` or `.npy` file, or an array, of [samples, steps, ...]; with `steps`, also still frames."""
+    """A file, a folder, an array, a dict of arrays by input node, or any iterable of samples.
+
+    The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
+    """
     for option, value, least in (("--steps", steps, 1), ("--samples", samples, 1), ("--seed", seed, 0)):
-        if value is not None and value < least:
-            raise InputError(f"{option} is {value}, but must be at least {least}.")
-    if encoding is not None and (encoding := encoding.lower()) not in ENCODINGS:
-        raise InputError(f"--encoding {encoding} is unknown. {suggest(encoding, ENCODINGS)}")
-    path = existing_file(source) if isinstance(source, str | os.PathLike) else None
-    name = str(path or "input")
-    with at(name):
-        arrays = open_arrays(path, "input", "labels") if path else {"input": Samples.in_memory(np.asarray(source))}
-        data = arrays["input"]
-        if data.dtype.kind not in "biuf" or not data.shape or 0 in data.shape:
-            raise InputError(f"it holds no samples of numbers (shape {list(data.shape)}, type {data.dtype}).")
-        if labels is None and "labels" in arrays:
-            labels = arrays["labels"].whole()
-        notes: tuple[str, ...] = ()
-        if encoding is None:
-            scan = max(1, _SCAN_VALUES // math.prod(data.shape[1:]))
-            encoding = infer_encoding(data.dtype, data.chunks(scan, data.shape[0]))
-            meaning = "spike counts" if encoding == "spikes" else "real values"
-            notes = (f"The input was read as {meaning} (--encoding {encoding}).",)
-        n_samples = min(samples or data.shape[0], data.shape[0])
-        classes = None if labels is None else _classes(np.asarray(labels), data.shape[0])[:n_samples]
-    return Dataset(name, data, n_samples, steps, encoding, seed, classes, notes)
+        options.at_least(option, value, least)
+    encoding, split = options.word("--encoding", encoding, ENCODINGS), options.word("--split", split, options.SPLITS)
+    for_events = options.EventOptions(
+        bin=options.bin_ns(bin),
+        start=options.start_us(start),
+        time_unit=options.time_unit(time_unit),
+        sensor=options.pixels("--sensor", sensor, "WIDTHxHEIGHT"),
+        crop=options.pixels("--crop", crop, "X,Y,WIDTH,HEIGHT"),
+        downsample=options.at_least("--downsample", downsample and min(downsample, options.MAX_SIDE), 1),
+        polarity=options.word("--polarity", polarity, options.POLARITIES),
+        flip=options.flips(flip),
+    )
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    with at(name := str(path or "input")):
+        found = open_path(path, split, samples) if path else open_object(source, samples)
+        if split not in (None, "all") and not found.is_split:
+            raise InputError("it has no train and test splits. Leave out --split.")
+        data = _with_options(found.source, for_events)
+        chosen, notes = data.choose_encoding(encoding)
+        n_samples = min(samples or len(data), len(data))
+        if isinstance(data, Recordings) and steps is None:
+            steps = data.longest(n_samples)
+        given = found.labels if labels is None else labels
+        classes = None if given is None else _classes(as_array(given), len(data), len(data) == samples)[:n_samples]
+    return Dataset(name, data, n_samples, steps, chosen, encoding is None, seed, classes, (*found.notes, *notes))
 
 
-def _same_layout(found: Shape, wanted: Shape) -> bool:
-    """Equal but for axes of length 1, or one is the other flattened. Channels last is neither."""
-    found, wanted = (tuple(n for n in shape if n != 1) for shape in (found, wanted))
-    return found == wanted or (math.prod(found) == math.prod(wanted) and 1 in (len(found), len(wanted)))
+def _with_options(data: Arrays | Recordings, for_events: options.EventOptions) -> Arrays | Recordings:
+    if isinstance(data, Recordings):
+        return replace(data, options=for_events)
+    if given := for_events.given():
+        raise InputError(f"it holds frames, and {given[0]} is only for event recordings. Leave it out.")
+    return data
 
 
-def _steps(found: Shape, wanted: Shape, requested: int | None) -> int:
-    is_series = len(found) > 1 and _same_layout(found[2:], wanted)
-    is_frames = _same_layout(found[1:], wanted)
-    expected = f"[samples, steps, {', '.join(map(str, wanted))}]"
-    if not is_series and not is_frames:
-        raise InputError(
-            f"its shape is {list(found)}, but the network takes {expected}. Reshape it, with channels first."
-        )
-    if requested is None and (not is_series or (is_frames and len(found) <= len(wanted) + 1)):
-        raise InputError(
-            f"its shape is {list(found)}, but the network takes {expected}. If these are still frames, add "
-            "--steps; if this is one sample, add a first axis of length 1."
-        )
-    steps = requested or found[1]
-    if not is_frames and steps > found[1]:
-        raise InputError(f"--steps is {steps}, but its samples have {found[1]} steps. Ask for at most that many.")
-    if steps > MAX_STEPS:
-        raise InputError(f"{steps:,} steps are past the limit of {MAX_STEPS:,}. Ask for fewer with --steps.")
-    return steps
-
-
-def _classes(labels: NDArray[Any], n_samples: int) -> Ints:
+def _classes(labels: NDArray[Any], n_samples: int, may_be_cut: bool) -> Ints:
+    """A source that `may_be_cut` was read only as far as `--samples`, so its labels may go on."""
+    if may_be_cut and labels.ndim:
+        labels = labels[:n_samples]
     if labels.shape not in ((n_samples,), (n_samples, 1)):
         raise InputError(
             f"'labels' has shape {list(labels.shape)}, but there are {n_samples} samples. Give one class number "

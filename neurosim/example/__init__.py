@@ -6,6 +6,7 @@ makes both files.
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from neurosim.data.inputs import Dataset, load_data
 from neurosim.network.loading import load_network
@@ -21,9 +22,8 @@ def example_network() -> Network:
     return load_network(NETWORK)
 
 
-def example_data(
-    *, encoding: str | None = None, steps: int | None = None, samples: int | None = None, seed: int = 0
-) -> Dataset:
+def example_data(*, encoding: str | None = None, steps: int | None = None, **options: Any) -> Dataset:
+    """Takes the options of `load_data`."""
     steps = STEPS if steps is None else steps
-    digits = load_data(DIGITS, encoding=encoding or ENCODING, steps=steps, samples=samples, seed=seed)
+    digits = load_data(DIGITS, encoding=encoding or ENCODING, steps=steps, **options)
     return replace(digits, name="built-in MNIST digits")

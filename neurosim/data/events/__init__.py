@@ -1,0 +1,1 @@
+"""Event recordings: their file formats, and their binning into steps."""

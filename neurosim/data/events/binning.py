@@ -1,0 +1,187 @@
+"""Recordings as input: their events counted by step and neuron, with an account of those left out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from quantiphy import Quantity
+
+from neurosim.arrays import Ints, Shape
+from neurosim.data.encodings import MAX_SPIKES_PER_STEP, OF_EVENTS, Batch
+from neurosim.data.events.grid import Grid
+from neurosim.data.events.records import Events
+from neurosim.data.members import within
+from neurosim.data.options import EventOptions, checked_steps
+from neurosim.errors import InputError
+
+_RESET_CLOCK_US = 1_000_000
+"""A recording whose first event comes sooner is taken to have a clock that started with it."""
+_MERGE_AFTER = 2**20
+
+
+class Recording(NamedTuple):
+    place: str
+    """Within its data set; empty if it is the whole of it."""
+    chunks: Callable[[str | None], Iterator[Events]]
+    """Given the unit of time, if the user named one."""
+
+
+@dataclass
+class Account:
+    """What became of one recording's events."""
+
+    events: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    origin: str = ""
+    assumed: str = ""
+
+
+def notes_on(accounts: Sequence[Account], options: EventOptions) -> list[str]:
+    notes = list(dict.fromkeys(account.assumed for account in accounts if account.assumed))
+    origins = Counter(account.origin for account in accounts if account.origin)
+    if options.bin and origins:
+        starts = (f"{origin} in {n:,} recording(s)" for origin, n in sorted(origins.items()))
+        notes.append(f"Bins of {Quantity(options.bin / 1e9, 's')} start at {' and at '.join(starts)}.")
+    left_out: Counter[str] = Counter()
+    for account in accounts:
+        left_out += account.left_out
+    if left_out:
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in sorted(left_out.items()))
+        total = sum(account.events for account in accounts)
+        notes.append(f"{left_out.total():,} of {total:,} events were left out: {reasons}.")
+    return notes
+
+
+@dataclass(frozen=True, eq=False)
+class Recordings:
+    items: Sequence[Recording]
+    options: EventOptions = field(default_factory=EventOptions)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def choose_encoding(self, given: str | None) -> tuple[str, list[str]]:
+        encoding = given or "spikes"
+        if encoding not in OF_EVENTS:
+            raise InputError(f"it holds events, so --encoding {given} is no use. Choose from: {', '.join(OF_EVENTS)}.")
+        if encoding == "spikes" and not self.options.bin:
+            raise InputError("it holds events. Add --bin, the time that one step covers, such as --bin 1ms.")
+        return encoding, []
+
+    def longest(self, stop: int) -> int:
+        """The steps that hold every event of the first `stop` recordings."""
+        if not self.options.bin:
+            return 1
+        latest = 0
+        for recording in self.items[:stop]:
+            with within(recording.place):
+                for _, elapsed in self.timed(recording, Account()):
+                    latest = max(latest, int(elapsed.max()))
+        return latest * 1000 // self.options.bin + 1
+
+    def timed(self, recording: Recording, account: Account) -> Iterator[tuple[Events, Ints]]:
+        """Chunks of events, with the microseconds from the start of the first bin to each."""
+        origin = None
+        for events in recording.chunks(self.options.time_unit):
+            account.events += len(events) + events.undated
+            account.left_out["before the first time stamp"] += events.undated
+            account.assumed = events.assumed
+            if len(events):
+                if origin is None:
+                    origin, account.origin = self._origin(int(events.t.min()))
+                yield events, events.t - origin
+
+    def _origin(self, first: int) -> tuple[int, str]:
+        start = self.options.start
+        if start is None and 0 <= first < _RESET_CLOCK_US:
+            return 0, "time 0"
+        return (start, "--start") if isinstance(start, int) else (first, "the first event")
+
+    def feed(self, shape: Shape, steps: int, encoding: str, accounts: dict[int, Account]) -> "EventFeed":
+        first = self.items[0]
+        with within(first.place):
+            for events, _ in self.timed(first, Account()):
+                Grid.fitting(shape, events.sensor, self.options)
+                break
+        return EventFeed(self, shape, checked_steps(steps), encoding, accounts)
+
+
+@dataclass(frozen=True, eq=False)
+class EventFeed:
+    recordings: Recordings
+    shape: Shape
+    steps: int
+    encoding: str
+    accounts: dict[int, Account]
+    """By sample, so that a second pass replaces the counts of the first."""
+
+    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
+        return (partial(self._encode, range(first, min(first + size, stop))) for first in range(0, stop, size))
+
+    def _encode(self, samples: range) -> Batch:
+        width, positions, values = math.prod(self.shape), [], []
+        for i, sample in enumerate(samples):
+            recording, account = self.recordings.items[sample], Account()
+            with within(recording.place):
+                position, count = _tally(self._positions(recording, account))
+                value = self._values(position // width, count)
+            if not self.recordings.options.bin:
+                position = (np.arange(self.steps)[:, None] * width + position).ravel()
+                value = np.tile(value, self.steps)
+            positions.append(position + i * self.steps * width)
+            values.append(value)
+            self.accounts[sample] = account
+        return Batch.at_positions(np.concatenate(positions), np.concatenate(values), len(samples) * self.steps, width)
+
+    def _positions(self, recording: Recording, account: Account) -> Iterator[Ints]:
+        options = self.recordings.options
+        end = -(-self.steps * options.bin // 1000) if options.bin else math.inf
+        for events, elapsed in self.recordings.timed(recording, account):
+            grid = Grid.fitting(self.shape, events.sensor, options)
+            kept = grid.keep(events, account.left_out)
+            if options.bin or isinstance(options.start, int):
+                account.left_out["before the first step"] += int(np.count_nonzero(kept & (elapsed < 0)))
+                account.left_out["after the last step"] += int(np.count_nonzero(kept & (elapsed >= end)))
+                kept &= (elapsed >= 0) & (elapsed < end)
+            neurons = grid.neurons(events.x[kept], events.y[kept], events.p[kept])
+            yield neurons + elapsed[kept] * 1000 // options.bin * math.prod(self.shape) if options.bin else neurons
+
+    def _values(self, step: Ints, count: Ints) -> NDArray[Any]:
+        if self.encoding == "binary":
+            return np.ones_like(count)
+        if self.encoding == "intensity":
+            busiest = np.zeros(self.steps, np.int64)
+            np.maximum.at(busiest, step, count)
+            return count / busiest[step]
+        if count.max(initial=0) > MAX_SPIKES_PER_STEP:
+            raise InputError(
+                f"one neuron gets {count.max():,} events in a step, past the limit of {MAX_SPIKES_PER_STEP:,}. "
+                "Choose a shorter --bin."
+            )
+        return count
+
+
+def _tally(chunks: Iterator[Ints]) -> tuple[Ints, Ints]:
+    """The distinct values and how often each comes, in memory that grows only with their number."""
+    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
+    waiting = 0
+    for chunk in chunks:
+        parts.append(np.unique(chunk, return_counts=True))
+        waiting += len(parts[-1][0])
+        if waiting > max(_MERGE_AFTER, len(parts[0][0])):
+            parts, waiting = [_merged(parts)], 0
+    return parts[1] if len(parts) == 2 and not len(parts[0][0]) else _merged(parts)
+
+
+def _merged(parts: list[tuple[Ints, Ints]]) -> tuple[Ints, Ints]:
+    values, counts = map(np.concatenate, zip(*parts, strict=True))
+    # The parts are sorted runs, which a stable sort merges in nearly linear time.
+    order = np.argsort(values, kind="stable")
+    values = values[order]
+    firsts = np.flatnonzero(np.diff(values, prepend=-1))
+    return values[firsts], np.add.reduceat(counts[order], firsts)

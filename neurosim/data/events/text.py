@@ -1,0 +1,135 @@
+"""Events as text or CSV, one to a row."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+
+from neurosim.arrays import Doubles
+from neurosim.data.events.columns import Columns, read_columns, roles, unit_in
+from neurosim.data.events.records import CHUNK, Events
+from neurosim.errors import InputError
+
+_ORDERS = ("txyp", "xypt", "xytp")
+_NUMBER = r"""["']?[-+]?[.,]?\d[\d.,eE+-]*["']?"""
+_ROW = re.compile(rf"[\s,;|]*{_NUMBER}(?:\s*[\s,;|]\s*[^\s,;|]+){{2}}")
+_FILLER = " \t\r\n,;|\"'"
+_ADD_HEADER = "Put a line above the events that names the columns, such as 't x y p'."
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str | None
+    columns: dict[str, int]
+
+    def parse(self, lines: list[str]) -> Doubles:
+        text = "".join(lines).lower().replace("true", "1").replace("false", "0")
+        if self.separator != ",":
+            text = text.replace(",", ".")
+        if self.separator is None:
+            text = text.replace('"', "")
+        used = list(self.columns.values())
+        return np.loadtxt(text.splitlines(), delimiter=self.separator, usecols=used, quotechar='"', ndmin=2)
+
+    def rows(self, lines: list[str], first_line: int, n_fields: int) -> Columns:
+        if _ROW.match(lines[0]):
+            # Plain numbers, the usual case, need no look at each line.
+            with suppress(ValueError):
+                if (table := np.loadtxt(lines, delimiter=self.separator, ndmin=2)).shape[1] == n_fields:
+                    return {role: table[:, column] for role, column in self.columns.items()}
+        try:
+            content = [self._checked(line, n_fields) for line in lines if _is_content(line)]
+            values = self.parse(content) if content else np.zeros((0, len(self.columns)))
+        except ValueError:
+            raise self._first_fault(lines, first_line, n_fields) from None
+        return dict(zip(self.columns, values.T, strict=True))
+
+    def _checked(self, line: str, n_fields: int) -> str:
+        """Surplus fields would shift the columns, as a decimal comma between commas does."""
+        if (surplus := line.split(self.separator)[n_fields:]) and _is_content("".join(surplus)):
+            raise ValueError
+        return line
+
+    def _first_fault(self, lines: list[str], first_line: int, n_fields: int) -> InputError:
+        for number, line in enumerate(lines, first_line):
+            try:
+                if _is_content(line):
+                    self.parse([self._checked(line, n_fields)])
+            except ValueError:
+                wanted = ", ".join(self.columns)
+                return InputError(
+                    f"line {number} is {line.strip()[:60]!r}, not an event's {wanted}. Mend or remove it."
+                )
+        return InputError(f"a quote is left open after line {first_line}. Close or remove it.")
+
+
+def _is_content(line: str) -> bool:
+    return line.lstrip(_FILLER)[:1] not in ("", "#")
+
+
+def read_text(file: IO[bytes], unit: str | None) -> Iterator[Events]:
+    with io.TextIOWrapper(file, "utf-8-sig") as text:
+        try:
+            yield from _read_lines(text, unit)
+        except UnicodeDecodeError:
+            raise InputError("it is not UTF-8 text. Check the path, or save it as UTF-8.") from None
+
+
+def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
+    lines = list(islice(text, CHUNK))
+    start = next((i for i, line in enumerate(lines) if _ROW.match(line[:200])), None)
+    if start is None:
+        raise InputError("it holds no rows of events. Each needs a time, an x, a y and a polarity.")
+    row = lines[start].strip("\r\n")
+    separator = next((mark for mark in ";|\t," if mark in row.strip()), None)
+    if separator == "," and len(row.split()) > 2 and ", " not in row:
+        separator = None
+    names = _header(lines[:start], separator)
+    n_fields = len(names) or len(row.rstrip(_FILLER).split(separator))
+    if names:
+        layout, assumed = _Layout(separator, {role: names.index(name) for role, name in roles(names).items()}), ""
+        unit = unit or unit_in(names[layout.columns["t"]])
+    else:
+        layout = _unnamed(separator, lines[start:], start + 1, n_fields)
+        assumed = f"The columns were read as {' '.join(layout.columns)}. "
+
+    def chunks(block: list[str], number: int) -> Iterator[Columns]:
+        while block:
+            yield layout.rows(block, number, n_fields)
+            block, number = list(islice(text, CHUNK)), number + len(block)
+
+    rest = chunks(lines[start:], start + 1)
+    first = dict(next(rest))
+    if unit is None and np.array_equal(first["t"], np.rint(first["t"])):
+        unit, assumed = "us", f"{assumed}Event times were read as microseconds (--time-unit us)."
+    for events in read_columns(chain([first], rest), unit):
+        yield replace(events, assumed=(assumed + events.assumed).strip())
+
+
+def _header(preamble: list[str], separator: str | None) -> list[str]:
+    for line in reversed(preamble):
+        joined = re.sub(r" +([(\[])", r"\1", line.lstrip("#% "))
+        for mark in (separator, ",", None):
+            if roles(names := [name.strip() for name in joined.split(mark)]):
+                if len(roles(names)) < 4 and len(list(filter(None, names))) > len(roles(names)):
+                    raise InputError(f"its header is {line.strip()[:60]!r}. Name the columns t, x, y and p.")
+                return names
+    return []
+
+
+def _unnamed(separator: str | None, lines: list[str], first_line: int, n_fields: int) -> _Layout:
+    """The first of the usual orders in which time runs forwards and the rest are pixels and polarities."""
+    if n_fields != 4:
+        raise InputError(f"line {first_line} has {n_fields} columns, and no header says which is which. {_ADD_HEADER}")
+    layouts = [_Layout(separator, {role: i for i, role in enumerate(order)}) for order in _ORDERS]
+    values = list(layouts[0].rows(lines, first_line, n_fields).values())
+    for layout in layouts:
+        t, x, y, p = (values[layout.columns[role]] for role in "txyp")
+        if (t[1:] >= t[:-1]).all() and np.isin(p, (-1, 0, 1)).all() and (np.rint([x, y]) == [x, y]).all():
+            return layout
+    raise InputError(f"its columns are not t x y p, x y p t or x y t p, in order of time. {_ADD_HEADER}")

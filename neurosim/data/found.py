@@ -1,0 +1,29 @@
+"""What a loader finds, and the choice of a split."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from neurosim.data.dense import Arrays
+from neurosim.data.events.binning import Recordings
+from neurosim.errors import InputError
+
+
+class Found(NamedTuple):
+    source: Arrays | Recordings
+    labels: ArrayLike | None = None
+    notes: tuple[str, ...] = ()
+    is_split: bool = False
+    """Whether the loader took account of `--split`."""
+
+
+def choose_splits(present: Collection[str], requested: str | None) -> tuple[list[str], str]:
+    """The splits to use, and a note that says so."""
+    ordered = [split for split in ("train", "validation", "test") if split in present]
+    if requested == "all":
+        return ordered, f"All splits were used: {', '.join(ordered)}."
+    if requested and requested not in ordered:
+        raise InputError(f"it has no {requested} split, only {' and '.join(ordered)}. Check the path and --split.")
+    chosen = requested or ordered[-1]
+    return [chosen], f"The {chosen} split was used{'; --split chooses another' if len(ordered) > 1 else ''}."

@@ -1,0 +1,127 @@
+"""MNIST and CIFAR-10, in the files of their authors."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosim.arrays import Shape
+from neurosim.data.array_files import Samples, read_rows
+from neurosim.data.dense import UNNAMED, Arrays
+from neurosim.data.found import Found, choose_splits
+from neurosim.data.members import Member, length
+from neurosim.errors import InputError, at
+
+IDX_IMAGES = re.compile(r"(.*)images[-.]idx3[-.]ubyte")
+IDX_LABELS = re.compile(r"(.*)labels[-.]idx1[-.]ubyte")
+CIFAR_BATCH = re.compile(r"(data_batch_\d|test_batch)(\.bin)?")
+_BYTE = np.dtype(np.uint8)
+_CIFAR_IMAGE = (3, 32, 32)
+_CIFAR_RECORD = 1 + math.prod(_CIFAR_IMAGE)
+
+
+class _Block(NamedTuple):
+    """A file of images in a row, each after `skip` other bytes."""
+
+    member: Member
+    start: int
+    skip: int
+    image: Shape
+    labels: NDArray[np.uint8]
+
+
+def _chunks(blocks: list[_Block], size: int, stop: int) -> Iterator[NDArray[Any]]:
+    pending: list[NDArray[Any]] = []
+    for block in blocks:
+        left = min(stop, len(block.labels))
+        with at(block.member.place), block.member.open() as file:
+            file.read(block.start)
+            while left:
+                n = min(left, size - sum(map(len, pending)))
+                rows = read_rows(file, (n, block.skip + math.prod(block.image)), _BYTE)
+                pending.append(rows[:, block.skip :].reshape(n, *block.image))
+                left, stop = left - n, stop - n
+                if not stop or sum(map(len, pending)) == size:
+                    yield np.concatenate(pending)
+                    pending = []
+        if not stop:
+            return
+
+
+def _found(blocks: list[_Block], note: str) -> Found:
+    if len({block.image for block in blocks}) > 1:
+        raise InputError("the images of its splits differ in size. Choose one with --split.")
+    labels = np.concatenate([block.labels for block in blocks])
+    images = Samples((len(labels), *blocks[0].image), _BYTE, partial(_chunks, blocks), are_images=True)
+    return Found(Arrays({UNNAMED: images}), labels, (note,), is_split=True)
+
+
+def _one_set(members: list[Member]) -> list[Member]:
+    """A file that lies there both packed and unpacked counts once."""
+    if len(folders := sorted({"/".join(member.folders) for member in members})) > 1:
+        raise InputError(f"it holds several data sets, in {' and '.join(folders[:3])}. Give the path of one.")
+    unique = {member.name: member for member in sorted(members, key=lambda member: -len(member.file_name))}
+    return [unique[name] for name in sorted(unique)]
+
+
+def open_mnist(images: list[Member], beside: list[Member], split: str | None) -> Found:
+    splits: dict[str, Member] = {}
+    for member in _one_set(images):
+        if splits.setdefault("train" if "train" in member.name else "test", member) is not member:
+            raise InputError(f"it holds several sets of images, such as {member.file_name}. Give the path of one.")
+    chosen, note = choose_splits(splits, split)
+    return _found([_idx_block(splits[name], beside) for name in chosen], note)
+
+
+def _idx_block(images: Member, beside: list[Member]) -> _Block:
+    prefix = IDX_IMAGES.sub(r"\1", images.name)
+    near = (member for member in beside if member.folders == images.folders and IDX_LABELS.fullmatch(member.name))
+    partner = next((member for member in near if IDX_LABELS.sub(r"\1", member.name) == prefix), None)
+    if partner is None:
+        raise InputError(f"the labels of {images.file_name} are missing. Put {prefix}labels-idx1-ubyte beside it.")
+    (n_images, *sides), (n_labels,) = _idx_shape(images, 3), _idx_shape(partner, 1)
+    if n_images != n_labels:
+        raise InputError(f"{images.place} has {n_images:,} images, but {partner.place} has {n_labels:,} labels.")
+    with at(partner.place), partner.open() as file:
+        return _Block(images, 16, 0, (1, *sides), np.frombuffer(file.read()[8:], _BYTE))
+
+
+def _idx_shape(member: Member, n_axes: int) -> Shape:
+    with at(member.place):
+        with member.open() as file:
+            magic, *shape = struct.unpack(f">{1 + n_axes}I", file.read(4 + 4 * n_axes))
+        if magic != 0x800 + n_axes:
+            raise InputError(f"it does not start as an IDX file of bytes with {n_axes} axes does. Fetch it again.")
+        if (found := length(member) - 4 - 4 * n_axes) != math.prod(shape):
+            raise InputError(f"it is damaged or cut short: it declares {shape}, in {found:,} bytes. Fetch it again.")
+    return tuple(shape)
+
+
+def open_cifar(batches: list[Member], split: str | None) -> Found:
+    if not (binary := [member for member in batches if member.suffix == ".bin"]):
+        raise InputError(
+            "this is CIFAR-10's Python version, whose pickles could run code when read. Fetch its binary version, "
+            "cifar-10-binary.tar.gz, or pass a torchvision data set from Python."
+        )
+    splits: dict[str, list[Member]] = {}
+    for member in _one_set(binary):
+        splits.setdefault("test" if member.name.startswith("test") else "train", []).append(member)
+    chosen, note = choose_splits(splits, split)
+    return _found([_cifar_block(member) for name in chosen for member in splits[name]], note)
+
+
+def _cifar_block(member: Member) -> _Block:
+    labels = bytearray()
+    with at(member.place), member.open() as file:
+        while data := file.read(256 * _CIFAR_RECORD):
+            labels += data[::_CIFAR_RECORD]
+            if len(data) % _CIFAR_RECORD or max(data[::_CIFAR_RECORD]) > 9:
+                raise InputError("it is damaged or cut short: it is not a row of CIFAR-10 records. Fetch it again.")
+        if not labels:
+            raise InputError("it is empty. Fetch it again.")
+    return _Block(member, 0, 1, _CIFAR_IMAGE, np.frombuffer(labels, _BYTE))

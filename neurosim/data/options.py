@@ -1,0 +1,106 @@
+"""The options of a data set, checked once."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quantiphy import InvalidNumber, Quantity
+
+from neurosim.errors import InputError, suggest
+
+MAX_STEPS = 10_000_000
+MAX_SIDE = 2**16
+SPLITS = ("test", "train", "validation", "all")
+POLARITIES = ("split", "merge", "on", "off")
+FLIPS = ("x", "y", "p", "transpose")
+MICROSECONDS_PER = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+
+Numbers = str | Sequence[int]
+
+
+@dataclass(frozen=True)
+class EventOptions:
+    """How events become steps and neurons. Each field has the name of its option."""
+
+    bin: int | None = None
+    """In nanoseconds."""
+    start: int | str | None = None
+    """In microseconds, or 'first'."""
+    time_unit: str | None = None
+    sensor: tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    downsample: int | None = None
+    polarity: str | None = None
+    flip: tuple[str, ...] | None = None
+
+    def given(self) -> list[str]:
+        return [f"--{key.replace('_', '-')}" for key, value in vars(self).items() if value is not None]
+
+
+def word(option: str, value: str | None, choices: Sequence[str]) -> str | None:
+    if value is not None and (value := value.strip().lower()) not in choices:
+        raise InputError(f"{option} {value} is unknown. {suggest(value, choices)}")
+    return value
+
+
+def at_least(option: str, value: int | None, least: int) -> int | None:
+    if value is not None and value < least:
+        raise InputError(f"{option} is {value}, but must be at least {least}.")
+    return value
+
+
+def checked_steps(steps: int) -> int:
+    if steps > MAX_STEPS:
+        raise InputError(f"{steps:,} steps are past the limit of {MAX_STEPS:,}. Ask for fewer with --steps.")
+    return steps
+
+
+def time_unit(value: str | None) -> str | None:
+    return word("--time-unit", value and re.sub("[µμ]", "u", value), tuple(MICROSECONDS_PER))
+
+
+def bin_ns(value: float | str | None) -> int | None:
+    if value is None:
+        return None
+    if not 1e-6 <= (seconds := _seconds("--bin", value)) <= 1e5:
+        raise InputError(f"--bin is {value}, but must be from 1 µs to 100,000 s.")
+    return round(seconds * 1e9)
+
+
+def start_us(value: float | str | None) -> int | str | None:
+    if isinstance(value, str) and value.lower() == "first":
+        return "first"
+    return None if value is None else round(_seconds("--start", value) * 1e6)
+
+
+def _seconds(option: str, value: float | str) -> float:
+    seconds = math.nan
+    if not isinstance(value, str):
+        seconds = value
+    elif "," not in value:
+        try:
+            quantity = Quantity(value)
+        except InvalidNumber:
+            quantity = Quantity(math.nan)
+        # A bare 1000 is more likely meant as microseconds than as seconds.
+        if quantity.units == "s" or (value[-1:].isdigit() and quantity < 1):
+            seconds = float(quantity)
+    if not abs(seconds) < 4e9:
+        raise InputError(f"{option} {value}: write a time with its unit, such as 1ms or 2.5s.")
+    return seconds
+
+
+def pixels(option: str, value: Numbers | None, form: str) -> tuple[int, ...] | None:
+    """Whole numbers as in `form`, of which the last two are a width and a height."""
+    if value is None:
+        return None
+    fields = re.split(r"\s*[,x×\s]\s*", value.strip().lower()) if isinstance(value, str) else list(map(str, value))
+    numbers = tuple(int(field) if field.isdecimal() else -1 for field in fields)
+    if len(numbers) != len(re.split("[,x]", form)) or min(numbers) < 0 or 0 in numbers[-2:] or max(numbers) > MAX_SIDE:
+        raise InputError(f"{option} {value}: write it as {form}, in whole pixels up to {MAX_SIDE:,}.")
+    return numbers
+
+
+def flips(value: str | None) -> tuple[str, ...] | None:
+    return None if value is None else tuple(str(word("--flip", part, FLIPS)) for part in value.split(","))
