@@ -124,7 +124,7 @@ def load_data(
     )
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with at(name := str(path or "input")):
-        found = open_path(path, split, samples) if path else open_object(source, samples)
+        found = open_path(path, split, samples, for_events.time_unit) if path else open_object(source, samples)
         if split not in (None, "all") and not found.is_split:
             raise InputError("it has no train and test splits. Leave out --split.")
         data = _with_options(found.source, for_events)

@@ -9,7 +9,7 @@ from neurosim.data.class_folders import open_class_folders
 from neurosim.data.dense import UNNAMED, Arrays
 from neurosim.data.events.binning import Recording, Recordings
 from neurosim.data.events.columns import roles
-from neurosim.data.events.formats import NUMPY_SUFFIXES, stream_events
+from neurosim.data.events.formats import BINARY_SUFFIXES, NUMPY_SUFFIXES, TEXT_SUFFIXES, stream_events
 from neurosim.data.found import Found
 from neurosim.data.image_sets import CIFAR_BATCH, IDX_IMAGES, IDX_LABELS, open_cifar, open_mnist
 from neurosim.data.members import Member, is_collection, is_tar, list_members
@@ -18,7 +18,7 @@ from neurosim.errors import InputError
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 
 
-def open_path(path: Path, split: str | None, limit: int | None) -> Found:
+def open_path(path: Path, split: str | None, limit: int | None, time_unit: str | None) -> Found:
     if not path.exists():
         raise InputError("no such file or folder. Check the path.")
     file = Member.on_disk(path)
@@ -30,10 +30,10 @@ def open_path(path: Path, split: str | None, limit: int | None) -> Found:
         return open_cifar(batches, split)
     if is_tar(path):
         raise InputError("only MNIST and CIFAR-10 are read from a tar archive. Unpack it, and give the folder.")
-    return open_class_folders(members, split, limit) if is_collection(path) else _open_file(path, file)
+    return open_class_folders(members, split, limit) if is_collection(path) else _open_file(path, file, time_unit)
 
 
-def _open_file(path: Path, file: Member) -> Found:
+def _open_file(path: Path, file: Member, time_unit: str | None) -> Found:
     if IDX_LABELS.fullmatch(file.name):
         raise InputError("it holds only labels. Give the file of images, or the folder.")
     if file.suffix in _PICKLES:
@@ -42,6 +42,13 @@ def _open_file(path: Path, file: Member) -> Found:
         return Found(Arrays({UNNAMED: pictures.open_pictures([file])}))
     if file.suffix in NUMPY_SUFFIXES and (arrays := _open_arrays(path)):
         return arrays
+    if file.suffix not in (*NUMPY_SUFFIXES, *BINARY_SUFFIXES, *TEXT_SUFFIXES):
+        raise InputError(
+            "by its name it is not an .npy or .npz file, a data set, a picture or an event file "
+            f"({', '.join((*BINARY_SUFFIXES, *TEXT_SUFFIXES))}). Check the path."
+        )
+    # Damage is worth hearing of before any option that events need.
+    next(stream_events(file, time_unit))
     return Found(Recordings([Recording("", partial(stream_events, file))]))
 
 
