@@ -2,16 +2,11 @@ format_version: 1
 name: generic
 description: An imagined, roomy 45 nm chip that runs any neuron model. Its costs are estimates, not measurements.
 
-# The estimates take a 32 KB SRAM at 20 pJ per 64-bit access (0.31 pJ per bit), a 32-bit add at 0.1 pJ and
-# an 8-bit multiply at 0.2 pJ, after Horowitz, ISSCC 2014, as quoted in github.com/stillwater-sc/esim.
 sources:
   choice: a design choice
-  op: read an 8-bit weight, read and write a 24-bit sum, and add, at 45 nm costs (Horowitz, ISSCC 2014)
-  sparse: a dense op, and reading a 12-bit index
-  mac: a dense op, and an 8-bit multiply
-  update: read a 24-bit potential and a 24-bit sum, at 45 nm costs (Horowitz, ISSCC 2014)
-  active: write both back, multiply and add
-  table: one 32-bit read from an axon table
+  horowitz: >-
+    scaled from Horowitz, ISSCC 2014 (45 nm), as quoted in github.com/stillwater-sc/esim: an add 0.1 pJ, an 8-bit
+    multiply 0.2 pJ, and SRAM of 8 KB, 32 KB and 1 MB at 10, 20 and 100 pJ. That an access is 64 bits is recalled.
   guess: a round guess
 
 clock: {value: 500 MHz, standing: assumed, source: choice}
@@ -34,11 +29,15 @@ bits:
   weight: {value: 8 bit, standing: assumed, source: choice}
   potential: {value: 24 bit, standing: assumed, source: choice}
   synapse_index: {value: 12 bit, standing: assumed, source: choice}
+  weight_shift: {value: 12 bit, standing: assumed, source: choice}
+  decay: {value: 16 bit, standing: assumed, source: choice}
 
 neuron:
-  reset: {value: any, standing: assumed, source: choice}
-  multi_spike: {value: true, standing: assumed, source: choice}
+  arithmetic: {value: integer, standing: assumed, source: choice}
+  reset: {value: [zero, subtract], standing: assumed, source: choice}
+  max_spikes: {value: unlimited, standing: assumed, source: choice}
   real_values: {value: true, standing: assumed, source: choice}
+  features: {value: [floor, refractory, adaptation, late_reset, bias_into_current], standing: assumed, source: choice}
 
 noc:
   buffer_packets: {value: 8, standing: assumed, source: choice}
@@ -48,42 +47,57 @@ io:
   output_tile: {value: [0, 0], standing: assumed, source: choice}
 
 sync:
-  barrier: {value: 64 cycles, standing: assumed, source: choice}
+  barrier: {value: 64 cycles, range: [32 cycles, 128 cycles], standing: assumed, source: choice}
   tick: {value: none, standing: assumed, source: choice}
 
+# Logic and wires only: the `sram` section adds what each event reads and writes.
 energy:
-  dense_op: {value: 17.6 pJ, standing: assumed, source: op}
-  sparse_op: {value: 21.4 pJ, standing: assumed, source: sparse}
-  conv_op: {value: 17.6 pJ, standing: assumed, source: op}
-  mac: {value: 17.8 pJ, standing: assumed, source: mac}
-  neuron_update: {value: 15 pJ, standing: assumed, source: update}
-  active_update: {value: 15.3 pJ, standing: assumed, source: active}
-  spike: {value: 10 pJ, standing: assumed, source: table}
-  packet_send: {value: 10 pJ, standing: assumed, source: table}
-  packet_receive: {value: 10 pJ, standing: assumed, source: table}
-  hop_x: {value: 5 pJ, standing: assumed, source: guess}
-  hop_y: {value: 5 pJ, standing: assumed, source: guess}
-  input_packet: {value: 10 pJ, standing: assumed, source: table}
-  output_packet: {value: 10 pJ, standing: assumed, source: guess}
+  dense_op: {value: 0.1 pJ, range: [0.05 pJ, 0.2 pJ], standing: assumed, source: horowitz}
+  sparse_op: {value: 0.1 pJ, range: [0.05 pJ, 0.2 pJ], standing: assumed, source: horowitz}
+  conv_op: {value: 0.1 pJ, range: [0.05 pJ, 0.2 pJ], standing: assumed, source: horowitz}
+  mac: {value: 0.3 pJ, range: [0.15 pJ, 0.6 pJ], standing: assumed, source: horowitz}
+  neuron_update: {value: 0.1 pJ, range: [0.05 pJ, 0.2 pJ], standing: assumed, source: horowitz}
+  active_update: {value: 0.7 pJ, range: [0.35 pJ, 1.4 pJ], standing: assumed, source: horowitz}
+  spike: {value: 10 pJ, range: [5 pJ, 20 pJ], standing: assumed, source: guess}
+  packet_send: {value: 10 pJ, range: [5 pJ, 20 pJ], standing: assumed, source: guess}
+  packet_receive: {value: 10 pJ, range: [5 pJ, 20 pJ], standing: assumed, source: guess}
+  hop_x: {value: 5 pJ, range: [2.5 pJ, 10 pJ], standing: assumed, source: guess}
+  hop_y: {value: 5 pJ, range: [2.5 pJ, 10 pJ], standing: assumed, source: guess}
+  input_packet: {value: 10 pJ, range: [5 pJ, 20 pJ], standing: assumed, source: guess}
+  output_packet: {value: 10 pJ, range: [5 pJ, 20 pJ], standing: assumed, source: guess}
+  chip_hop: {value: 200 pJ, range: [100 pJ, 400 pJ], standing: assumed, source: guess}
 
 time:
-  dense_op: {value: 1 cycle, standing: assumed, source: choice}
-  sparse_op: {value: 1 cycle, standing: assumed, source: choice}
-  conv_op: {value: 1 cycle, standing: assumed, source: choice}
-  mac: {value: 1 cycle, standing: assumed, source: choice}
-  neuron_update: {value: 1 cycle, standing: assumed, source: choice}
-  active_update: {value: 1 cycle, standing: assumed, source: choice}
-  spike: {value: 1 cycle, standing: assumed, source: choice}
-  packet_send: {value: 1 cycle, standing: assumed, source: choice}
-  packet_receive: {value: 2 cycles, standing: assumed, source: choice}
-  hop_x: {value: 3 cycles, standing: assumed, source: choice}
-  hop_y: {value: 3 cycles, standing: assumed, source: choice}
-  link_x: {value: 1 cycle, standing: assumed, source: choice}
-  link_y: {value: 1 cycle, standing: assumed, source: choice}
-  inject: {value: 1 cycle, standing: assumed, source: choice}
-  eject: {value: 1 cycle, standing: assumed, source: choice}
-  input_packet: {value: 1 cycle, standing: assumed, source: choice}
-  output_packet: {value: 1 cycle, standing: assumed, source: choice}
+  dense_op: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  sparse_op: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  conv_op: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  mac: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  neuron_update: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  active_update: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  spike: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  packet_send: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  packet_receive: {value: 2 cycles, range: [1 cycle, 4 cycles], standing: assumed, source: choice}
+  hop_x: {value: 3 cycles, range: [1 cycle, 6 cycles], standing: assumed, source: choice}
+  hop_y: {value: 3 cycles, range: [1 cycle, 6 cycles], standing: assumed, source: choice}
+  link_x: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  link_y: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  inject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  eject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  input_packet: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  output_packet: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: choice}
+  chip_hop: {value: 20 cycles, range: [10 cycles, 40 cycles], standing: assumed, source: choice}
+  chip_link: {value: 4 cycles, range: [2 cycles, 8 cycles], standing: assumed, source: choice}
 
 power:
-  idle: {value: 1 W, standing: assumed, source: "a round guess of 1 mW per core"}
+  idle: {value: 102.4 mW, range: [51.2 mW, 204.8 mW], standing: assumed, source: a round guess of 0.1 mW for the logic of a core}
+
+sram:
+  reference_size: {value: 32 KiB, standing: assumed, source: horowitz}
+  energy_per_bit: {value: 0.3125 pJ, range: [0.15 pJ, 0.625 pJ], standing: assumed, source: horowitz}
+  size_exponent: {value: 0.47, standing: assumed, source: horowitz}
+  leakage_per_bit: {value: 100 pW, range: [10 pW, 1 nW], standing: assumed, source: guess}
+  area_per_bit: {value: 0.5 um2, range: [0.3 um2, 1 um2], standing: assumed, source: guess}
+  packet_size: {value: 32 bit, standing: assumed, source: choice}
+
+area:
+  core: {value: 0.05 mm2, range: [0.02 mm2, 0.1 mm2], standing: assumed, source: guess}

@@ -27,4 +27,4 @@ time:
   conv_op: {value: 3.8 ns, standing: fitted, source: sanafe}
 
 power:
-  idle: {value: 0 mW, standing: assumed, source: unmodelled}
+  idle: {value: 0 mW, range: [0 mW, 0 mW], standing: assumed, source: unmodelled}

@@ -38,11 +38,20 @@ bits:
   weight: {value: 8 bit, standing: specified, source: "1 to 9 bits are possible; Davies et al., 2018"}
   potential: {value: 24 bit, standing: specified, source: davies}
   synapse_index: {value: 10 bit, standing: assumed, source: "6 to 12 bits in nengo-loihi; 10 address a full core"}
+  fraction: {value: 6 bit, standing: specified, source: lava}
+  weight_shift: {value: 14 bit, standing: assumed, source: "an exponent of up to 7, as recalled, on even weights"}
+  decay: {value: 12 bit, standing: specified, source: lava}
+  bias: {value: 13 bit, standing: specified, source: lava}
 
 neuron:
+  arithmetic: {value: integer, standing: specified, source: lava}
   reset: {value: zero, standing: specified, source: lava}
-  multi_spike: {value: false, standing: specified, source: lava}
+  compare: {value: ">", standing: specified, source: lava}
+  max_spikes: {value: 1, standing: specified, source: lava}
   real_values: {value: false, standing: specified, source: davies}
+  overflow: {value: saturate, standing: specified, source: lava}
+  current_overflow: {value: wrap, standing: specified, source: lava}
+  features: {value: [floor, refractory, adaptation], standing: specified, source: "nengo-loihi, and Intel's LSNN in github.com/intel-nrc-ecosystem/models"}
 
 noc:
   buffer_packets: {value: 16, standing: assumed, source: sanafe}
@@ -52,42 +61,47 @@ io:
   output_tile: {value: [0, 0], standing: assumed, source: corner}
 
 sync:
-  barrier: {value: {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}, standing: fitted, source: sanafe}
+  barrier: {value: {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}, range: [{1: 113 ns, 32: 465 ns}, {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}], standing: fitted, source: sanafe}
   tick: {value: none, standing: specified, source: davies}
 
+# The range of a fitted cost reaches to Intel's pre-silicon figure (Davies et al., Table 2).
 energy:
-  dense_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
-  sparse_op: {value: 33.6 pJ, standing: fitted, source: sanafe}
-  conv_op: {value: 24.0 pJ, standing: fitted, source: sanafe}
-  mac: {value: 35.5 pJ, standing: assumed, source: as_dense}
-  neuron_update: {value: 51.2 pJ, standing: fitted, source: sanafe}
-  active_update: {value: 21.6 pJ, standing: fitted, source: sanafe}
-  spike: {value: 69.3 pJ, standing: fitted, source: sanafe}
-  packet_send: {value: 111 pJ, standing: fitted, source: sanafe}
+  dense_op: {value: 35.5 pJ, range: [23.6 pJ, 35.5 pJ], standing: fitted, source: sanafe}
+  sparse_op: {value: 33.6 pJ, range: [23.6 pJ, 33.6 pJ], standing: fitted, source: sanafe}
+  conv_op: {value: 24.0 pJ, range: [23.6 pJ, 24.0 pJ], standing: fitted, source: sanafe}
+  mac: {value: 35.5 pJ, range: [23.6 pJ, 71 pJ], standing: assumed, source: as_dense}
+  neuron_update: {value: 51.2 pJ, range: [51.2 pJ, 52 pJ], standing: fitted, source: sanafe}
+  active_update: {value: 21.6 pJ, range: [21.6 pJ, 29 pJ], standing: fitted, source: sanafe}
+  spike: {value: 69.3 pJ, range: [0 pJ, 69.3 pJ], standing: fitted, source: sanafe}
+  packet_send: {value: 111 pJ, range: [1.7 pJ, 111 pJ], standing: fitted, source: sanafe}
   packet_receive: {value: 0 pJ, standing: fitted, source: sanafe}
   hop_x: {value: 3.0 pJ, standing: simulated, source: davies}
-  hop_y: {value: 4.2 pJ, standing: simulated, source: sanafe}
-  input_packet: {value: 111 pJ, standing: assumed, source: as_core}
-  output_packet: {value: 0 pJ, standing: assumed, source: as_core}
+  hop_y: {value: 4.2 pJ, range: [4.0 pJ, 4.2 pJ], standing: simulated, source: sanafe}
+  input_packet: {value: 111 pJ, range: [1.7 pJ, 1.1 nJ], standing: assumed, source: as_core}
+  output_packet: {value: 0 pJ, range: [0 pJ, 1.1 nJ], standing: assumed, source: as_core}
 
 time:
-  dense_op: {value: 3.8 ns, standing: fitted, source: sanafe}
-  sparse_op: {value: 4.7 ns, standing: fitted, source: sanafe}
-  conv_op: {value: 3.1 ns, standing: fitted, source: sanafe}
-  mac: {value: 3.8 ns, standing: assumed, source: as_dense}
-  neuron_update: {value: 6.0 ns, standing: fitted, source: sanafe}
-  active_update: {value: 3.7 ns, standing: fitted, source: sanafe}
+  dense_op: {value: 3.8 ns, range: [3.5 ns, 3.8 ns], standing: fitted, source: sanafe}
+  sparse_op: {value: 4.7 ns, range: [3.5 ns, 4.7 ns], standing: fitted, source: sanafe}
+  conv_op: {value: 3.1 ns, range: [3.1 ns, 3.5 ns], standing: fitted, source: sanafe}
+  mac: {value: 3.8 ns, range: [3.5 ns, 7.6 ns], standing: assumed, source: as_dense}
+  neuron_update: {value: 6.0 ns, range: [5.3 ns, 6.0 ns], standing: fitted, source: sanafe}
+  active_update: {value: 3.7 ns, range: [3.1 ns, 3.7 ns], standing: fitted, source: sanafe}
   spike: {value: 30 ns, standing: fitted, source: sanafe}
   packet_send: {value: 5.1 ns, standing: fitted, source: sanafe}
   packet_receive: {value: 16 ns, standing: fitted, source: sanafe}
   hop_x: {value: 4.1 ns, standing: simulated, source: davies}
   hop_y: {value: 6.5 ns, standing: simulated, source: davies}
-  link_x: {value: 4.1 ns, standing: assumed, source: as_hop}
-  link_y: {value: 6.5 ns, standing: assumed, source: as_hop}
-  inject: {value: 1 cycle, standing: assumed, source: in_message}
-  eject: {value: 1 cycle, standing: assumed, source: in_message}
-  input_packet: {value: 5.1 ns, standing: assumed, source: as_core}
-  output_packet: {value: 16 ns, standing: assumed, source: as_core}
+  link_x: {value: 4.1 ns, range: [1 ns, 4.1 ns], standing: assumed, source: as_hop}
+  link_y: {value: 6.5 ns, range: [1 ns, 6.5 ns], standing: assumed, source: as_hop}
+  inject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: in_message}
+  eject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: in_message}
+  input_packet: {value: 5.1 ns, range: [2.1 ns, 51 ns], standing: assumed, source: as_core}
+  output_packet: {value: 16 ns, range: [2.1 ns, 160 ns], standing: assumed, source: as_core}
 
+# The high end is one chip of a 32-chip board (Frady et al., NICE 2020, from the same transcription as Davies).
 power:
-  idle: {value: 29.6 mW, standing: measured, source: blouw}
+  idle: {value: 29.6 mW, range: [29.6 mW, 104 mW], standing: measured, source: blouw}
+
+area:
+  core: {value: 0.469 mm2, standing: specified, source: "60 mm2 for 128 cores; Davies et al., 2018"}

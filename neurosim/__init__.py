@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from neurosim.report.page import write_report
     from neurosim.report.terminal import summary
     from neurosim.result import Result, load_result
-    from neurosim.simulation import map_network, outputs, run, trace
+    from neurosim.simulation.fitting import fit_network, map_network
+    from neurosim.simulation.running import run
+    from neurosim.simulation.tracing import outputs, trace
     from neurosim.sweep.grid import run_sweep
     from neurosim.torch_import import from_torch
     from neurosim.verification import verify_network
@@ -29,6 +31,7 @@ __all__ = [
     "NetworkBuilder",
     "NeurosimError",
     "Result",
+    "fit_network",
     "from_torch",
     "load_data",
     "load_hardware",
@@ -54,7 +57,9 @@ _HOMES = {
     "report.page": ("write_report",),
     "report.terminal": ("summary",),
     "result": ("Result", "load_result"),
-    "simulation": ("map_network", "outputs", "run", "trace"),
+    "simulation.fitting": ("fit_network", "map_network"),
+    "simulation.running": ("run",),
+    "simulation.tracing": ("outputs", "trace"),
     "sweep.grid": ("run_sweep",),
     "verification": ("verify_network",),
     "torch_import": ("from_torch",),

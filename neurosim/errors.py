@@ -1,8 +1,9 @@
 """The errors that a user can cause. Each message names the place and the remedy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class NeurosimError(Exception):
@@ -19,6 +20,11 @@ class DoesNotFitError(NeurosimError):
     """The network, or the given mapping of it, breaks a limit of the chip."""
 
     exit_status = 3
+
+    def __init__(self, message: str, needs: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.needs = list(needs)
+        """A `neurosim.result.Need` for each resource that was judged."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

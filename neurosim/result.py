@@ -1,6 +1,7 @@
 """What a run reports, and its JSON file. Opening one needs neither Numba nor the network."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,20 +21,68 @@ class Part(BaseModel):
 
 
 class Energy(Part):
-    """Joules per sample. The other four add up to `total`."""
+    """Joules per sample. The other four add up to `total`. None where the chip's prices are unknown."""
 
-    total: float
-    synapse: float
-    soma: float
-    network: float
-    static: float
+    total: float | None
+    synapse: float | None
+    soma: float | None
+    network: float | None
+    static: float | None
 
 
 class Power(Part):
-    total: float
-    dynamic: float
-    static: float
-    static_whole_chip: float
+    total: float | None
+    dynamic: float | None
+    static: float | None
+    static_whole_chip: float | None
+
+
+class Need(Part):
+    """A resource, where it is tightest."""
+
+    resource: str
+    key: str
+    """Of its limit in the hardware YAML."""
+    where: str
+    need: int
+    limit: int | None
+    use: float
+    """Need over limit."""
+    remedy: str
+
+    @classmethod
+    def of(cls, resource: str, key: str, where: str, need: float, limit: float | None, remedy: str) -> "Need":
+        bound = None if limit is None or limit == math.inf else int(limit)
+        use = 0.0 if bound is None else need / bound if bound else need + bool(need)
+        return cls(resource=resource, key=key, where=where, need=int(need), limit=bound, use=use, remedy=remedy)
+
+    def explain(self) -> str:
+        return (
+            f"{self.where} needs {self.need:,} {self.resource}, and the limit ({self.key}) is {self.limit:,}. "
+            f"{self.remedy}, or raise the limit."
+        )
+
+
+class Fit(Part):
+    needs: list[Need]
+    binding: str
+    """The resource that is nearest to its limit."""
+
+    @classmethod
+    def of(cls, needs: list[Need]) -> "Fit":
+        return cls(needs=needs, binding=max(needs, key=lambda need: need.use).resource)
+
+
+class Certainty(Part):
+    assumed_share: float
+    """The part that rests on figures whose standing is `assumed`."""
+    low: float
+    high: float
+
+
+class Trust(Part):
+    energy_j: Certainty | None
+    latency_s: Certainty
 
 
 class Memory(Part):
@@ -87,19 +136,21 @@ class Core(Part):
     energy_j: Energy
 
 
-class Trained(Part):
-    """The network as its framework runs it."""
+class Stage(Part):
+    """The network on its way from the framework to the chip."""
 
     accuracy: float | None
     spikes: int
+    layer_spikes: dict[str, int]
     agreement: float
-    """The share of samples for which the deployed network gives the same class."""
+    """The share of samples for which it gives the trained network's class."""
 
 
 class WallTime(Part):
     load: float
     map: float
     simulate: float
+    compare: float
 
 
 class Setup(Part):
@@ -129,10 +180,19 @@ class Result(Counted):
     accuracy: float | None
     ties: int
     silent: int
-    trained: Trained
+    agreement: float
+    trained: Stage
+    stages: dict[str, Stage] = Field(repr=False)
+    """After the chip's `neuron_model`, then its `weights`, then its `state`."""
+    loss: dict[str, float]
+    """What each of those costs in accuracy or, without labels, in agreement."""
+    fit: Fit = Field(repr=False)
     latency_s: float
     throughput_per_s: float | None
+    time_shares: dict[str, float]
     power_w: Power
+    area_mm2: float | None
+    trust: Trust
     memory_bits: Memory
     ann: Ann
     layers: dict[str, Layer] = Field(repr=False)
@@ -158,7 +218,7 @@ def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
-        else:
+        elif not isinstance(value, list):
             yield prefix + key, value
 
 

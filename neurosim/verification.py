@@ -17,7 +17,7 @@ from neurosim.network.exporters import EXPORTERS, likely_exporters
 from neurosim.network.loading import NirGraph, Source, gather_overrides
 from neurosim.network.model import Network
 from neurosim.network.nir_file import stored_conventions
-from neurosim.simulation import trace
+from neurosim.simulation.tracing import trace
 
 # Float sums depend on their order, so a trained network may flip a spike in the odd sample.
 EXACT_SHARE = 0.95

@@ -11,6 +11,7 @@ import numpy as np
 
 import neurosim
 from neurosim.deploy.mapping import Mapping
+from neurosim.hardware.schema import MOVING_TIMES
 
 
 class Graph:
@@ -181,19 +182,23 @@ class RandomGraph(Graph):
 
 def random_chip(rng, **settings):
     """A small chip with short times, so that a cycle-by-cycle twin is quick."""
-    width, height = (int(n) for n in rng.integers(1, 5, 2))
+    width, height = (int(n) for n in rng.integers(1, 4, 2))
     drawn = {"mesh.width": width, "mesh.height": height, "mesh.cores_per_tile": rng.integers(1, 4)}
     drawn |= {"noc.buffer_packets": rng.choice([1, 1, 2, 3, 8]), "sync.barrier": "3 cycles"}
     drawn |= {
         f"io.{key}": [int(rng.integers(width)), int(rng.integers(height))] for key in ("input_tile", "output_tile")
     }
+    for key in ("noc.multicast", "core.shared_unit", "neuron.graded_spikes"):
+        drawn[key] = rng.random() < 0.4
+    drawn |= {"chips.width": rng.integers(1, 3), "chips.height": rng.integers(1, 3)}
+    drawn["core.synapses_read"] = rng.choice(["stored", "nonzero"])
     for key, _ in neurosim.load_hardware("generic").time:
-        least = key.startswith(("hop", "link")) or key in ("inject", "eject")
+        least = key in MOVING_TIMES
         drawn[f"time.{key}"] = f"{rng.integers(least, 4 if least else 2)} cycles"
     return neurosim.load_hardware("generic", drawn | settings)
 
 
 def random_mapping(rng, network, chip):
-    extent = (chip.mesh.width, chip.mesh.height, chip.mesh.cores_per_tile)
+    extent = (chip.system.width, chip.system.height, chip.mesh.cores_per_tile)
     cores = rng.integers(0, extent, (rng.integers(1, 9), 3))
     return Mapping.from_places({p.name: cores[rng.integers(len(cores), size=p.size)] for p in network.layers})

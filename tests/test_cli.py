@@ -29,7 +29,7 @@ def without_clock(result):
 def test_the_example_runs_with_no_arguments(cli):
     done, result = cli("run"), neurosim.run()
     assert done.status == 0 and f"{result.accuracy:.1%} as deployed" in done.out
-    assert all(word in done.out for word in ("Cores", "Energy", "Latency", "hidden", "ANN multiplies", "potentials"))
+    assert all(word in done.out for word in ("fits on", "Energy", "Latency", "hidden", "ANN multiplies", "potentials"))
     assert (result.setup.hardware, result.samples) == ("loihi", 200)
     assert min(result.accuracy, result.trained.accuracy) >= 0.95
     assert example.NETWORK.stat().st_size + example.DIGITS.stat().st_size < 1_000_000
@@ -109,12 +109,12 @@ def test_a_bad_sweep_is_refused(cli, vary):
 def test_a_report_has_three_charts_and_keeps_names_as_text(cli):
     name = "<script>$x_&[red]層$"
     chain(2, w=linear(np.ones((3, 2))), **{name: neurons()}).save("model.nir")
-    assert name in cli("run", *SMALL, "--out", "out").out.replace("\n", "")
+    assert name in cli("run", *SMALL, "--hw", "loihi", "--out", "out").out.replace("\n", "")
     assert cli("report", "out", "--out", "page.html").status == 0
     page = Path("page.html").read_text(encoding="utf-8")
     assert page.count("<svg") == 3 and "<script" not in page
     assert page.count("&lt;script&gt;$x_&amp;[red]層$</text>") == 3
-    assert "317 pJ" in page, "18 accumulates a sample, at 17.6 pJ"
+    assert "639 pJ" in page, "18 accumulates a sample, at 35.5 pJ"
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,14 @@ import pytest
 import neurosim
 from tests.graphs import Graph, RandomGraph, chain, conv, linear, mlp, neurons, node, placed, pool
 
+PRICES_PJ = {"dense_op": 17.6, "neuron_update": 15, "active_update": 15.3, "spike": 10, "hop_x": 5, "hop_y": 5}
+FLAT_PRICES = {f"energy.{key}": f"{value} pJ" for key, value in PRICES_PJ.items()}
+FLAT_PRICES |= {"sram.energy_per_bit": "0 pJ", "sram.leakage_per_bit": "0 W", "power.idle": "1 W"}
+
 
 def run(graph, data, settings=None, **options):
-    return neurosim.run(graph.load(), np.array(data), neurosim.load_hardware("generic", settings), **options)
+    chip = neurosim.load_hardware("generic", FLAT_PRICES | (settings or {}))
+    return neurosim.run(graph.load(), np.array(data), chip, **options)
 
 
 def close(value):
@@ -79,15 +84,17 @@ def test_each_price_moves_only_its_own_term():
     graph = chain([1, 3, 3], c=conv(np.ones((1, 1, 2, 2))), a=neurons(), b=neurons(), w=linear([[1] * 4]), v=linear(1))
     mapping = placed(a=[(1, 1, 0)] * 4, b=[(2, 1, 0)] * 4, w=[(0, 2, 0)], v=[(0, 2, 0)])
     data = np.ones((1, 2, 1, 3, 3), int)
-    base = run(graph, data, mapping=mapping)
+    two_chips = {"mesh.width": 2, "chips.width": 2}
+    base = run(graph, data, two_chips, mapping=mapping)
     events = {"dense_op": 8, "sparse_op": 8, "conv_op": 32, "mac": 2, "neuron_update": 60, "active_update": 20}
     events |= {"spike": 16, "packet_send": 20, "packet_receive": 36, "input_packet": 18, "output_packet": 2}
-    events |= {"hop_x": 18 + 8 + 16, "hop_y": 18 + 8 + 4}
-    for key, price in neurosim.load_hardware("generic").energy:
-        doubled = run(graph, data, {f"energy.{key}": f"{2 * price} J"}, mapping=mapping)
+    events |= {"hop_x": 18 + 8, "chip_hop": 16, "hop_y": 18 + 8 + 4}
+    for key, price in neurosim.load_hardware("generic", FLAT_PRICES).energy:
+        doubled = run(graph, data, two_chips | {f"energy.{key}": f"{2 * price} J"}, mapping=mapping)
         assert doubled.energy_j.total - base.energy_j.total == close(events[key] * price), key
         assert sum(dict(doubled.energy_j)[part] != value for part, value in base.energy_j) == 2
-    assert run(graph, data, {"power.idle": "2 W"}, mapping=mapping).energy_j.static == close(2 * base.energy_j.static)
+    hungrier = run(graph, data, two_chips | {"power.idle": "2 W"}, mapping=mapping)
+    assert hungrier.energy_j.static == close(2 * base.energy_j.static)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -150,7 +157,7 @@ def test_a_chip_runs_its_nearest_neuron_and_says_so():
     network = chain(1, w=linear(2.5), n=neurons(1.0)).load("sinabs")
     loihi, generic = (neurosim.run(network, np.ones((1, 2, 1), int), chip) for chip in ("loihi", "generic"))
     assert (loihi.counts["spikes"], loihi.trained.spikes, generic.counts["spikes"]) == (2, 5, 5)
-    assert "the chip runs 'zero'" in loihi.notes[1] and "at most one" in loihi.notes[2]
+    assert "the chip runs 'zero'" in loihi.notes[1] and "at most 1 spike" in loihi.notes[2]
 
 
 def test_a_network_that_diverges_is_refused():

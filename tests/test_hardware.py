@@ -1,7 +1,7 @@
 import pytest
 
 from neurosim import InputError, load_hardware
-from neurosim.hardware.loading import KEYS, presets
+from neurosim.hardware.loading import COST_SECTIONS, presets
 from tests.conftest import ROOT
 
 
@@ -17,11 +17,12 @@ def load_text(tmp_path):
 @pytest.mark.parametrize("name", presets())
 def test_every_figure_of_a_preset_has_a_source_and_a_standing(name):
     figures = load_hardware(name).figures
-    assert set(figures) == set(KEYS)
-    assert [key for key, figure in figures.items() if not (figure.source and figure.standing)] == [
-        "name",
-        "description",
-    ]
+    assert {key for key, f in figures.items() if not (f.source and f.standing)} <= {"name", "description", "caveat"}
+    costs = {
+        key: f for key, f in figures.items() if key.startswith(COST_SECTIONS) and f.value not in ("none", "unknown")
+    }
+    shapes = {"sram.reference_size", "sram.size_exponent", "sram.packet_size"}
+    assert {key for key, f in costs.items() if f.standing == "assumed" and not f.range} <= shapes
 
 
 def test_loihi_is_the_default():
@@ -74,6 +75,11 @@ def test_times_become_whole_cycles(text):
         ("energy:\n  spike: 3,5 pJ", "decimal point"),
         ("energy:\n  spike:", "energy.spike is ''"),
         ("energy:\n  spike: {value: 1 pJ, standing: heard}", "line 3: .*one of: measured"),
+        ("energy.spike: {value: 1 pJ, range: [2 pJ, 3 pJ]}", "outside its range"),
+        ("energy.spike: {value: 1 pJ, range: [0 pJ, 3 ns]}", "in the range: energy.spike is '3 ns'"),
+        ("chips.width: 2", "several chips also need energy.chip_hop"),
+        ("sram.energy_per_bit: 1 pJ", "also needs sram.reference_size"),
+        ("core.variants: [{cores: [128], max_neurons: 4}]", "from 0 to 127"),
         ("core.synapse_memory: 128 KB", "KiB or kB"),
         ("core.max_neurons: 0", "greater than or equal to 1"),
         ("core.max_neurons: 2.5", "whole number"),

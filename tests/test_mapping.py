@@ -8,9 +8,9 @@ import pytest
 import neurosim
 from neurosim import DoesNotFitError, InputError
 from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.limits import measure_usage
 from neurosim.deploy.mapping import read_mapping
 from neurosim.deploy.pipeline import skew
+from neurosim.deploy.usage import measure_usage
 from tests.graphs import RandomGraph, chain, conv, mlp, neurons, node, placed, random_chip, random_mapping
 from tests.twins.chip import synapses
 
@@ -85,13 +85,13 @@ def test_the_mapper_takes_the_cores_that_are_needed(graph, settings, cores):
 @pytest.mark.parametrize(
     ("graph", "settings", "message"),
     [
-        (mlp(1, 5), ONE_CORE | {"core.max_neurons": 4}, r"needs 5 neurons \(5 for 'n1'\), and the limit is 4"),
+        (mlp(1, 5), ONE_CORE | {"core.max_neurons": 4}, "needs 5 neurons, and the limit .* is 4. 'n1' takes 5"),
         (mlp(10, 8), ONE_CORE | {"core.synapse_memory": "20 B"}, "needs 640 bits of synapse memory.*at least 4 cores"),
         (mlp(10, 8), {"core.synapse_memory": "9 B"}, "one neuron of 'n1' needs 80 bits.*is 72"),
         (mlp(5, 1), {"core.max_input_axons": 4}, "needs 5 input axons.*is 4. More cores cannot help"),
         (mlp(1, 1, 3), {"core.max_neurons": 1, "core.max_output_axons": 2}, "'n1'.*needs 3 output axons.*is 2"),
-        (mlp(1, 4), ONE_CORE | {"core.max_output_axons": 2}, "needs 2 cores, and the limit is 1.*output axons"),
-        (chain(1, d=node("Delay", delay=9), n=neurons()), {"core.max_delay_steps": 8}, "delay of 9 steps.*is 8"),
+        (mlp(1, 4), ONE_CORE | {"core.max_output_axons": 2}, "needs 2 cores, and the limit .* is 1.*output axons"),
+        (chain(1, d=node("Delay", delay=9), n=neurons()), {"core.max_delay_steps": 8}, "9 steps of delay.*is 8"),
     ],
 )
 def test_a_network_that_does_not_fit_is_explained(graph, settings, message):
@@ -102,7 +102,7 @@ def test_a_network_that_does_not_fit_is_explained(graph, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"core.max_neurons": 2}, r"core 0 of tile \(1, 0\), which holds 'n1', needs 3 neurons.*is 2"),
+        ({"core.max_neurons": 2}, r"core 0 of tile \(1, 0\), with 'n1', needs 3 neurons.*is 2"),
         ({"core.synapse_memory": "5 B"}, "needs 48 bits of synapse memory"),
         ({"core.max_input_axons": 1}, "needs 2 input axons"),
         ({"core.max_output_axons": 2}, "needs 3 output axons"),

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import neurosim
+from neurosim.deploy.deployment import deploy
 from neurosim.deploy.pipeline import skew
 from neurosim.engine import dynamics
-from neurosim.engine.routers import PACKET, build_mesh, route
+from neurosim.engine.bound import busiest
+from neurosim.engine.mesh import PACKET, build_mesh
+from neurosim.engine.routers import route
 from tests.graphs import RandomGraph, chain, linear, neurons, placed, random_chip, random_mapping
 from tests.twins.chip import run_chip
 from tests.twins.interpreter import interpret
@@ -47,36 +50,41 @@ def test_a_run_equals_the_chip_twin_to_the_cycle(seed):
     graph, network = small_graph(seed)
     chip = random_chip(rng, **{"core.shared_kernels": bool(seed % 2)})
     mapping = random_mapping(rng, network, chip)
-    expected = run_chip(graph, skew(network, graph.encoding == "direct"), chip, mapping)
+    expected = run_chip(graph, deploy(network, chip, graph.encoding == "direct", "float").pipeline, chip, mapping)
     result = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float")
-    assert round(result.latency_s / chip.clock * result.samples) == expected.pop("cycles")
+    bound = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float", timing="analytic")
+    barriers = 3 * result.chip_steps * result.samples
+    for timed, key in ((result, "cycles"), (bound, "bound")):
+        assert round(timed.latency_s / chip.clock * result.samples) == expected.pop(key) + barriers
     assert {key: result.counts[key] for key in expected} == expected
-    assert result.counts["packets"] == result.counts["packets_received"]
+    assert chip.noc.multicast or result.counts["packets"] == result.counts["packets_received"]
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_routers_equal_the_twin_under_heavy_traffic(seed):
     rng = np.random.default_rng(seed)
     places = np.unique(rng.integers(0, (4, 4, 3), (12, 3)), axis=0)
-    time = {key: int(rng.integers(1, 5)) for key in ("hop_x", "hop_y", "link_x", "link_y", "inject", "eject")}
-    capacity, n = int(rng.choice([1, 2, 4])), int(rng.integers(1, 25))
-    gaps, work = rng.integers(0, rng.integers(1, 9, (2, 1, 1)), (2, len(places), n))
-    targets = rng.integers(0, rng.integers(1, len(places) + 1), (len(places), n))
-    endpoints = [tuple(place) for place in places.tolist()]
-    jobs = {
-        sender: [(gaps[i, k], (endpoints[targets[i, k]], work[i, k])) for k in range(n)]
-        for i, sender in enumerate(endpoints)
-    }
-    latencies = np.array([time["hop_x"], time["hop_y"], time["eject"]])
-    mesh = build_mesh(places, capacity, time["inject"], latencies, np.array([time["link_x"], time["link_y"], 1]))
-    packets = np.zeros(targets.size, PACKET)
-    packets["time"], packets["work"], packets["target"] = gaps.cumsum(axis=1).ravel(), work.ravel(), targets.ravel()
-    mesh.endpoints["first"] = np.arange(len(places)) * n
-    mesh.endpoints["end"], mesh.endpoints["busy"] = mesh.endpoints["first"] + n, gaps.sum(axis=1)
-    finish, delivered = route(mesh, packets)
+    chip, n = random_chip(rng, **{"mesh.cores_per_tile": 3}), int(rng.integers(1, 20))
+    longest_gap, longest_work, n_receivers = *rng.integers(1, 9, 2), rng.integers(1, len(places) + 1)
+    mesh, endpoints, jobs, deliveries = build_mesh(places, chip), [tuple(place) for place in places.tolist()], {}, []
+    for sender, own in zip(endpoints, mesh.endpoints, strict=True):
+        jobs[sender], own["first"] = [], len(deliveries)
+        for gap in rng.integers(0, longest_gap, n):
+            receivers = np.unique(rng.integers(0, n_receivers, 5 if chip.noc.multicast else 1))
+            work = rng.integers(0, longest_work, len(receivers))
+            jobs[sender].append((gap, [(endpoints[i], cycles) for i, cycles in zip(receivers, work, strict=True)]))
+            own["busy"] += gap
+            end = len(deliveries) + len(receivers)
+            deliveries += [(0, i, end, own["busy"], cycles, 0) for i, cycles in zip(receivers, work, strict=True)]
+        own["end"] = len(deliveries)
+    bound = busiest(mesh, np.array(deliveries, PACKET))
+    finish, delivered = route(mesh, np.array(deliveries, PACKET))
     stalls = (mesh.endpoints["stalls"].sum(), mesh.endpoints["stalled"].sum())
-    assert (finish, delivered, stalls) == run_step(jobs, capacity, time)
-    assert delivered == targets.size
+    expected = run_step(jobs, chip)
+    assert (finish, delivered, *stalls) == tuple(
+        expected[key] for key in ("cycles", "packets_received", "stalls", "stall_cycles")
+    )
+    assert delivered == len(deliveries) and finish >= bound == expected["bound"]
 
 
 def test_all_to_all_traffic_gets_through_one_packet_buffers():

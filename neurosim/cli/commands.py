@@ -93,13 +93,24 @@ def map_(
     overwrite: Overwrite = False,
 ) -> None:
     """Say whether a network fits, and write its mapping."""
+    from rich.console import Console
+
+    from neurosim.report.tables import fit_table
+    from neurosim.report.terminal import rich_table
+
     if out is not None:
         check_writable(out, overwrite)
     hardware = chip.load()
-    mapping = neurosim.map_network(model.load(), hardware, data=_dataset(model, data), max_cores=chip.max_cores)
-    print(f"The network fits {hardware.name}, on {mapping.n_cores:,} of {hardware.mesh.n_cores:,} cores.")
+    try:
+        fitted = neurosim.fit_network(model.load(), hardware, data=_dataset(model, data), max_cores=chip.max_cores)
+    except neurosim.DoesNotFitError as error:
+        Console().print(rich_table(fit_table(error.needs), has_total=False))
+        raise
+    Console().print(rich_table(fit_table(fitted.fit.needs), has_total=False))
+    cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
+    print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
     if out is not None:
-        _note(f"Saved {mapping.save(out, overwrite)}")
+        _note(f"Saved {fitted.mapping.save(out, overwrite)}")
 
 
 @app.command()

@@ -95,7 +95,7 @@ class NetworkOptions:
 
 @dataclass(frozen=True)
 class ChipOptions:
-    hw: Annotated[str, Option(metavar="PRESET|FILE", help="loihi, loihi-sanafe, generic, or a hardware YAML.")] = (
+    hw: Annotated[str, Option(metavar="PRESET|FILE", help="A preset (see 'neurosim hw list') or a hardware YAML.")] = (
         "loihi"
     )
     settings: Annotated[
@@ -111,7 +111,7 @@ class ChipOptions:
 class RunOptions:
     mapping: Annotated[Path | None, Option(metavar="FILE", help="A mapping CSV, in place of the mapper's.")] = None
     numerics: Annotated[
-        str, Option(metavar="chip|float", help="Round the weights and use the chip's neuron, or run as trained.")
+        str, Option(metavar="chip|float", help="The chip's neuron and arithmetic, or the network as trained.")
     ] = "chip"
     timing: Annotated[
         str, Option(metavar="cycle|analytic", help="Every packet to the cycle, or the busiest unit's bound.")

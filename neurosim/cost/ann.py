@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from neurosim.hardware.schema import Bits
+from neurosim.hardware.sections import Bits
 from neurosim.network.model import Network, Population
 from neurosim.result import Ann, AnnMemory
 

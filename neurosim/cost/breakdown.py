@@ -9,11 +9,12 @@ import numpy as np
 from neurosim.arrays import Ints
 from neurosim.cost.ann import as_ann
 from neurosim.cost.counting import Counts, reported
-from neurosim.cost.energy import power, price
+from neurosim.cost.energy import Prices
 from neurosim.cost.memory import core_memory, model_memory
+from neurosim.cost.trust import TimeBudget, trust
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.limits import Usage
-from neurosim.engine.fabric import Timing
+from neurosim.deploy.usage import Usage
+from neurosim.engine.fabric import STALL_CYCLES, STALLS, Timing
 from neurosim.network.model import Population
 from neurosim.result import Core, Counted, Layer
 
@@ -25,6 +26,7 @@ class Breakdown:
     counts: Counts
     timing: Timing
     peak_spikes: dict[str, int]
+    frames: int
 
     @property
     def samples(self) -> int:
@@ -35,6 +37,10 @@ class Breakdown:
         return sum(self.timing.sample_cycles.tolist()) / self.samples * self.placement.hardware.clock
 
     @cached_property
+    def prices(self) -> Prices:
+        return Prices.of(self.placement.hardware)
+
+    @cached_property
     def _held(self) -> dict[str, Ints]:
         """For each layer, its neurons on each core."""
         mapping = self.placement.mapping
@@ -43,14 +49,18 @@ class Breakdown:
     def result_fields(self) -> dict[str, Any]:
         network, hardware = self.placement.pipeline.network, self.placement.hardware
         n_cores = self.placement.mapping.n_cores
-        extra = self._stalls(self.timing.stalls.sum(axis=0)) | {"overruns": self.timing.overruns}
+        extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self.timing.overruns}
         whole = self._counted(self.counts.total(), n_cores, extra)
+        budget = TimeBudget(self.placement, self.counts, self.timing, self.frames)
         return dict(whole) | {
             "cores_used": n_cores,
-            "cores_available": hardware.mesh.n_cores,
+            "cores_available": hardware.system.n_cores,
             "latency_s": self.latency_s,
             "throughput_per_s": 1 / self.latency_s if self.latency_s else None,
-            "power_w": power(whole.energy_j, hardware, n_cores, self.latency_s),
+            "power_w": self.prices.power(whole.energy_j, n_cores, self.latency_s),
+            "time_shares": budget.shares(),
+            "trust": trust(budget, self.samples),
+            "area_mm2": self.prices.area_mm2(n_cores),
             "memory_bits": model_memory(network, network.layers, self.peak_spikes, hardware.bits),
             "ann": as_ann(network, network.layers, hardware.bits),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
@@ -65,12 +75,12 @@ class Breakdown:
         return Counted(
             counts=counts,
             per_sample={name: total / self.samples for name, total in counts.items()},
-            energy_j=price(events, self.samples, self.placement.hardware, cores, self.latency_s),
+            energy_j=self.prices.energy(events, self.samples, cores, self.latency_s),
         )
 
     @staticmethod
     def _stalls(stalls: Ints) -> dict[str, int]:
-        return {"stalls": int(stalls[0]), "stall_cycles": int(stalls[1])}
+        return {"stalls": int(stalls[STALLS]), "stall_cycles": int(stalls[STALL_CYCLES])}
 
     def _layer(self, layer: Population) -> Layer:
         pipeline, bits, held = self.placement.pipeline, self.placement.hardware.bits, self._held[layer.name]
@@ -82,7 +92,7 @@ class Breakdown:
             neurons=layer.size,
             cores=int(np.count_nonzero(held)),
             depth=pipeline.depths[layer.name],
-            spikes=events["spike"],
+            spikes=events["spike_count"],
             memory_bits=model_memory(pipeline.network, [layer], self.peak_spikes, bits),
             ann=as_ann(pipeline.network, [layer], bits),
         )
@@ -99,8 +109,8 @@ class Breakdown:
                 layers={name: held[index] for name, held in self._held.items() if held[index]},
                 usage={resource: need[index] for resource, need in self.usage.items()},
                 memory_bits=memory,
-                counts=reported(events) | self._stalls(self.timing.stalls[index]),
-                energy_j=price(events, self.samples, self.placement.hardware, 1, self.latency_s),
+                counts=reported(events) | self._stalls(self.timing.endpoints[index]),
+                energy_j=self.prices.energy(events, self.samples, 1, self.latency_s),
             )
             cores.append(core)
         return cores

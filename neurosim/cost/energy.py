@@ -1,4 +1,7 @@
-"""Energy is counts times the YAML's prices."""
+"""Energy is counts times the YAML's prices. An unknown price makes whatever needs it unknown, never zero."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Energy, Power
@@ -6,25 +9,77 @@ from neurosim.result import Energy, Power
 COMPONENTS = {
     "synapse": ("dense_op", "sparse_op", "conv_op", "mac"),
     "soma": ("neuron_update", "active_update", "spike"),
-    "network": ("packet_send", "packet_receive", "hop_x", "hop_y", "input_packet", "output_packet"),
+    "network": ("packet_send", "packet_receive", "hop_x", "hop_y", "chip_hop", "input_packet", "output_packet"),
 }
+# A router has four inputs from its neighbours, and a core one queue each way.
+_ROUTER_QUEUES, _CORE_QUEUES = 4, 2
 
 
-def static_power(hardware: Hardware, cores: float) -> float:
-    return hardware.power.idle * cores / hardware.mesh.n_cores
+def _total(parts: Iterable[float | None]) -> float | None:
+    known = list(parts)
+    return None if None in known else sum(filter(None, known), 0.0)
 
 
-def price(events: dict[str, int], samples: int, hardware: Hardware, cores: float, latency_s: float) -> Energy:
-    """The mean per sample of `events`, with the idle power of so many `cores`."""
-    parts = {
-        component: sum(events[event] * getattr(hardware.energy, event) for event in priced) / samples
-        for component, priced in COMPONENTS.items()
-    }
-    parts["static"] = static_power(hardware, cores) * latency_s
-    return Energy(total=sum(parts.values()), **parts)
+def _times(price: float | None, amount: float) -> float | None:
+    return 0.0 if amount == 0 else None if price is None else price * amount
 
 
-def power(energy: Energy, hardware: Hardware, cores: int, latency_s: float) -> Power:
-    dynamic = (energy.synapse + energy.soma + energy.network) / latency_s if latency_s else 0.0
-    static = static_power(hardware, cores)
-    return Power(total=dynamic + static, dynamic=dynamic, static=static, static_whole_chip=hardware.power.idle)
+@dataclass(frozen=True)
+class Prices:
+    events: dict[str, float | None]
+    """Joules."""
+    core_power: float | None
+    core_area: float | None
+    cores_per_chip: int
+
+    @classmethod
+    def of(cls, hardware: Hardware, without: Collection[str] = ()) -> "Prices":
+        """`without` names the keys to leave out, to see what share they make."""
+
+        def figure(key: str, value: float | None) -> float | None:
+            return 0.0 if key in without else value
+
+        sram, n_cores, (accesses, bits) = hardware.sram, hardware.mesh.n_cores, _sram(hardware)
+        per_bit = figure("sram.energy_per_bit", sram.energy_per_bit or 0)
+        events = {
+            event: _total([figure(f"energy.{event}", price), _times(per_bit, accesses.get(event, 0))])
+            for event, price in hardware.energy
+        }
+        power = [
+            _times(figure("power.idle", hardware.power.idle), 1 / n_cores),
+            _times(figure("power.per_cycle", hardware.power.per_cycle or 0), 1 / hardware.clock / n_cores),
+            _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits),
+        ]
+        return cls(events, _total(power), _total([hardware.area.core, _times(sram.area_per_bit, bits)]), n_cores)
+
+    def energy(self, events: dict[str, int], samples: int, cores: float, latency_s: float) -> Energy:
+        """The mean per sample of `events`, with the idle power of so many `cores`."""
+        parts = {
+            component: _total(_times(self.events[event], events[event] / samples) for event in priced)
+            for component, priced in COMPONENTS.items()
+        }
+        parts["static"] = _times(self.core_power, cores * latency_s)
+        return Energy(total=_total(parts.values()), **parts)
+
+    def power(self, energy: Energy, cores: int, latency_s: float) -> Power:
+        dynamic = _times(_total([energy.synapse, energy.soma, energy.network]), 1 / latency_s if latency_s else 0)
+        static, whole = _times(self.core_power, cores), _times(self.core_power, self.cores_per_chip)
+        return Power(total=_total([dynamic, static]), dynamic=dynamic, static=static, static_whole_chip=whole)
+
+    def area_mm2(self, cores: int) -> float | None:
+        return _times(self.core_area, cores)
+
+
+def _sram(hardware: Hardware) -> tuple[dict[str, float], float]:
+    """For each event, the bits that it reads and writes, weighted by the size of their memory; and a core's bits."""
+    sram, bits, core = hardware.sram, hardware.bits, hardware.core
+    if not (sram.reference_size and sram.packet_size and core.synapse_memory):
+        return {}, 0
+    # A neuron has a potential and an accumulator.
+    sizes = (core.synapse_memory, 2 * core.max_neurons * bits.potential, hardware.noc.buffer_packets * sram.packet_size)
+    synapse, neuron, queue = ((size / sram.reference_size) ** (sram.size_exponent or 0) for size in sizes)
+    state, queued = 2 * bits.potential * neuron, 2 * sram.packet_size * queue
+    accesses = dict.fromkeys(COMPONENTS["synapse"], bits.weight * synapse + state)
+    accesses["sparse_op"] += bits.synapse_index * synapse
+    accesses |= {"neuron_update": state, "active_update": state} | dict.fromkeys(COMPONENTS["network"], queued)
+    return accesses, sizes[0] + sizes[1] + sizes[2] * (_CORE_QUEUES + _ROUTER_QUEUES / hardware.mesh.cores_per_tile)

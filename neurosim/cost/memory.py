@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.limits import Usage
-from neurosim.hardware.schema import Bits
+from neurosim.deploy.usage import Usage
+from neurosim.hardware.sections import Bits
 from neurosim.network.model import Network, Population
 from neurosim.result import Memory
 

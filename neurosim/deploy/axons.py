@@ -37,6 +37,8 @@ class Fan:
     projection: Projection
     operation: Operation
     synapses: "sparse.csr_array[np.int64]"
+    operations: "sparse.csr_array[np.int64]"
+    """The synapses that the chip reads for one event."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,10 @@ class Placement:
         projections = [projection for projection in self.pipeline.routed if projection.source == source.name]
         row, representative = np.zeros(source.size, np.int64), np.zeros(1, np.int64)
         for projection in projections:
-            combined = row * source.size + projection.connectivity.reach.source_class
+            own_weights = self.hardware.core.synapses_read == "nonzero"
+            combined = row * source.size + (
+                np.arange(source.size) if own_weights else projection.connectivity.reach.source_class
+            )
             _, representative, row = np.unique(combined, return_index=True, return_inverse=True)
         fans = tuple(self._fan(projection, representative) for projection in projections)
         is_read_out = source.name in self.pipeline.network.outputs and self.hardware.io.output_tile is not None
@@ -108,5 +113,12 @@ class Placement:
         cores = self.mapping.layers[projection.target]
         site_to_core = incidence(target_site, cores, (class_to_site.shape[1], self.n_endpoints))
         synapses = (class_to_site @ site_to_core)[source_class[representative]]
+        operations = synapses
+        if self.hardware.core.synapses_read == "nonzero":
+            operations = projection.connectivity.nonzero_per_part(cores, self.n_endpoints)[representative]
+        elif self.hardware.core.synapses_read == "all":
+            operations = synapses.sign() * self.hardware.core.max_neurons
         is_mac = self.pipeline.sends_values(projection.source)
-        return Fan(projection, "mac" if is_mac else storage(projection.connectivity, self.hardware), synapses)
+        return Fan(
+            projection, "mac" if is_mac else storage(projection.connectivity, self.hardware), synapses, operations
+        )

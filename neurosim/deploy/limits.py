@@ -1,15 +1,17 @@
-"""What each core spends, and the one judge of whether a mapping keeps the chip's limits."""
+"""The one judge of whether a network, and a mapping of it, keep the chip's limits."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints
-from neurosim.deploy.axons import Axons, Placement, incidence, storage
+from neurosim.deploy.axons import Placement
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.usage import Usage, fan_in, fan_out
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
-from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.result import Need
 
 
 class Resource(NamedTuple):
@@ -17,9 +19,16 @@ class Resource(NamedTuple):
     """Its limit in the `core` section of the YAML."""
     noun: str
 
-    def limit(self, hardware: Hardware) -> int | None:
-        limit: int | None = getattr(hardware.core, self.key)
-        return limit
+    def limits(self, hardware: Hardware, places: Ints) -> Doubles:
+        """For each core; infinite where there is none."""
+        mesh = hardware.mesh
+        limits = np.full(len(places), getattr(hardware.core, self.key) or np.inf, float)
+        x, y, core = places.T
+        number = (x % mesh.width * mesh.height + y % mesh.height) * mesh.cores_per_tile + core
+        for variant in hardware.core.variants:
+            if own := getattr(variant, self.key, None):
+                limits[np.isin(number, variant.cores)] = own
+        return limits
 
 
 RESOURCES = {
@@ -27,88 +36,91 @@ RESOURCES = {
     "synapse_bits": Resource("synapse_memory", "bits of synapse memory"),
     "input_axons": Resource("max_input_axons", "input axons"),
     "output_axons": Resource("max_output_axons", "output axons"),
+    "target_cores": Resource("max_target_cores", "target cores for one neuron"),
 }
-Usage = dict[str, Ints]
-"""For each of `RESOURCES`, what each core in use needs."""
 
 
-def measure_usage(placement: Placement) -> Usage:
-    usage = {resource: np.zeros(placement.n_endpoints, np.int64) for resource in RESOURCES}
-    for cores in placement.mapping.layers.values():
-        np.add.at(usage["neurons"], cores, 1)
-    for projection in placement.pipeline.routed:
-        cores = placement.mapping.layers[projection.target]
-        usage["synapse_bits"] += synapse_bits(projection.connectivity, cores, placement.n_endpoints, placement.hardware)
-    for axons in placement.axons.values():
-        _add_axons(usage, axons, placement)
-    return {resource: need[: placement.mapping.n_cores] for resource, need in usage.items()}
-
-
-def shares(usage: Usage, hardware: Hardware) -> dict[str, Doubles]:
+def shares(usage: Usage, hardware: Hardware, places: Ints) -> dict[str, Doubles]:
     """Need over limit, for each resource and core."""
-    return {name: usage[name] / (resource.limit(hardware) or np.inf) for name, resource in RESOURCES.items()}
+    return {name: usage[name] / resource.limits(hardware, places) for name, resource in RESOURCES.items()}
 
 
-def check_usage(placement: Placement, usage: Usage) -> None:
-    for name, share in shares(usage, placement.hardware).items():
-        if share.max() > 1:
-            resource, core = RESOURCES[name], int(share.argmax())
-            raise DoesNotFitError(
-                f"The mapping does not fit {placement.hardware.name}: {placement.mapping.describe(core)} needs "
-                f"{usage[name][core]:,} {resource.noun}, and the limit (core.{resource.key}) is "
-                f"{resource.limit(placement.hardware):,}. Move neurons to other cores, raise the limit, or leave "
-                "out --mapping."
-            )
+def refuse_unmet(subject: str, needs: list[Need], hardware: Hardware) -> None:
+    if unmet := sorted((need for need in needs if need.use > 1), key=lambda need: -need.use):
+        reasons = " Also, ".join(need.explain() for need in unmet[:3])
+        raise DoesNotFitError(f"The {subject} does not fit {hardware.name}: {reasons}", needs)
 
 
-def check_delays(pipeline: Pipeline, hardware: Hardware) -> None:
-    limit = hardware.core.max_delay_steps
-    for projection in pipeline.routed:
-        if limit is not None and pipeline.chip_delay(projection) > limit:
-            raise DoesNotFitError(
-                f"The network does not fit {hardware.name}: '{projection.source}' -> '{projection.target}' needs a "
-                f"delay of {pipeline.chip_delay(projection)} steps, with the pipeline's skew, and the limit "
-                f"(core.max_delay_steps) is {limit}. Shorten the delay or the longer branch, or raise the limit."
-            )
+def mapping_needs(placement: Placement, usage: Usage) -> list[Need]:
+    """Each resource on the core where it is tightest, and the cores themselves."""
+    hardware, mapping = placement.hardware, placement.mapping
+    needs = [Need.of("cores", "mesh", "the network", mapping.n_cores, hardware.system.n_cores, "Add cores")]
+    for name, share in shares(usage, hardware, mapping.places).items():
+        key, noun = RESOURCES[name]
+        core = int((share if share.any() else usage[name]).argmax())
+        limit = RESOURCES[name].limits(hardware, mapping.places[core : core + 1])[0]
+        remedy = "Move neurons to other cores"
+        needs.append(Need.of(noun, f"core.{key}", mapping.describe(core), usage[name][core], limit, remedy))
+    if hardware.core.whole_layers:
+        held = {name: np.unique(cores) for name, cores in mapping.layers.items()}
+        widest, layers = max(held, key=lambda name: len(held[name])), np.bincount(np.concatenate(list(held.values())))
+        key, remedy = "core.whole_layers", "Give each layer a core of its own"
+        needs.append(Need.of("cores for one layer", key, f"'{widest}'", len(held[widest]), 1, remedy))
+        needs.append(
+            Need.of("layers on one core", key, mapping.describe(int(layers.argmax())), layers.max(), 1, remedy)
+        )
+    return needs
 
 
-def fan_in(connectivity: Connectivity) -> Ints:
-    source_class, target_site, class_to_site = connectivity.reach
-    per_site: Ints = np.asarray(np.bincount(source_class, minlength=class_to_site.shape[0]) @ class_to_site)
-    return per_site[target_site]
+def network_needs(pipeline: Pipeline, hardware: Hardware) -> list[Need]:
+    """What no mapping changes, each where it is greatest."""
+    worst: dict[str, Need] = {}
+    for need in (
+        *_connection_needs(pipeline, hardware),
+        *_port_needs(pipeline, hardware),
+        *_shape_needs(pipeline, hardware),
+    ):
+        worst[need.key] = max(worst.get(need.key, need), need, key=lambda need: (need.use, need.need))
+    return list(worst.values())
 
 
-def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware) -> Ints:
-    """What each core stores of a projection whose target neurons sit on `cores`."""
-    bits = np.zeros(n_cores, np.int64)
-    if not isinstance(connectivity, Kernel) or storage(connectivity, hardware) == "sparse_op":
-        np.add.at(bits, cores, fan_in(connectivity) * (hardware.bits.weight + hardware.bits.synapse_index))
-        return bits
-    channels = connectivity.target_shape[0]
-    per_channel = (connectivity.unpooled_size or connectivity.weights.size) // channels
-    if hardware.core.pooling == "expand":
-        per_channel = max(per_channel, int(fan_in(connectivity).max()))
-    channel = np.arange(len(cores)) // connectivity.target_pixels
-    held: Ints = incidence(channel, cores, (channels, n_cores)).sign().sum(axis=0)
-    bits += held * per_channel * hardware.bits.weight
-    return bits
+def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    core, skips = hardware.core, hardware.core.synapses_read == "nonzero"
+    fans_in: dict[str, Ints] = {}
+    fans_out: dict[str, Ints] = {}
+    for p in pipeline.routed:
+        route, remedy = f"'{p.source}' -> '{p.target}'", "Shorten the delay, or the branch that it must wait for"
+        yield Need.of(
+            "steps of delay", "core.max_delay_steps", route, pipeline.chip_delay(p), core.max_delay_steps, remedy
+        )
+        wires = p.connectivity
+        fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else fan_in(wires))
+        # The host can send an input as often as it likes.
+        if not pipeline.network[p.source].is_input:
+            fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else fan_out(wires))
+    for side, fans, limit in (("in", fans_in, core.max_fan_in), ("out", fans_out, core.max_fan_out)):
+        for name, synapses in fans.items():
+            where, remedy = f"one neuron of '{name}'", "More cores cannot help: prune or narrow the layers"
+            yield Need.of(f"synapses of fan-{side}", f"core.max_fan_{side}", where, synapses.max(), limit, remedy)
 
 
-def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
-    n_neurons, n_rows = len(axons.row), axons.targets.shape[0]
-    # Keyed by the number of pixels in the source image; unshared, every neuron is a pixel of its own.
-    reached = {n_neurons: axons.to_output}
-    for fan in axons.fans:
-        kernel, pixels = fan.projection.connectivity, n_neurons
-        if isinstance(kernel, Kernel) and storage(kernel, placement.hardware) == "conv_op":
-            pixels = kernel.rows.n_source * kernel.columns.n_source
-        reached[pixels] = reached[pixels] + fan.synapses if pixels in reached else fan.synapses
-    for pixels, targets in reached.items():
-        if pixels == n_neurons:
-            np.add.at(usage["output_axons"], axons.endpoint, np.diff(targets.indptr)[axons.row])
-            usage["input_axons"] += np.asarray(np.bincount(axons.row, minlength=n_rows) @ targets.sign())
-            continue
-        senders, sender = np.unique(axons.endpoint * pixels + np.arange(n_neurons) % pixels, return_inverse=True)
-        shared = (incidence(sender, axons.row, (len(senders), n_rows)).sign() @ targets).sign()
-        np.add.at(usage["output_axons"], senders // pixels, np.diff(shared.indptr))
-        usage["input_axons"] += shared.sum(axis=0)
+def _port_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    network, io = pipeline.network, hardware.io
+    sizes = {
+        "inputs": sum(p.size for p in network.inputs),
+        "outputs": sum(network[name].size for name in network.outputs),
+    }
+    for side, limit in (("inputs", io.max_inputs), ("outputs", io.max_outputs)):
+        if limit is not None:
+            yield Need.of(side, f"io.max_{side}", "the network", sizes[side], limit, f"Use fewer {side}")
+
+
+def _shape_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    for layer in pipeline.network.trained_layers:
+        for name, value in layer.geometry.items():
+            noun, where = f"as its {name.replace('_', ' ')}", f"'{layer.name}'"
+            if (limit := getattr(hardware.layer, f"max_{name}", None)) is not None:
+                yield Need.of(noun, f"layer.max_{name}", where, value, limit, "Reshape the layer")
+            elif (allowed := getattr(hardware.layer, f"{name}s", None)) and value not in allowed:
+                below = max((choice for choice in allowed if choice < value), default=0)
+                yield Need.of(noun, f"layer.{name}s", where, value, below, f"Use one of {list(allowed)}")

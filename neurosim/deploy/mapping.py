@@ -12,7 +12,7 @@ import numpy as np
 from neurosim.arrays import Ints
 from neurosim.errors import DoesNotFitError, InputError, suggest
 from neurosim.files import PathLike, read_text, write_whole
-from neurosim.hardware.schema import Mesh
+from neurosim.hardware.sections import Mesh
 from neurosim.network.model import Network
 
 COLUMNS = ("layer", "neuron", "x", "y", "core")
@@ -45,7 +45,7 @@ class Mapping:
     def describe(self, core: int) -> str:
         x, y, number = self.places[core]
         held = [f"'{name}'" for name, cores in self.layers.items() if (cores == core).any()]
-        return f"core {number} of tile ({x}, {y}), which holds {', '.join(held)},"
+        return f"core {number} of tile ({x}, {y}), with {', '.join(held[:4])}{', ...' if len(held) > 4 else ''},"
 
     def check_covers(self, network: Network, mesh: Mesh) -> None:
         sizes = {name: len(cores) for name, cores in self.layers.items()}

@@ -1,8 +1,10 @@
 """The analytic length of a step: that of its busiest unit or link, as if nothing ever waited."""
 
+import numpy as np
+
 from neurosim.arrays import Records
 from neurosim.engine.jit import i64, inlined, kernel, u32
-from neurosim.engine.routers import EAST, NORTH, SOUTH, WEST, Mesh
+from neurosim.engine.mesh import EAST, NORTH, SOUTH, WEST, Mesh
 
 
 @kernel
@@ -11,20 +13,16 @@ def busiest(mesh: Mesh, packets: Records) -> int:
     for index in range(len(ports)):
         ports[index]["load"] = 0
     for index in range(len(endpoints)):
-        endpoints[index]["received_until"] = 0
+        endpoints[index]["received"] = 0
     last = ports[len(ports) - 1]
     y_stride = i64(last["number"]) + 1
     x_stride = y_stride * (i64(last["y"]) + 1)
     for index in range(len(endpoints)):
         sender = endpoints[index]
-        for packet in range(sender["first"], sender["end"]):
-            receiver = endpoints[packets[packet]["target"]]
-            receiver["received_until"] += packets[packet]["work"]
-            start = i64(sender["x"]) * x_stride + i64(sender["y"]) * y_stride
-            corner = i64(receiver["x"]) * x_stride + i64(sender["y"]) * y_stride
-            end = i64(receiver["x"]) * x_stride + i64(receiver["y"]) * y_stride
-            _mark(ports, start, corner, EAST if corner >= start else WEST)
-            _mark(ports, corner, end, NORTH if end >= corner else SOUTH)
+        first = sender["first"]
+        while first < sender["end"]:
+            _mark_tree(mesh, packets, sender, first, x_stride, y_stride)
+            first = packets[first]["end"]
     longest = max(
         _busiest_link(ports, EAST, y_stride, x_stride),
         _busiest_link(ports, WEST, y_stride, -x_stride),
@@ -32,8 +30,34 @@ def busiest(mesh: Mesh, packets: Records) -> int:
         _busiest_link(ports, SOUTH, y_stride, -y_stride),
     )
     for index in range(len(endpoints)):
-        longest = max(longest, endpoints[index]["busy"], endpoints[index]["received_until"])
+        busy, received = endpoints[index]["busy"], endpoints[index]["received"]
+        longest = max(longest, busy + received if mesh.shared_unit else max(busy, received))
     return longest
+
+
+@inlined
+def _mark_tree(mesh: Mesh, packets: Records, sender: np.void, first: int, x_stride: int, y_stride: int) -> None:
+    """Add one packet to the links of its tree, and its work to its receivers."""
+    row = i64(sender["y"]) * y_stride
+    west = east = start = i64(sender["x"]) * x_stride + row
+    corner = south = north = start
+    for delivery in range(first, packets[first]["end"]):
+        receiver = mesh.endpoints[packets[delivery]["target"]]
+        receiver["received"] += packets[delivery]["work"]
+        column = i64(receiver["x"]) * x_stride
+        if column + row != corner:
+            corner = south = north = column + row
+        end = column + i64(receiver["y"]) * y_stride
+        # Only the part of each run that is not in the tree yet.
+        if corner > east:
+            _mark(mesh.ports, east, corner, EAST)
+        elif corner < west:
+            _mark(mesh.ports, west, corner, WEST)
+        if end > north:
+            _mark(mesh.ports, north, end, NORTH)
+        elif end < south:
+            _mark(mesh.ports, south, end, SOUTH)
+        west, east, south, north = min(west, corner), max(east, corner), min(south, end), max(north, end)
 
 
 @inlined

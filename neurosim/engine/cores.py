@@ -26,17 +26,23 @@ class Cores(NamedTuple):
     axon_target: Indices
     axon_work: Ints
     """The cycles for which a packet keeps its receiver busy."""
+    multicast: bool
+    graded: bool
 
 
 def build_cores(placement: Placement) -> Cores:
     hardware, pipeline, tables = placement.hardware, placement.pipeline, placement.axons
-    time = {key: hardware.cycles(duration) for key, duration in hardware.time}
+    time = hardware.event_cycles()
     receive = np.full(placement.n_endpoints, time["packet_receive"])
     receive[placement.output_port] = time["output_packet"]
     unit_cycles = np.tile([time["neuron_update"], time["active_update"], time["packet_send"]], (len(receive), 1))
     unit_cycles[placement.input_port] = 0, 0, time["input_packet"]
 
     work = sparse.vstack([_work_plus_one(axons, time) for axons in tables.values()], format="csr")
+    work.data += receive[work.indices] - 1
+    # Targets go in the order of their places, which makes each branch of a multicast tree one run of them.
+    by_place = np.lexsort(placement.places.T[::-1])
+    work = sparse.csr_array((work.data, np.argsort(by_place)[work.indices], work.indptr), work.shape)
     work.sort_indices()
     n_rows = [axons.targets.shape[0] for axons in tables.values()]
     first_rows = np.cumsum(n_rows) - n_rows
@@ -53,19 +59,21 @@ def build_cores(placement: Placement) -> Cores:
         unit_cycles=unit_cycles,
         spike_cycles=np.repeat(spikes, n_rows) * time["spike"],
         axon_starts=work.indptr.astype(np.int64),
-        axon_target=work.indices.astype(np.uint32),
-        axon_work=work.data - 1 + receive[work.indices],
+        axon_target=by_place[work.indices].astype(np.uint32),
+        axon_work=work.data,
+        multicast=hardware.noc.multicast,
+        graded=hardware.neuron.graded_spikes,
     )
 
 
 def _work_plus_one(axons: Axons, time: dict[str, int]) -> "sparse.csr_array[np.int64]":
     """The extra cycle keeps an axon in the sparse matrix when its synapses take no time."""
-    return sum((fan.synapses * time[fan.operation] for fan in axons.fans), axons.targets)
+    return sum((fan.operations * time[fan.operation] for fan in axons.fans), axons.targets)
 
 
 @kernel
 def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records, packets: Records) -> int:
-    """Walk every core through one frame. Returns the number of packets; any past the buffer are not written."""
+    """Walk every core through one frame. Returns the number of deliveries; any past the buffer are not written."""
     slot, axon_starts, count = cores.slot, cores.axon_starts, 0
     for index in range(len(endpoints)):
         update, active, send = (cores.unit_cycles[index, 0], cores.unit_cycles[index, 1], cores.unit_cycles[index, 2])
@@ -78,16 +86,17 @@ def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records,
                 continue
             row = cores.row[neuron]
             first, end = u64(axon_starts[row]), u64(axon_starts[row + 1])
-            for _ in range(state >> 1):
+            for _ in range(1 if cores.graded else state >> 1):
                 now += cores.spike_cycles[row]
                 if count + i64(end - first) > len(packets):
                     count += i64(end - first)
                     continue
                 for axon in range(first, end):
-                    now += send
+                    now += send if axon == first or not cores.multicast else 0
                     packet = packets[u64(count)]
                     packet["time"], packet["work"] = now, cores.axon_work[axon]
                     packet["target"] = cores.axon_target[axon]
                     count += 1
+                    packet["end"] = count + i64(end - axon) - 1 if cores.multicast else count
         endpoints[index]["end"], endpoints[index]["busy"] = count, now
     return count

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from neurosim.arrays import Doubles, Floats, Indices, Ints
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, Batch
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.integers import advance_integers
 from neurosim.engine.jit import inlined, kernel
 from neurosim.engine.neurons import (
     ACTIVE,
@@ -23,13 +24,13 @@ from neurosim.engine.neurons import (
     list_events,
     relax_thresholds,
 )
-from neurosim.engine.program import THRESHOLD, V_START, Program, compile_program
+from neurosim.engine.program import ADAPTATION, THRESHOLD, UNIT, V_START, Program, compile_program
 from neurosim.engine.synapses import deliver, keep_largest
 from neurosim.errors import InputError
 
 WINDOW_VALUES = 2**20
 MAX_RING_VALUES = 2**31
-CURRENT, RISE, RAISED_THRESHOLD, RESTING, HELD = range(5)
+CURRENT, RISE, SCRATCH, RESTING, HELD = range(5)
 
 
 class Window(NamedTuple):
@@ -55,6 +56,7 @@ class State(NamedTuple):
     """[sample, step, population]"""
     effective_acs: Ints
     """For each population, the non-zero weights through which a spike reached it within its steps."""
+    overflows: Ints
 
 
 class Dynamics:
@@ -83,6 +85,7 @@ class Dynamics:
             outputs=np.zeros((samples, self.n_outputs)),
             spikes=np.zeros((samples, self.steps, len(layers)), np.int64),
             effective_acs=np.zeros(len(layers), np.int64),
+            overflows=np.zeros(len(layers), np.int64),
         )
 
     def empty_window(self) -> Window:
@@ -132,12 +135,12 @@ def _advance(
             if layer["is_input"]:
                 count = _take_input(layer, state, batch, sample * steps + step, own)
             else:
-                _update(program, layer, state, step, chip_step, own)
+                state.overflows[index] += _update(program, layer, state, step, chip_step, own)
                 count = _emit(program, layer, state, own)
                 if count < 0 or (step == steps - 1 and _overflowed(state.potential[start:end])):
                     return index
                 for slot in range(start, end if len(potentials) else start):
-                    potentials[frame, slot] = state.potential[slot]
+                    potentials[frame, slot] = state.potential[slot] * program.parameters[UNIT, slot]
             _record(layer, state, count, state.outputs[sample], state.spikes[sample, step, index:])
             _send(program, layer, state, count, chip_step, steps)
     return -1
@@ -157,6 +160,7 @@ def _take_input(layer: np.void, state: State, batch: Batch, row: int, activity: 
     for event in range(batch.starts[row], batch.starts[row + 1]):
         neuron, value = batch.neuron[event] - layer["start"], batch.value[event]
         if 0 <= neuron < layer["size"]:
+            value = value if layer["sends_values"] else min(value, np.float32(layer["max_spikes"]))
             state.fired[count], state.values[count] = neuron, value
             state.potential[batch.neuron[event]] = value
             activity[neuron] = 2 if layer["sends_values"] else 2 * int(value)
@@ -167,7 +171,8 @@ def _take_input(layer: np.void, state: State, batch: Batch, row: int, activity: 
 @inlined
 def _update(
     program: Program, layer: np.void, state: State, step: int, chip_step: int, activity: NDArray[np.uint16]
-) -> None:
+) -> int:
+    """Returns the number of overflows."""
     start = layer["start"]
     arrived, potential, current = (
         state.rings[_accumulators(layer, chip_step)],
@@ -185,15 +190,19 @@ def _update(
             for n in range(len(arrived)):
                 arrived[n] += bias[n]
             break
-    if layer["has_current"]:
+    overflows = 0
+    if layer["is_integer"]:
+        overflows = advance_integers(layer, program.parameters, arrived, current, potential)
+    elif layer["has_current"]:
         filter_current(layer, program.parameters, arrived, current)
     threshold = program.parameters[THRESHOLD][start:]
-    if layer["adaptation"]:
-        threshold = state.extra[RAISED_THRESHOLD][start:]
+    if layer["adapts"]:
+        threshold = state.extra[SCRATCH][start:]
         relax_thresholds(layer, program.parameters, state.extra[RISE][start:], threshold)
     integrate(layer, program.parameters, arrived, potential, threshold, activity)
     if layer["refractory_steps"]:
         hold_refractory(state.extra[RESTING][start:], state.extra[HELD][start:], potential, activity)
+    return overflows
 
 
 @inlined
@@ -206,15 +215,13 @@ def _emit(program: Program, layer: np.void, state: State, activity: NDArray[np.u
         slot = fired[event]
         fired[event] = neuron_of_slot[slot]
         if layer["sends_values"]:
-            values[event] = potential[slot]
+            values[event] = potential[slot] * program.parameters[UNIT, layer["start"] + slot]
             continue
         place = layer["start"] + slot
-        threshold = (
-            state.extra[RAISED_THRESHOLD, place] if layer["adaptation"] else program.parameters[THRESHOLD, place]
-        )
+        threshold = state.extra[SCRATCH, place] if layer["adapts"] else program.parameters[THRESHOLD, place]
         values[event] = spikes = fire(layer, program.parameters, potential, threshold, slot)
-        if layer["adaptation"] or layer["refractory_steps"]:
-            state.extra[RISE, place] += spikes * layer["adaptation"]
+        if layer["adapts"] or layer["refractory_steps"]:
+            state.extra[RISE, place] += spikes * program.parameters[ADAPTATION, place]
             state.extra[RESTING, place], state.extra[HELD, place] = layer["refractory_steps"], potential[slot]
         if not spikes <= MAX_SPIKES_PER_STEP:
             return -1
@@ -256,8 +263,10 @@ def _send(program: Program, layer: np.void, state: State, count: int, chip_step:
             state.effective_acs[route["target"]] += reached
             if target["takes_max"] and layer["sends_values"]:
                 # A zero makes no event, but may still be the largest value in its window.
-                own = slice(layer["start"], layer["start"] + layer["size"])
-                keep_largest(program, route, program.neuron_of_slot[own], state.potential[own], sums)
+                own, values = slice(layer["start"], layer["start"] + layer["size"]), state.extra[SCRATCH]
+                for slot in range(own.start, own.stop):
+                    values[slot] = state.potential[slot] * (1 if layer["is_input"] else program.parameters[UNIT, slot])
+                keep_largest(program, route, program.neuron_of_slot[own], values[own], sums)
             elif target["takes_max"]:
                 keep_largest(program, route, state.fired[:count], state.values[:count], sums)
             else:

@@ -11,8 +11,9 @@ from neurosim.deploy.axons import Placement
 from neurosim.engine.bound import busiest
 from neurosim.engine.cores import Cores, build_cores, make_packets
 from neurosim.engine.dynamics import Window
-from neurosim.engine.jit import kernel
-from neurosim.engine.routers import PACKET, Mesh, build_mesh, route
+from neurosim.engine.jit import inlined, kernel
+from neurosim.engine.mesh import PACKET, Mesh, build_mesh
+from neurosim.engine.routers import route
 from neurosim.errors import InputError
 
 TimingModel = Literal["cycle", "analytic"]
@@ -20,12 +21,17 @@ MAX_PACKETS_PER_STEP = 2**27
 _UNDELIVERED = -1
 
 
+STALLS, STALL_CYCLES, NEURON_UNIT, SYNAPSE_UNIT = range(4)
+
+
 @dataclass
 class Timing:
     sample_cycles: Ints
-    stalls: Ints
-    """[endpoint, 2]: the packets that found the sender's queue full, and the cycles that they waited."""
-    packets: int = 0
+    endpoints: Ints
+    """[endpoint, STALLS ... SYNAPSE_UNIT]: the packets that found its queue full and the cycles that they waited;
+    and the cycles of each unit's work in the steps in which it was the busiest on the chip."""
+    idle_cycles: int = 0
+    """Spent waiting for a fixed tick."""
     overruns: int = 0
     """Steps that outlasted a fixed tick."""
 
@@ -39,20 +45,8 @@ class Fabric:
     def __init__(self, placement: Placement, model: TimingModel) -> None:
         self.placement, self.model = placement, model
         self.cores = build_cores(placement)
-        hardware = placement.hardware
-        self.barrier = hardware.barrier_cycles(placement.mapping.n_tiles)
-        self.tick = hardware.cycles(hardware.sync.tick) if hardware.sync.tick else 0
-
-    def new_mesh(self) -> Mesh:
-        hardware = self.placement.hardware
-        time = {key: hardware.cycles(duration) for key, duration in hardware.time}
-        return build_mesh(
-            self.placement.places,
-            hardware.noc.buffer_packets,
-            time["inject"],
-            latencies=np.array([time["hop_x"], time["hop_y"], time["eject"]]),
-            intervals=np.array([time["link_x"], time["link_y"], 1]),
-        )
+        self.barrier = placement.hardware.barrier_cycles(placement.mapping.n_tiles)
+        self.tick = placement.hardware.tick_cycles()
 
 
 class Stopwatch:
@@ -60,26 +54,32 @@ class Stopwatch:
 
     def __init__(self, fabric: Fabric, samples: int, chip_steps: int) -> None:
         self._fabric, self._chip_steps = fabric, chip_steps
-        self._mesh = fabric.new_mesh()
+        self._mesh = build_mesh(fabric.placement.places, fabric.placement.hardware)
         self._packets = np.zeros(4096, PACKET)
-        self.timing = Timing(np.zeros(samples, np.int64), np.zeros((fabric.placement.n_endpoints, 2), np.int64))
+        self.timing = Timing(np.zeros(samples, np.int64), np.zeros((fabric.placement.n_endpoints, 4), np.int64))
 
     def add(self, window: Window) -> None:
-        cycles = self._busy_cycles(window.activity) + self._fabric.barrier
-        if self._fabric.tick:
-            self.timing.overruns += int((cycles > self._fabric.tick).sum())
+        cycles, tick = self._busy_cycles(window.activity) + self._fabric.barrier, self._fabric.tick
+        if tick:
+            self.timing.overruns += int((cycles > tick).sum())
+            self.timing.idle_cycles += int(np.maximum(tick - cycles, 0).sum())
         sample = (window.first_frame + np.arange(len(cycles))) // self._chip_steps
-        np.add.at(self.timing.sample_cycles, sample, np.maximum(cycles, self._fabric.tick))
+        np.add.at(self.timing.sample_cycles, sample, np.maximum(cycles, tick))
 
     def _busy_cycles(self, activity: NDArray[np.uint16]) -> Ints:
         cycles, done = np.zeros(len(activity), np.int64), 0
         exact = self._fabric.model == "cycle"
         while True:
-            frames, packets, needed = _time_frames(
-                self._fabric.cores, self._mesh, self._packets, activity[done:], exact, cycles[done:], self.timing.stalls
+            frames, needed = _time_frames(
+                self._fabric.cores,
+                self._mesh,
+                self._packets,
+                activity[done:],
+                exact,
+                cycles[done:],
+                self.timing.endpoints,
             )
             done += frames
-            self.timing.packets += packets
             if needed == _UNDELIVERED:
                 raise InputError("a step outlasts the cycle counter. Check the units of the times, and the clock.")
             if needed > MAX_PACKETS_PER_STEP:
@@ -94,22 +94,30 @@ class Stopwatch:
 
 @kernel
 def _time_frames(
-    cores: Cores, mesh: Mesh, packets: Records, activity: NDArray[np.uint16], exact: bool, cycles: Ints, stalls: Ints
-) -> tuple[int, int, int]:
-    """Returns the frames timed, their packets, and 0, `_UNDELIVERED` or the room that the next frame needs."""
-    total = 0
+    cores: Cores, mesh: Mesh, packets: Records, activity: NDArray[np.uint16], exact: bool, cycles: Ints, totals: Ints
+) -> tuple[int, int]:
+    """Returns the frames timed, and 0, `_UNDELIVERED` or the room that the next frame needs."""
     for frame in range(len(activity)):
         sent = make_packets(cores, activity[frame], mesh.endpoints, packets)
         if sent > len(packets):
-            return frame, total, sent
-        total += sent
-        if not exact:
-            cycles[frame] = busiest(mesh, packets)
-            continue
-        cycles[frame], delivered = route(mesh, packets)
+            return frame, sent
+        cycles[frame], delivered = route(mesh, packets) if exact else (busiest(mesh, packets), sent)
         if delivered != sent:
-            return frame, total, _UNDELIVERED
-        for index in range(len(stalls)):
-            stalls[index, 0] += mesh.endpoints[index]["stalls"]
-            stalls[index, 1] += mesh.endpoints[index]["stalled"]
-    return len(activity), total, 0
+            return frame, _UNDELIVERED
+        _add_step(mesh, totals)
+    return len(activity), 0
+
+
+@inlined
+def _add_step(mesh: Mesh, totals: Ints) -> None:
+    bottleneck, most = 0, -1
+    for index in range(len(totals)):
+        unit = mesh.endpoints[index]
+        totals[index, STALLS] += unit["stalls"]
+        totals[index, STALL_CYCLES] += unit["stalled"]
+        load = unit["busy"] + unit["received"] if mesh.shared_unit else max(unit["busy"], unit["received"])
+        if load > most:
+            bottleneck, most = index, load
+    busy, received = mesh.endpoints[bottleneck]["busy"], mesh.endpoints[bottleneck]["received"]
+    totals[bottleneck, NEURON_UNIT] += busy if mesh.shared_unit or busy >= received else 0
+    totals[bottleneck, SYNAPSE_UNIT] += received if mesh.shared_unit or busy < received else 0

@@ -17,6 +17,7 @@ from neurosim.engine.program import (
     SYN_DECAY,
     SYN_GAIN,
     THRESHOLD,
+    V_MIN,
     V_RESET,
     ZERO,
     ZERO_LATE,
@@ -65,10 +66,10 @@ def integrate(
     activity: NDArray[np.uint16],
 ) -> None:
     """Advance the potentials, empty the accumulators, and mark one event for each neuron that has any."""
-    start, reset, v_min = layer["start"], layer["reset"], layer["v_min"]
+    start, reset = layer["start"], layer["reset"]
     at_threshold, sends_values = layer["fires_at_threshold"], layer["sends_values"]
     decay, gain, leak = parameters[DECAY][start:], parameters[GAIN][start:], parameters[LEAK][start:]
-    v_reset = parameters[V_RESET][start:]
+    v_reset, v_min = parameters[V_RESET][start:], parameters[V_MIN][start:]
     owes, holds = (reset == SUBTRACT_LATE) | (reset == SUBTRACT_RECHECK), reset == ZERO_LATE
     refunds = reset == SUBTRACT_RECHECK
     for n in range(len(arrived)):
@@ -81,7 +82,8 @@ def integrate(
         fires = _fires(v, limit, at_threshold)
         if refunds & (fires != was_over):
             v = v - limit if fires else v + limit
-        potential[n] = v_min if (v < v_min) & ~fires else v
+        floor = v_min[n]
+        potential[n] = floor if (v < floor) & ~fires else v
         arrived[n] = UNTOUCHED
         has_event = v != _NOTHING if sends_values else fires
         activity[n] = 2 * has_event + ((before != _NOTHING) | (leak[n] != _NOTHING) | touched(x))
@@ -127,10 +129,10 @@ def list_events(activity: NDArray[np.uint16], fired: Indices) -> int:
 def fire(layer: np.void, parameters: Floats, potential: Floats, threshold: np.float32, n: int) -> np.float32:
     """Reset a neuron that has crossed its threshold, and give its number of spikes."""
     v = potential[n]
-    spikes = np.floor(v / threshold) if layer["multi_spike"] else np.float32(1)
+    spikes = min(np.floor(v / threshold), np.float32(layer["max_spikes"])) if layer["multi_spike"] else np.float32(1)
     if layer["reset"] == ZERO:
         v = parameters[V_RESET, layer["start"] + n]
     elif layer["reset"] == SUBTRACT:
         v -= spikes * threshold
-    potential[n] = max(v, layer["v_min"])
+    potential[n] = max(v, parameters[V_MIN, layer["start"] + n])
     return np.float32(spikes)

@@ -9,34 +9,40 @@ from neurosim.engine.jit import kernel
 from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.program import slots
 
+_Sums = NDArray[np.int32]
+
 
 class Tally:
-    """Each slot's events and active updates. Every count of work follows from these and the mapping."""
+    """Each slot's events, its active updates, and the steps in which it had any event.
+
+    Every count of work follows from these and the mapping.
+    """
 
     def __init__(self, n_slots: int) -> None:
-        self.totals: Ints = np.zeros((2, n_slots), np.int64)
-        self._window = np.zeros((2, n_slots), np.int32)
+        self.totals: Ints = np.zeros((3, n_slots), np.int64)
+        self._window = np.zeros((3, n_slots), np.int32)
 
     def add(self, window: Window) -> None:
-        _count(window.activity, self._window[0], self._window[1])
+        _count(window.activity, *self._window)
         self.totals += self._window
 
 
 @kernel
-def _count(activity: NDArray[np.uint16], events: NDArray[np.int32], active: NDArray[np.int32]) -> None:
-    events[:] = active[:] = 0
+def _count(activity: NDArray[np.uint16], events: _Sums, active: _Sums, firing: _Sums) -> None:
+    events[:] = active[:] = firing[:] = 0
     for frame in range(len(activity)):
         for slot in range(len(events)):
             events[slot] += activity[frame, slot] >> 1
             active[slot] += activity[frame, slot] & ACTIVE
+            firing[slot] += activity[frame, slot] > ACTIVE
 
 
 class Recorder:
-    """What each layer puts out in every step, as [sample, step, neuron]. Threads may share one."""
+    """What each layer puts out in every step, or its potentials, as [sample, step, neuron]. Threads may share one."""
 
-    def __init__(self, dynamics: Dynamics, samples: int, names: list[str]) -> None:
+    def __init__(self, dynamics: Dynamics, samples: int, names: list[str], potentials: bool = False) -> None:
         self._dynamics, network = dynamics, dynamics.pipeline.network
-        slot = slots(network)
+        self._potentials, slot = potentials, slots(network)
         self._slots = {name: slot[network.span(name)] for name in names}
         self.traces: dict[str, Floats] = {
             name: np.zeros((samples, dynamics.steps, network[name].size), np.float32) for name in names
@@ -50,5 +56,7 @@ class Recorder:
             step = chip_step - pipeline.depths[name]
             running = (step >= 0) & (step < self._dynamics.steps)
             own = np.flatnonzero(running)[:, None], self._slots[name]
-            values = window.potentials[own] if pipeline.sends_values(name) else window.activity[own] >> 1
+            values = (
+                window.potentials[own] if self._potentials or pipeline.sends_values(name) else window.activity[own] >> 1
+            )
             trace[sample[running], step[running]] = values

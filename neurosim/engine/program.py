@@ -13,10 +13,11 @@ from numpy.typing import DTypeLike, NDArray
 from neurosim.arrays import Floats, Indices, Ints, Records
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.network.connectivity import Kernel, Sparse, Taps
-from neurosim.network.model import Network, Neuron, Population, Reset
+from neurosim.network.model import Network, Neuron, Parameter, Population, Reset
 
 ZERO, SUBTRACT, SUBTRACT_LATE, ZERO_LATE, SUBTRACT_RECHECK = range(len(Reset))
-DECAY, GAIN, LEAK, THRESHOLD, V_RESET, V_START, SYN_DECAY, SYN_GAIN = range(8)
+DECAY, GAIN, LEAK, THRESHOLD, V_RESET, V_START, SYN_DECAY, SYN_GAIN, V_MIN, ADAPTATION = range(10)
+INTEGER_DECAY, INTEGER_LEAK, UNIT = range(10, 13)
 
 
 def _record(integers: str, flags: str = "", floats: str = "") -> np.dtype[np.void]:
@@ -25,9 +26,11 @@ def _record(integers: str, flags: str = "", floats: str = "") -> np.dtype[np.voi
 
 
 LAYER = _record(
-    "start size depth ring ring_length first_route end_route first_bias end_bias reset output refractory_steps",
-    flags="is_input sends_values has_current fires_at_threshold multi_spike takes_max",
-    floats="v_min adaptation adaptation_decay",
+    "start size depth ring ring_length first_route end_route first_bias end_bias reset output "
+    "refractory_steps max_spikes",
+    flags="is_input sends_values has_current fires_at_threshold multi_spike takes_max adapts "
+    "is_integer leaks_by_shift current_decays_after_input potential_wraps current_wraps",
+    floats="adaptation_decay state_span",
 )
 ROUTE = _record(
     "target delay fan_outs weights spans height width channels_per_group targets_per_group weights_per_channel",
@@ -40,7 +43,7 @@ class Program(NamedTuple):
     routes: Records
     """Projections, grouped by source."""
     parameters: Floats
-    """[DECAY ... SYN_GAIN, slot]"""
+    """[DECAY ... UNIT, slot]"""
     neuron_of_slot: Indices
     """Counted within the population."""
     bias_starts: Ints
@@ -91,7 +94,7 @@ class _Builder:
         self.projections = [p for p in self.network.projections if p.delay < steps]
         self.slot = slots(self.network)
         self.layers = np.zeros(len(self.network.populations), LAYER)
-        self.parameters = np.zeros((8, len(self.slot)), np.float32)
+        self.parameters = np.zeros((UNIT + 1, len(self.slot)), np.float32)
         self.routes = _Table(ROUTE)
         self.bias_starts, self.biases = _Table(np.int64, 2), _Table(np.float32)
         self.weights, self.spans = _Table(np.float32), _Table(np.int64)
@@ -120,25 +123,27 @@ class _Builder:
         layer["start"], layer["size"] = self.network.span(name).start, population.size
         layer["depth"] = self.pipeline.depths[name]
         layer["is_input"], layer["sends_values"] = population.is_input, self.pipeline.sends_values(name)
-        layer["output"] = -1
+        layer["output"], layer["max_spikes"] = -1, population.max_spikes or 2**24
         if name in outputs:
             layer["output"] = sum(self.network[earlier].size for earlier in outputs[: outputs.index(name)])
 
     def _add_neurons(self, layer: np.void, population: Population, neuron: Neuron) -> None:
         if neuron.takes_max and not layer["sends_values"]:
             neuron = replace(neuron, threshold=1.0, fires_at_threshold=True, multi_spike=True)
-        for key in ("takes_max", "refractory_steps", "adaptation", "adaptation_decay"):
+        for key in ("takes_max", "refractory_steps", "adaptation_decay", "fires_at_threshold", "multi_spike"):
             layer[key] = getattr(neuron, key)
         delays = [self.pipeline.chip_delay(p) for p in self.projections if p.target == population.name]
-        layer["ring_length"] = max(delays, default=0) + 1
-        layer["reset"], layer["v_min"] = list(Reset).index(neuron.reset), neuron.v_min
-        layer["has_current"] = neuron.syn_decay is not None
-        layer["fires_at_threshold"], layer["multi_spike"] = neuron.fires_at_threshold, neuron.multi_spike
-        threshold = np.inf if neuron.threshold is None else neuron.threshold
-        syn_decay = 0.0 if neuron.syn_decay is None else neuron.syn_decay
-        values = (neuron.decay, neuron.gain, neuron.leak, threshold, neuron.v_reset, neuron.v_start, syn_decay)
-        for row, value in zip(self.parameters, (*values, neuron.syn_gain), strict=True):
-            row[self.slot[self.network.span(population.name)]] = value
+        layer["ring_length"], layer["reset"] = max(delays, default=0) + 1, list(Reset).index(neuron.reset)
+        layer["has_current"], layer["adapts"] = neuron.syn_decay is not None, np.any(neuron.adaptation)
+        if fixed := neuron.fixed_point:
+            layer["is_integer"], layer["state_span"] = True, 2.0**fixed.bits
+            for key in ("leaks_by_shift", "current_decays_after_input", "potential_wraps", "current_wraps"):
+                layer[key] = getattr(fixed, key)
+        for row, value in _parameter_rows(neuron).items():
+            self.parameters[row, self.slot[self.network.span(population.name)]] = value
+        self._add_biases(layer, population)
+
+    def _add_biases(self, layer: np.void, population: Population) -> None:
         layer["first_bias"] = self.bias_starts.length
         total = np.zeros(population.size)
         for onset, bias in sorted(population.biases.items()):
@@ -187,6 +192,18 @@ class _Builder:
         for runs, n_source in ((row_runs, rows.n_source), (column_runs, kernel.columns.n_source)):
             first = self.runs.append(runs[:, 1:] * (target_channels, per_group, per_group))
             self.spans.append(first + np.searchsorted(runs[:, 0], np.arange(n_source + 1)))
+
+
+def _parameter_rows(neuron: Neuron) -> dict[int, Parameter]:
+    rows = {DECAY: neuron.decay, GAIN: neuron.gain, LEAK: neuron.leak, V_RESET: neuron.v_reset, UNIT: 1.0}
+    rows |= {V_START: neuron.v_start, V_MIN: neuron.v_min, ADAPTATION: neuron.adaptation, SYN_GAIN: neuron.syn_gain}
+    rows[THRESHOLD] = np.inf if neuron.threshold is None else neuron.threshold
+    rows[SYN_DECAY] = 0.0 if neuron.syn_decay is None else neuron.syn_decay
+    if neuron.fixed_point:
+        # An integer pass leaves the new potential in the accumulator, and the common pass only copies it.
+        rows |= {INTEGER_DECAY: neuron.decay, INTEGER_LEAK: neuron.leak, DECAY: 0.0, LEAK: 0.0}
+        rows[UNIT] = neuron.fixed_point.unit
+    return rows
 
 
 def _column_runs(taps: Taps, may_merge: bool) -> tuple[list[int], Ints]:

@@ -38,6 +38,7 @@ class Outcome:
     peak_spikes: Ints
     """Each population's spikes in the first of the steps that need the most spike memory."""
     effective_acs: Ints
+    overflows: Ints
     loading_s: float
     """The time spent loading or compiling kernels."""
 
@@ -72,7 +73,7 @@ def stream(
                     progress(job.frames_done, inputs.samples * dynamics.chip_steps)
         finally:
             job.cancelled = True
-    return Outcome(job.outputs, job.peak[2], job.effective_acs, loading_s)
+    return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, loading_s)
 
 
 class _Job:
@@ -86,7 +87,7 @@ class _Job:
         self._address_bits = np.array([0 if p.is_input else p.address_bits for p in populations])
         self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
         self.peak = (-1, 0, np.zeros(len(populations), np.int64))
-        self.effective_acs = np.zeros(len(populations), np.int64)
+        self.effective_acs, self.overflows = np.zeros((2, len(populations)), np.int64)
         self.frames_done = 0
         self.cancelled = False
 
@@ -123,5 +124,6 @@ class _Job:
         bits = spikes @ self._address_bits
         with self._lock:
             self.effective_acs += state.effective_acs
+            self.overflows += state.overflows
             candidate = (int(bits.max()), -first, spikes[bits.argmax()].copy())
             self.peak = max(self.peak, candidate, key=lambda peak: peak[:2])

@@ -1,6 +1,7 @@
 """Presets and files, with `extends:` and `--set`, into a checked `Hardware`."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -8,7 +9,8 @@ from pydantic import ValidationError
 
 from neurosim.errors import InputError, suggest
 from neurosim.files import PathLike, read_text
-from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware, Section, SettingError, Standing
+from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware, SettingError, Standing
+from neurosim.hardware.sections import Section
 from neurosim.hardware.yaml_text import Entry, parse_yaml
 
 DEFAULT_PRESET = "loihi"
@@ -22,15 +24,17 @@ class _Setting(NamedTuple):
     place: str
 
 
-def _keys() -> Iterator[str]:
+def _keys() -> Iterator[tuple[str, bool]]:
     for name, field in Hardware.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from (f"{name}.{key}" for key in field.annotation.model_fields)
+            yield from ((f"{name}.{key}", own.is_required()) for key, own in field.annotation.model_fields.items())
         elif name != "figures":
-            yield name
+            yield name, field.is_required()
 
 
-KEYS = tuple(_keys())
+KEYS = dict(_keys())
+"""Each dotted key, and whether it must be given."""
+COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
@@ -55,7 +59,37 @@ def load_hardware(
         place = f"{option} {key}={value}"
         entry = parse_yaml(str(list(value) if isinstance(value, tuple) else value), place, with_lines=False)
         found.update(_settings(key.strip().lower(), entry, sources={}))
-    return _validate(found, origin)
+    hardware = _validate(found, origin)
+    _check_ranges(hardware, found)
+    return hardware
+
+
+def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
+    """The chip with every cost at the low end of its range, and at the high end."""
+    settings = {key: _Setting(figure, hardware.name) for key, figure in hardware.figures.items()}
+    return _at_end(settings, 0), _at_end(settings, 1)
+
+
+def _at_end(settings: Mapping[str, _Setting], end: int) -> Hardware:
+    moved = {
+        key: _Setting(Figure(value=figure.range[end]), f"{place}, in the range")
+        for key, (figure, place) in settings.items()
+        if figure.range and key.startswith(COST_SECTIONS)
+    }
+    return _validate({**settings, **moved}, "")
+
+
+def _check_ranges(hardware: Hardware, settings: Mapping[str, _Setting]) -> None:
+    def amount(chip: Hardware, key: str) -> Any:
+        durations = [chip.exact_cycles(duration) for name, duration in chip.durations() if name == key]
+        return max(durations) if durations else attrgetter(key)(chip)
+
+    low, high = _at_end(settings, 0), _at_end(settings, 1)
+    for key, (figure, place) in settings.items():
+        if figure.range and key.startswith(COST_SECTIONS):
+            amounts = [amount(chip, key) for chip in (low, hardware, high)]
+            if None in amounts or amounts != sorted(amounts):
+                raise InputError(f"{place}: {key} is '{figure.value}', outside its range. Write [low, high] around it.")
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -124,13 +158,13 @@ def _figure(entry: Entry, sources: Mapping[str, Any]) -> Figure:
         return Figure(**written)
     except ValidationError:
         raise InputError(
-            f"{entry.place}: a figure has a 'value', and may have a 'source' and a 'standing', which is one of: "
-            f"{', '.join(get_args(Standing))}."
+            f"{entry.place}: a figure has a 'value', and may have a 'source', a 'range' of [low, high] and a "
+            f"'standing', which is one of: {', '.join(get_args(Standing))}."
         ) from None
 
 
 def _validate(settings: Mapping[str, _Setting], origin: str) -> Hardware:
-    if missing := [key for key in KEYS if key not in settings and key != "description"]:
+    if missing := [key for key, required in KEYS.items() if required and key not in settings]:
         listed = ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
         raise InputError(
             f"{origin}: no value for {listed}. Nothing counts as zero by default: give each, or start from "

@@ -1,6 +1,7 @@
 """Values with units, as people write them."""
 
 import math
+import re
 
 from quantiphy import InvalidNumber, Quantity
 
@@ -52,7 +53,17 @@ def parse_count(value: object, units: tuple[str, ...] = ()) -> int:
     return int(number)
 
 
-def render(value: float, unit: str) -> str:
+def render(value: float | None, unit: str) -> str:
     """Three significant digits with an SI prefix."""
+    if value is None:
+        return "unknown"
     text: str = Quantity(value, unit).render(prec=2, strip_zeros=value == 0)
     return text.replace(" u", " µ")
+
+
+def parse_area(value: object) -> float:
+    """In square millimetres."""
+    found = re.fullmatch(r"([0-9.]+(?:e-?[0-9]+)?) *(m|[uµμ])m(?:2|\^2|²)", str(value).strip())
+    if not found:
+        raise ValueError("write an area with its unit, such as '60 mm2' or '0.3 um2'")
+    return float(found[1]) * (1 if found[2] == "m" else 1e-6)

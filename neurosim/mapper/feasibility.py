@@ -1,47 +1,50 @@
 """Needs that no mapping can avoid, so that a hopeless network is refused at once."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from neurosim.deploy.axons import storage
-from neurosim.deploy.limits import RESOURCES, fan_in, synapse_bits
+from neurosim.deploy.limits import RESOURCES, network_needs, refuse_unmet
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.errors import DoesNotFitError
+from neurosim.deploy.usage import fan_in, synapse_bits
 from neurosim.hardware.schema import Hardware
+from neurosim.network.model import Population
+from neurosim.result import Need
 
 
 def refuse_hopeless(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> None:
-    totals: dict[str, dict[str, int]] = {"neurons": {}, "synapse_bits": {}}
-    for layer in pipeline.network.layers:
-        incoming = [p for p in pipeline.routed if p.target == layer.name]
-        alone, together = np.arange(layer.size), np.zeros(layer.size, np.int64)
-        totals["neurons"][layer.name] = layer.size
-        totals["synapse_bits"][layer.name] = sum(
-            int(synapse_bits(p.connectivity, together, 1, hardware)[0]) for p in incoming
-        )
-        bits = sum((synapse_bits(p.connectivity, alone, layer.size, hardware) for p in incoming), together)
-        _refuse_neuron(layer.name, "synapse_bits", int(bits.max()), hardware)
-        # Parallel projections from one source may share their axons, so only the widest of each counts.
-        senders = {p.source: together for p in incoming}
-        for p in incoming:
-            if storage(p.connectivity, hardware) != "conv_op":
-                senders[p.source] = np.maximum(senders[p.source], fan_in(p.connectivity))
-        _refuse_neuron(layer.name, "input_axons", int(sum(senders.values(), together).max()), hardware)
-    for name, by_layer in totals.items():
-        resource, need = RESOURCES[name], sum(by_layer.values())
-        if (limit := resource.limit(hardware)) and need > limit * n_cores:
-            largest = max(by_layer, key=by_layer.__getitem__)
-            raise DoesNotFitError(
-                f"The network does not fit {hardware.name}: it needs {need:,} {resource.noun} ({by_layer[largest]:,} "
-                f"for '{largest}'), and the limit is {limit * n_cores:,}, on {n_cores:,} core(s) of {limit:,} "
-                f"(core.{resource.key}). Give it at least {-(-need // limit):,} cores, or raise the limit."
-            )
+    refuse_unmet("network", [*_least_needs(pipeline, hardware, n_cores), *network_needs(pipeline, hardware)], hardware)
 
 
-def _refuse_neuron(layer: str, name: str, need: int, hardware: Hardware) -> None:
-    resource = RESOURCES[name]
-    if (limit := resource.limit(hardware)) and need > limit:
-        raise DoesNotFitError(
-            f"The network does not fit {hardware.name}: one neuron of '{layer}' needs {need:,} {resource.noun}, and "
-            f"a core's limit (core.{resource.key}) is {limit:,}. More cores cannot help: lower the layer's fan-in, "
-            "or raise the limit."
+def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterator[Need]:
+    mesh = hardware.system
+    places = np.argwhere(np.ones((mesh.width, mesh.height, mesh.cores_per_tile)))
+    limits = {name: np.sort(resource.limits(hardware, places))[-n_cores:] for name, resource in RESOURCES.items()}
+    by_layer = {layer.name: _layer_needs(pipeline, hardware, layer) for layer in pipeline.network.layers}
+    for name in ("neurons", "synapse_bits"):
+        (key, noun), totals = RESOURCES[name], {layer: whole[name] for layer, (whole, _) in by_layer.items()}
+        need, largest = sum(totals.values()), max(totals, key=totals.__getitem__)
+        remedy = (
+            f"'{largest}' takes {totals[largest]:,}. Give it at least {np.ceil(need / limits[name][-1]):,.0f} cores"
         )
+        yield Need.of(noun, f"core.{key}, on {n_cores:,} core(s)", "it", need, limits[name].sum(), remedy)
+    for name in ("synapse_bits", "input_axons"):
+        (key, noun), widest = RESOURCES[name], max(by_layer, key=lambda layer: by_layer[layer][1][name])
+        where, remedy = f"one neuron of '{widest}'", "More cores cannot help: lower the layer's fan-in"
+        yield Need.of(f"{noun} on its core", f"core.{key}", where, by_layer[widest][1][name], limits[name][-1], remedy)
+
+
+def _layer_needs(pipeline: Pipeline, hardware: Hardware, layer: Population) -> tuple[dict[str, int], dict[str, int]]:
+    """Those of the whole layer on one core, and of its most demanding neuron on a core of its own."""
+    incoming = [p for p in pipeline.routed if p.target == layer.name]
+    alone, together = np.arange(layer.size), np.zeros(layer.size, np.int64)
+    total_bits = sum(int(synapse_bits(p.connectivity, together, 1, hardware)[0]) for p in incoming)
+    bits = sum((synapse_bits(p.connectivity, alone, layer.size, hardware) for p in incoming), together)
+    # Parallel projections from one source may share their axons, so only the widest of each counts.
+    senders = {p.source: together for p in incoming}
+    for p in incoming:
+        if storage(p.connectivity, hardware) != "conv_op":
+            senders[p.source] = np.maximum(senders[p.source], fan_in(p.connectivity))
+    neuron = {"synapse_bits": int(bits.max()), "input_axons": int(sum(senders.values(), together).max())}
+    return {"neurons": layer.size, "synapse_bits": total_bits}, neuron

@@ -10,7 +10,7 @@ from neurosim.hardware.schema import Hardware
 
 def snake(n_cores: int, hardware: Hardware) -> Ints:
     """[core, 3]: a path through a near-square block of tiles around the input, so that neighbours stay close."""
-    mesh = hardware.mesh
+    mesh = hardware.mesh if n_cores <= hardware.mesh.n_cores else hardware.system
     n_tiles = math.ceil(n_cores / mesh.cores_per_tile)
     height = min(mesh.height, max(math.ceil(math.sqrt(n_tiles)), math.ceil(n_tiles / mesh.width)))
     width = math.ceil(n_tiles / height)

@@ -11,13 +11,15 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.limits import RESOURCES, Usage, measure_usage, shares
+from neurosim.deploy.limits import mapping_needs, refuse_unmet, shares
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.usage import Usage, measure_usage
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.feasibility import refuse_hopeless
 from neurosim.mapper.floorplan import snake
+from neurosim.result import Need
 
 _POURING_ROUNDS = 16
 
@@ -55,7 +57,14 @@ class _Cut:
 def find_mapping(pipeline: Pipeline, hardware: Hardware, max_cores: int | None = None) -> Mapping:
     if max_cores is not None and max_cores < 1:
         raise InputError(f"--max-cores is {max_cores}, but must be at least 1.")
-    return _Search(pipeline, hardware, min(max_cores or hardware.mesh.n_cores, hardware.mesh.n_cores)).run()
+    available = min(max_cores or hardware.system.n_cores, hardware.system.n_cores)
+    if hardware.core.whole_layers:
+        # Imported late, as SciPy's optimisers are slow to load.
+        from neurosim.mapper.whole_layers import assign_layers
+
+        return assign_layers(pipeline, hardware, available)
+    mapping = _Search(pipeline, hardware, available).run()
+    return Mapping.from_places({name: mapping.places[cores] for name, cores in mapping.layers.items()})
 
 
 class _Search:
@@ -96,15 +105,20 @@ class _Search:
         mapping = Mapping(snake(int(core.max()) + 1, self.hardware), layers)
         return mapping, measure_usage(Placement(self.pipeline, self.hardware, mapping))
 
+    def _shares(self, usage: Usage) -> dict[str, Doubles]:
+        # Cutting a layer finer does nothing for the number of cores that one of its neurons reaches.
+        by_resource = shares(usage, self.hardware, snake(len(usage["neurons"]), self.hardware))
+        return {name: share for name, share in by_resource.items() if name != "target_cores"}
+
     def _load(self, usage: Usage) -> Doubles:
         """Each core's share of its tightest limit."""
-        load: Doubles = np.max(list(shares(usage, self.hardware).values()), axis=0)
+        load: Doubles = np.max(list(self._shares(usage).values()), axis=0)
         return load
 
     def _tightest(self, cores: Ints, usage: Usage) -> tuple[str, int, float]:
         """The resource, the core and the share of the limit."""
         own = slice(cores.min(), cores.max() + 1)
-        by_resource = shares({name: need[own] for name, need in usage.items()}, self.hardware)
+        by_resource = {name: share[own] for name, share in self._shares(usage).items()}
         name = max(by_resource, key=lambda name: by_resource[name].max())
         return name, int(own.start + by_resource[name].argmax()), float(by_resource[name].max())
 
@@ -132,20 +146,11 @@ class _Search:
         return None
 
     def _refuse(self, mapping: Mapping, usage: Usage) -> Mapping:
-        tightest = {name: self._tightest(cores, usage) for name, cores in mapping.layers.items()}
-        n_pieces = {name: int(np.ptp(cores)) + 1 for name, cores in mapping.layers.items()}
-        layer = max(tightest, key=lambda name: (tightest[name][2] > 1, n_pieces[name]))
-        name, core, share = tightest[layer]
-        resource = RESOURCES[name]
-        detail = (
-            f"'{layer}' is cut over {n_pieces[layer]:,} core(s), of which one needs {usage[name][core]:,} "
-            f"{resource.noun}, and the limit (core.{resource.key}) is {resource.limit(self.hardware):,}"
-        )
-        if share > 1:
-            raise DoesNotFitError(
-                f"The network does not fit {self.hardware.name}: {detail}. Raise the limit, or shrink the layers."
-            )
-        raise DoesNotFitError(
-            f"The network does not fit {self.hardware.name}: the mapper needs {mapping.n_cores:,} cores, and the limit "
-            f"is {self.available:,}. {detail}. Add cores, or raise that limit."
-        )
+        """No mapping was found: name the limit that a piece still breaks, or else the lack of cores."""
+        _, *per_core = mapping_needs(Placement(self.pipeline, self.hardware, mapping), usage)
+        needs = [need.model_copy(update={"remedy": "Shrink the layers"}) for need in per_core]
+        refuse_unmet("network", needs, self.hardware)
+        tightest = max(needs, key=lambda need: need.use)
+        remedy = f"They are short of {tightest.resource} ({tightest.key}): add cores"
+        cores = Need.of("cores", "mesh", "the mapper", mapping.n_cores, self.available, remedy)
+        raise DoesNotFitError(f"The network does not fit {self.hardware.name}: {cores.explain()}", [cores, *needs])

@@ -57,6 +57,10 @@ class Taps:
         ones = np.ones(len(self), np.int64)
         return sparse.csr_array((ones, (self.source, self.target)), shape=(self.n_source, self.n_target))
 
+    def reversed(self) -> "Taps":
+        """From the targets to the sources; not sorted."""
+        return Taps(self.target, self.source, self.entry, self.n_target, self.n_source)
+
     def entry_uses(self, n_entries: int) -> Ints:
         """[source position, entry]: how many of the position's taps use the entry."""
         uses = np.zeros((self.n_source, n_entries), np.int64)
@@ -130,6 +134,41 @@ class Kernel:
         fan_out: Ints = self.rows.entry_uses(n_rows) @ per_entry @ self.columns.entry_uses(n_columns).T
         return fan_out.ravel()
 
+    def nonzero_fan_in(self) -> Ints:
+        channels, n_rows, n_columns, per_group = self.weights.shape
+        grouped = self.weights.reshape(self.groups, channels // self.groups, n_rows, n_columns, per_group)
+        per_entry = np.count_nonzero(grouped, axis=1).transpose(0, 3, 1, 2)
+        rows, columns = self.rows.reversed().entry_uses(n_rows), self.columns.reversed().entry_uses(n_columns)
+        fan_in: Ints = rows @ per_entry @ columns.T
+        return fan_in.ravel()
+
+    def nonzero_per_part(self, part: Ints, n_parts: int) -> "sparse.csr_array[np.int64]":
+        """[source neuron, part]: the non-zero weights onto the target neurons of each part."""
+        (channels, height, width), per_group = self.source_shape, self.weights.shape[3]
+        row, column = np.divmod(np.arange(len(self.rows) * len(self.columns)), len(self.columns))
+        source = self.rows.source[row] * width + self.columns.source[column]
+        target = self.rows.target[row] * self.columns.n_target + self.columns.target[column]
+        entry = self.rows.entry[row] * self.weights.shape[2] + self.columns.entry[column]
+        nonzero = (self.weights != 0).reshape(self.groups, channels // self.groups, -1, per_group)
+        blocks = []
+        for own, parts in zip(nonzero, part.reshape(self.groups, per_group, -1), strict=True):
+            # Pixels whose channels are dealt to the parts alike share the work: a segment is one part of one deal.
+            deals, deal = np.unique(parts.T, axis=0, return_inverse=True)
+            codes, segment = np.unique(np.arange(len(deals))[:, None] * n_parts + deals, return_inverse=True)
+            members = sparse.csr_array(
+                (np.ones(deals.size, np.int64), (segment.ravel(), np.indices(deals.shape)[1].ravel()))
+            )
+            counts = (members @ own.reshape(-1, per_group).T).reshape(len(codes), len(own), -1)
+            of_deal = sparse.csr_array((np.ones(len(codes)), (codes // n_parts, np.arange(len(codes)))))
+            tap, hit = of_deal[deal.ravel()[target]].tocoo().coords
+            rows = np.arange(len(own)) * height * width + source[tap, None]
+            columns = np.broadcast_to((codes % n_parts)[hit, None], rows.shape)
+            shape = (len(own) * height * width, n_parts)
+            blocks.append(
+                sparse.csr_array((counts[hit, :, entry[tap]].ravel(), (rows.ravel(), columns.ravel())), shape)
+            )
+        return sparse.vstack(blocks, format="csr")
+
     def to_sparse(self) -> "Sparse":
         (channels, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
         per_group = self.weights.shape[3]
@@ -185,6 +224,13 @@ class Sparse:
     def nonzero_fan_out(self) -> Ints:
         running = np.concatenate([[0], np.cumsum(self.weights != 0)])
         return np.diff(running[self.matrix.indptr])
+
+    def nonzero_fan_in(self) -> Ints:
+        return np.bincount(self.matrix.indices[self.weights != 0], minlength=self.matrix.shape[1])
+
+    def nonzero_per_part(self, part: Ints, n_parts: int) -> "sparse.csr_array[np.int64]":
+        members = sparse.csr_array((np.ones(len(part), np.int64), (np.arange(len(part)), part)), (len(part), n_parts))
+        return self.with_weights(self.weights != 0).matrix.astype(np.int64) @ members
 
     def to_sparse(self) -> Self:
         return self

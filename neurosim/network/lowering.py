@@ -203,6 +203,8 @@ def _addable(first: Shape, second: Shape) -> bool:
 
 def _as_trained(stage: Weights | Pool, target: str) -> TrainedLayer:
     if isinstance(stage, Pool):
-        return TrainedLayer(stage.name, target, weights=0, macs=0, adds=stage.kernel().n_synapses)
+        return TrainedLayer(
+            stage.name, target, weights=0, macs=0, adds=stage.kernel().n_synapses, geometry=stage.geometry
+        )
     synapses = stage.connectivity.n_synapses
-    return TrainedLayer(stage.name, target, stage.n_weights, macs=synapses, adds=synapses)
+    return TrainedLayer(stage.name, target, stage.n_weights, macs=synapses, adds=synapses, geometry=stage.geometry)

@@ -39,6 +39,20 @@ class Reset(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """Integer state. The neuron's parameters, its bias and its weights are then whole numbers too."""
+
+    bits: int
+    unit: Parameter
+    """What 1 in the state is worth in the trained network."""
+    leaks_by_shift: bool
+    """Subtract (1 - decay) v rounded down, and at least 1; else multiply and round towards zero."""
+    current_decays_after_input: bool
+    potential_wraps: bool
+    current_wraps: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Neuron:
     """One step, with `x` the weighted input plus the bias:
 
@@ -55,7 +69,7 @@ class Neuron:
     threshold: Parameter | None = None
     v_reset: Parameter = 0.0
     v_start: Parameter = 0.0
-    v_min: float = -math.inf
+    v_min: Parameter = -math.inf
     syn_decay: Parameter | None = None
     syn_gain: Parameter = 1.0
     reset: Reset = Reset.ZERO
@@ -64,11 +78,12 @@ class Neuron:
     """Emit floor(v / threshold) spikes in a step."""
     refractory_steps: int = 0
     """After a spike, the potential is held for so many steps."""
-    adaptation: float = 0.0
+    adaptation: Parameter = 0.0
     """Each spike raises the threshold by this much, and the rise shrinks by `adaptation_decay` in each step."""
     adaptation_decay: float = 1.0
     takes_max: bool = False
     """A max pool: pass on the largest of the arriving spike counts or values."""
+    fixed_point: FixedPoint | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +95,8 @@ class Population:
     neuron: Neuron | None = None
     biases: Mapping[int, Doubles] = field(default_factory=dict)
     """Constant inputs, keyed by the step in which each starts to act."""
+    max_spikes: int | None = None
+    """In one step of one neuron."""
 
     @property
     def size(self) -> int:
@@ -113,6 +130,8 @@ class TrainedLayer:
     weights: int
     macs: int
     adds: int
+    geometry: Mapping[str, int] = field(default_factory=dict)
+    """Its channels, sides, stride and so on, for chips that limit them."""
 
 
 @dataclass(frozen=True, eq=False)

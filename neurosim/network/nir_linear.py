@@ -49,7 +49,7 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         raise InputError(f"'weight' has shape {list(weight.shape)}, but must be [outputs, inputs].")
     n_out, n_in = weight.shape
     if n_in == math.prod(shape):
-        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), weight.size)
+        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), weight.size, {"channels": n_out})
         return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
     if n_in != shape[-1]:
         raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
@@ -116,7 +116,12 @@ def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     rows, columns = windows if n_axes == 2 else (Taps.whole(), windows[0])
     kernel = Kernel.convolution(weight if n_axes == 2 else weight[:, :, None], rows, columns, groups)
     bias = np.repeat(per_neuron(node.numbers("bias", 0.0), result[:1], "bias"), kernel.target_pixels)
-    return Linear(result, Weights(name, kernel, weight.size), bias)
+    geometry = {"channels": max(channels, len(weight)), "kernel_side": max(weight.shape[2:])}
+    geometry |= {"input_side": max(extent), "output_side": max(result[1:])}
+    for key in ("stride", "dilation", "padding"):
+        is_named = isinstance(node.fields.get(key), str)
+        geometry[key] = geometry["kernel_side"] // 2 if is_named else int(node.numbers(key, key != "padding").max())
+    return Linear(result, Weights(name, kernel, weight.size, geometry), bias)
 
 
 def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
@@ -124,7 +129,10 @@ def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     size = tuple(node.integers("kernel_size", 2, least=1))
     rows, columns = _windows(node, tuple(extent), checked_shape(size))
     scale = 1 / math.prod(size) if node.type == "AvgPool2d" else 1.0
-    return Linear((channels, rows.n_target, columns.n_target), Pool(name, channels, rows, columns, scale))
+    return Linear(
+        (channels, rows.n_target, columns.n_target),
+        Pool(name, channels, rows, columns, scale, {"pool_side": max(size)}),
+    )
 
 
 def _flatten(name: str, node: Node, shape: Shape, dt: float) -> Linear:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,7 @@ class Weights:
     name: str
     connectivity: Connectivity
     n_weights: int
+    geometry: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Pool:
     rows: Taps
     columns: Taps
     scale: float
+    geometry: dict[str, int] = field(default_factory=dict)
 
     def kernel(self) -> Kernel:
         rows, columns = (replace(taps, entry=np.zeros_like(taps.entry)) for taps in (self.rows, self.columns))

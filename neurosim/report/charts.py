@@ -24,7 +24,7 @@ _LABEL_LENGTH = 24
 
 def energy_chart(result: Result) -> str:
     parts = {name: part for name, part in result.inputs.items() if part.energy_j.total} | result.layers
-    stack = {name: [getattr(part.energy_j, name) for part in parts.values()] for name in COMPONENTS}
+    stack = {name: [getattr(part.energy_j, name) or 0 for part in parts.values()] for name in COMPONENTS}
     return _bars(list(parts), [stack], "energy per sample", "J")
 
 

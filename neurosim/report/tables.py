@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from neurosim.hardware.units import render
-from neurosim.result import Counted, Layer, Result
+from neurosim.result import Certainty, Counted, Layer, Need, Result
 
 COMPONENTS = ("synapse", "soma", "network", "static")
 
@@ -32,32 +32,57 @@ def heading(result: Result) -> str:
 
 
 def headline(result: Result) -> list[tuple[str, str]]:
-    energy, power = result.energy_j, result.power_w
+    energy, power, trust = result.energy_j, result.power_w, result.trust
     parts = ", ".join(f"{name} {render(getattr(energy, name), 'J')}" for name in COMPONENTS)
     rate = f", {number(result.throughput_per_s)} samples/s" if result.throughput_per_s else ""
     traffic = ", ".join(f"{number(result.per_sample[name])} {name}" for name in ("packets", "hops", "stalls"))
+    idle = f"static {render(power.static, 'W')}; the whole chip idles at {render(power.static_whole_chip, 'W')}"
+    binding = max(result.fit.needs, key=lambda need: need.use)
+    cores = f"{result.cores_used:,} of {result.cores_available:,} cores"
+    spikes, trained_spikes = (number(n / result.samples) for n in (result.counts["spikes"], result.trained.spikes))
     return [
         ("Input", f"{result.samples:,} sample(s) of {result.steps:,} steps, from {result.setup.input}"),
+        ("Fit", f"fits on {cores}; tightest: {binding.resource} ({binding.use:.0%})"),
         ("Accuracy", _accuracy(result)),
-        ("Cores", f"fits on {result.cores_used:,} of {result.cores_available:,}"),
-        ("Energy", f"{render(energy.total, 'J')} per sample ({parts})"),
+        *([("Loss", _loss(result))] if any(result.loss.values()) else []),
+        ("Spikes", f"{spikes} per sample as deployed, {trained_spikes} as trained"),
+        ("Energy", "unknown" if energy.total is None else f"{render(energy.total, 'J')} per sample ({parts})"),
+        *([("", _certainty(trust.energy_j, "J"))] if trust.energy_j else []),
         ("Latency", f"{render(result.latency_s, 's')} per sample ({result.chip_steps:,} chip steps{rate})"),
-        (
-            "Power",
-            f"{render(power.total, 'W')} (static {render(power.static, 'W')}; the whole chip idles at "
-            f"{render(power.static_whole_chip, 'W')})",
-        ),
+        ("", _certainty(trust.latency_s, "s")),
+        ("Power", f"{render(power.total, 'W')} ({idle})"),
+        *([("Area", f"{result.area_mm2:.3g} mm² for the cores in use")] if result.area_mm2 else []),
         ("Traffic", f"{traffic} per sample"),
     ]
 
 
 def _accuracy(result: Result) -> str:
-    trained = result.trained
-    if result.accuracy is None or trained.accuracy is None:
-        text = f"no labels; {trained.agreement:.1%} of the answers agree with the trained network's"
+    if result.accuracy is None or result.trained.accuracy is None:
+        text = f"no labels; {result.agreement:.1%} of the answers agree with the trained network's"
     else:
-        text = f"{result.accuracy:.1%} as deployed, {trained.accuracy:.1%} as trained"
+        text = f"{result.accuracy:.1%} as deployed, {result.trained.accuracy:.1%} as trained"
     return text + (f" ({result.ties} tied, {result.silent} silent)" if result.ties or result.silent else "")
+
+
+def _loss(result: Result) -> str:
+    return ", ".join(f"{cause.replace('_', ' ')} {100 * loss:.1f}" for cause, loss in result.loss.items()) + " points"
+
+
+def _certainty(certainty: Certainty, unit: str) -> str:
+    span = f"{render(certainty.low, unit)} to {render(certainty.high, unit)}"
+    return f"range {span}; {certainty.assumed_share:.0%} rests on assumptions"
+
+
+def fit_table(needs: list[Need]) -> Table:
+    rows: list[tuple[str, ...]] = [
+        (
+            need.resource,
+            f"{need.need:,}",
+            *(("none", "") if need.limit is None else (f"{need.limit:,}", f"{need.use:.0%}")),
+        )
+        for need in needs
+    ]
+    return Table("Fit, where each resource is tightest", ("resource", "need", "limit", "use"), rows)
 
 
 def _with_total(result: Result) -> list[tuple[str, Layer | Result]]:
@@ -86,7 +111,7 @@ def energy_table(result: Result) -> Table:
     def joules(part: Counted) -> list[str]:
         return [render(getattr(part.energy_j, name), "J") for name in (*COMPONENTS, "total")]
 
-    rows = [(name, "", *joules(part), "") for name, part in result.inputs.items() if part.energy_j.total]
+    rows = [(name, "", *joules(part), "") for name, part in result.inputs.items() if part.counts["packets"]]
     for name, part in _with_total(result):
         cores = part.cores if isinstance(part, Layer) else part.cores_used
         rows.append((name, f"{cores:,}", *joules(part), render(part.ann.energy_j, "J")))
@@ -98,11 +123,10 @@ def footnotes(result: Result) -> list[str]:
     rules = dict(setup.conventions)
     exceptions = [f"{node}.{key}={value}" for node, own in rules.pop("nodes", {}).items() for key, value in own.items()]
     conventions = ", ".join([*(f"{key} {value}" for key, value in rules.items() if value is not None), *exceptions])
-    numerics = "weights rounded to the chip's width, potentials in float" if setup.numerics == "chip" else "float"
     return [
         f"* {setup.ann_basis}",
         *([f"Conventions: {conventions}."] if conventions else []),
-        f"Encoding: {setup.encoding}. Numerics: {numerics}. Timing: {setup.timing}. Mapping: {setup.mapping}.",
+        f"Encoding: {setup.encoding}. Numerics: {setup.numerics}. Timing: {setup.timing}. Mapping: {setup.mapping}.",
     ]
 
 

@@ -7,7 +7,16 @@ from rich.console import Console, Group
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from neurosim.report.tables import Table, compute_table, energy_table, footnotes, heading, headline, memory_table
+from neurosim.report.tables import (
+    Table,
+    compute_table,
+    energy_table,
+    fit_table,
+    footnotes,
+    heading,
+    headline,
+    memory_table,
+)
 from neurosim.result import Result
 
 
@@ -32,7 +41,9 @@ def renderable(result: Result) -> Group:
     facts.add_column(overflow="fold")
     for label, text in headline(result):
         facts.add_row(label, plain(text))
-    tables = [rich_table(make(result)) for make in (compute_table, memory_table, energy_table)]
+    makers = (compute_table, memory_table, *([] if result.energy_j.total is None else [energy_table]))
+    limited = [need for need in result.fit.needs if need.limit is not None]
+    tables = [rich_table(fit_table(limited), has_total=False), *(rich_table(make(result)) for make in makers)]
     spaced = [part for table in tables for part in (Text(), table)]
     notes = [plain(note, "dim") for note in footnotes(result)]
     return Group(plain(heading(result), "bold"), Text(), facts, *spaced, Text(), *notes)

@@ -13,7 +13,8 @@ from neurosim.errors import DoesNotFitError, InputError
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
-from neurosim.simulation import DataLike, HardwareLike, NetworkLike, run
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike
+from neurosim.simulation.running import run
 
 FILE_NAME = "results.csv"
 MAX_POINTS = 100_000

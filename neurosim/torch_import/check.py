@@ -16,7 +16,7 @@ from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import load_data
 from neurosim.errors import InputError
 from neurosim.network.model import Network
-from neurosim.simulation import trace
+from neurosim.simulation.tracing import trace
 from neurosim.torch_import.passes import Pass, as_example, first_pass, run_pass
 from neurosim.torch_import.tree import Tree
 from neurosim.torch_import.values import Layer

@@ -16,29 +16,31 @@ def synapses(projection):
 
 
 def run_chip(graph, pipeline, chip, mapping):
-    """Counts over all samples, with their `cycles`."""
+    """Counts over all samples, with the `cycles` and the `bound` of their steps, less the barriers."""
     network, counts = pipeline.network, Counter()
-    time = {key: chip.cycles(duration) for key, duration in chip.time}
+    time = chip.event_cycles()
     port = chip.mesh.cores_per_tile
     home = {name: [tuple(place) for place in mapping.places[cores].tolist()] for name, cores in mapping.layers.items()}
     home["input"] = [(*chip.io.input_tile, port)] * network["input"].size
     wires = {projection: synapses(projection) for projection in network.projections}
     weights = {projection: projection.connectivity.to_sparse().matrix.toarray() for projection in wires}
 
-    def packets_of(name, neuron, step):
+    def packets_of(name, neuron, step, spikes):
         work = defaultdict(lambda: time["packet_receive"])
         for projection in pipeline.routed:
             if projection.source == name:
                 is_mac = pipeline.sends_values(name)
                 if not is_mac and step + projection.delay < graph.input.shape[1]:
-                    counts["effective_acs"] += np.count_nonzero(weights[projection][neuron])
+                    counts["effective_acs"] += spikes * np.count_nonzero(weights[projection][neuron])
                 for target in np.flatnonzero(wires[projection][neuron]):
-                    counts["macs" if is_mac else "synaptic_ops"] += 1
-                    work[home[projection.target][target]] += time[
-                        "mac" if is_mac else storage(projection.connectivity, chip)
-                    ]
+                    is_read = chip.core.synapses_read == "stored" or weights[projection][neuron, target] != 0
+                    counts["macs" if is_mac else "synaptic_ops"] += is_read
+                    work[home[projection.target][target]] += (
+                        is_read * time["mac" if is_mac else storage(projection.connectivity, chip)]
+                    )
         leaving = [((*chip.io.output_tile, port), time["output_packet"])] if name in network.outputs else []
-        return sorted(work.items()) + leaving
+        deliveries = sorted([*work.items(), *leaving])
+        return [deliveries] * bool(deliveries) if chip.noc.multicast else [[delivery] for delivery in deliveries]
 
     for sample in graph.input:
         outputs, had_state = interpret(graph, sample)
@@ -54,16 +56,15 @@ def run_chip(graph, pipeline, chip, mapping):
                     if not population.is_input:
                         jobs[sender].append((time["neuron_update"] + active[neuron] * time["active_update"], None))
                         counts.update(neuron_updates=1, active_updates=int(active[neuron]))
-                    for _ in range(int(events[neuron])):
+                    carried = max(int(events[neuron]), 1) if chip.neuron.graded_spikes else 1
+                    for _ in range(int(events[neuron]) // carried):
                         if not population.is_input and not pipeline.sends_values(name):
                             jobs[sender].append((time["spike"], None))
-                            counts["spikes"] += 1
-                        for packet in packets_of(name, neuron, step):
+                            counts["spikes"] += carried
+                        for packet in packets_of(name, neuron, step, carried):
                             jobs[sender].append((time["input_packet" if name == "input" else "packet_send"], packet))
-                            counts.update(packets=1, hops=sum(abs(sender[i] - packet[0][i]) for i in (0, 1)))
-            cycles, delivered, (stalls, waited) = run_step(jobs, chip.noc.buffer_packets, time)
-            counts.update(packets_received=delivered, stalls=stalls, stall_cycles=waited)
-            counts["cycles"] += cycles + chip.barrier_cycles(1)
+                            counts["packets"] += 1
+            counts.update(run_step(jobs, chip))
     return counts
 
 

@@ -1,0 +1,54 @@
+"""From the trained network to the one that the chip runs, one cause of loss at a time."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from neurosim.deploy.neuron_model import nearest_neurons
+from neurosim.deploy.pipeline import Pipeline, skew
+from neurosim.deploy.quantisation import quantise
+from neurosim.hardware.schema import Hardware
+from neurosim.network.connectivity import Kernel
+from neurosim.network.model import Network, Projection
+
+Numerics = Literal["chip", "float"]
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    pipeline: Pipeline
+    """What the chip runs."""
+    stages: dict[str, Pipeline]
+    """The network as `trained`, and after the `neuron_model`, the `weights` and the `state` have each been
+    made the chip's. Where a step changes nothing, it has the same object as the one before."""
+    notes: tuple[str, ...]
+
+
+def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Numerics = "chip") -> Deployment:
+    modelled, notes = nearest_neurons(network, hardware) if numerics == "chip" else (network, [])
+    skewed = skew(modelled, real_input)
+    networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
+    notes += skewed.notes
+    if numerics == "chip":
+        quantised = quantise(skewed, hardware)
+        networks |= {"weights": quantised.rounded_weights, "state": quantised.integer}
+        notes += quantised.notes
+    final = networks["state"]
+    pruned = replace(final, projections=tuple(_smallest_form(p, hardware) for p in final.projections))
+    pipelines = {id(network): Pipeline.unskewed(network, real_input)}
+    pipelines |= {id(stage): replace(skewed, network=stage) for stage in networks.values()}
+    pipelines[id(final)] = replace(skewed, network=pruned)
+    stages = {name: pipelines[id(stage)] for name, stage in {"trained": network, **networks}.items()}
+    return Deployment(stages["state"], stages, tuple(notes))
+
+
+def _smallest_form(projection: Projection, hardware: Hardware) -> Projection:
+    """A chip that skips zero weights stores a dense layer as a list, if that is smaller."""
+    kernel, bits = projection.connectivity, hardware.bits
+    if hardware.core.synapses_read != "nonzero" or hardware.core.whole_layers:
+        return projection
+    if not isinstance(kernel, Kernel) or not kernel.is_dense or kernel.unpooled_size:
+        return projection
+    is_smaller = np.count_nonzero(kernel.weights) * (bits.weight + bits.synapse_index) < kernel.n_synapses * bits.weight
+    return replace(projection, connectivity=kernel.to_sparse()) if is_smaller else projection

@@ -1,0 +1,60 @@
+"""One pass over a data set, and what is kept of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurosim.arrays import Ints
+from neurosim.data.inputs import Inputs
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.dynamics import Dynamics
+from neurosim.engine.fabric import Fabric, Stopwatch, Timing
+from neurosim.engine.observers import Tally
+from neurosim.engine.program import slots
+from neurosim.engine.runner import Observer, Outcome, Progress, stream
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Nothing here depends on the mapping, the timing or the prices."""
+
+    pipeline: Pipeline
+    outcome: Outcome
+    frames: int
+    """The chip steps of all samples."""
+    events: Ints
+    """For each neuron of the network, its spikes or non-zero values."""
+    active: Ints
+    firing: Ints
+    """The steps in which it had any event."""
+
+    def layer_spikes(self) -> dict[str, int]:
+        network = self.pipeline.network
+        return {
+            layer.name: 0
+            if self.pipeline.sends_values(layer.name)
+            else int(self.events[network.span(layer.name)].sum())
+            for layer in network.layers
+        }
+
+    def classify(self) -> tuple[Ints, int, int]:
+        """Each sample's class by the first output, and the numbers of ties and of silent outputs."""
+        network = self.pipeline.network
+        scores = self.outcome.outputs[:, : network[network.outputs[0]].size]
+        silent = ~scores.any(axis=1)
+        tied = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
+        return scores.argmax(axis=1), int((tied & ~silent).sum()), int(silent.sum())
+
+
+def simulate(
+    pipeline: Pipeline, inputs: Inputs, threads: int, progress: Progress | None = None, *fabrics: Fabric
+) -> tuple[Activity, list[Timing]]:
+    """The spikes, and their timing on each of the `fabrics`."""
+    dynamics = Dynamics(pipeline, inputs.steps)
+    tallies = [Tally(dynamics.n_slots) for _ in range(threads)]
+    watches = [[Stopwatch(fabric, inputs.samples, dynamics.chip_steps) for fabric in fabrics] for _ in range(threads)]
+    observers: list[list[Observer]] = [[tally, *own] for tally, own in zip(tallies, watches, strict=True)]
+    outcome = stream(dynamics, inputs, observers, progress)
+    totals = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]
+    timings = [sum((watch.timing for watch in rest), first.timing) for first, *rest in zip(*watches, strict=True)]
+    return Activity(pipeline, outcome, inputs.samples * dynamics.chip_steps, *totals), timings

@@ -1,0 +1,185 @@
+"""The sections of a hardware YAML. A key with a default may be left out; no price has one."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from neurosim.hardware.values import (
+    Count,
+    Index,
+    Joules,
+    OneOrMore,
+    Optional,
+    OrUnknown,
+    Size,
+    SquareMillimetres,
+    Time,
+    Watts,
+    Width,
+    Word,
+)
+
+Overflow = Word[Literal["saturate", "wrap"]]
+Feature = Literal["floor", "refractory", "adaptation", "late_reset", "bias_into_current"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Mesh(Section):
+    width: Count
+    height: Count
+    cores_per_tile: Annotated[Count, Field(le=32)]
+
+    @property
+    def n_cores(self) -> int:
+        return self.width * self.height * self.cores_per_tile
+
+
+class Chips(Section):
+    width: Count = 1
+    height: Count = 1
+
+
+class Variant(Section):
+    """Other limits for some cores, which are numbered within the chip by x, then y, then core."""
+
+    cores: OneOrMore[Index]
+    max_neurons: Count | None = None
+    synapse_memory: Size | None = None
+    max_input_axons: Count | None = None
+    max_output_axons: Count | None = None
+
+
+class Core(Section):
+    max_neurons: Count
+    synapse_memory: Optional[Size]
+    max_input_axons: Optional[Count]
+    max_output_axons: Optional[Count]
+    max_delay_steps: Optional[Count]
+    shared_kernels: bool
+    pooling: Word[Literal["source", "expand"]]
+    max_fan_in: Optional[Count] = None
+    max_fan_out: Optional[Count] = None
+    max_target_cores: Optional[Count] = None
+    synapses_read: Word[Literal["stored", "nonzero", "all"]] = "stored"
+    shared_unit: bool = False
+    whole_layers: bool = False
+    power_of_two: bool = False
+    variants: tuple[Variant, ...] = ()
+
+
+class Layer(Section):
+    max_channels: Optional[Count] = None
+    max_kernel_side: Optional[Count] = None
+    max_input_side: Optional[Count] = None
+    max_output_side: Optional[Count] = None
+    max_padding: Optional[Index] = None
+    max_dilation: Optional[Count] = None
+    strides: Optional[OneOrMore[Count]] = None
+    pool_sides: Optional[OneOrMore[Count]] = None
+
+
+class Bits(Section):
+    weight: Annotated[Width, Field(ge=2, le=32)]
+    potential: Annotated[Width, Field(ge=2)]
+    synapse_index: Annotated[Width, Field(ge=0)]
+    fraction: Annotated[Width, Field(ge=0, le=16)] = 0
+    weight_shift: Annotated[Width, Field(ge=0, le=24)] = 0
+    decay: Annotated[Width, Field(ge=1, le=24)] = 12
+    bias: Optional[Annotated[Width, Field(ge=2)]] = None
+
+
+class NeuronModel(Section):
+    arithmetic: Word[Literal["integer", "float"]]
+    reset: Annotated[OneOrMore[Word[Literal["zero", "subtract"]]], Field(min_length=1)]
+    max_spikes: Optional[Count]
+    real_values: bool
+    graded_spikes: bool = False
+    compare: Word[Literal["any", ">", ">="]] = "any"
+    leak: Word[Literal["multiply", "shift", "constant"]] = "multiply"
+    current: Word[Literal["none", "decays_before_input", "decays_after_input"]] = "decays_before_input"
+    overflow: Overflow = "saturate"
+    current_overflow: Overflow = "saturate"
+    features: OneOrMore[Word[Feature]] = ()
+
+
+class Noc(Section):
+    buffer_packets: Count
+    multicast: bool = False
+
+
+class Io(Section):
+    input_tile: tuple[Index, Index]
+    output_tile: Optional[tuple[Index, Index]]
+    max_inputs: Optional[Count] = None
+    max_outputs: Optional[Count] = None
+    max_input_spikes: Optional[Count] = None
+    max_output_spikes: Optional[Count] = None
+
+
+class Sync(Section):
+    barrier: Annotated[
+        dict[Count, Time], BeforeValidator(lambda value: value if isinstance(value, dict) else {1: value})
+    ]
+    tick: Optional[Time]
+
+
+class Energy(Section):
+    dense_op: OrUnknown[Joules]
+    sparse_op: OrUnknown[Joules]
+    conv_op: OrUnknown[Joules]
+    mac: OrUnknown[Joules]
+    neuron_update: OrUnknown[Joules]
+    active_update: OrUnknown[Joules]
+    spike: OrUnknown[Joules]
+    packet_send: OrUnknown[Joules]
+    packet_receive: OrUnknown[Joules]
+    hop_x: OrUnknown[Joules]
+    hop_y: OrUnknown[Joules]
+    input_packet: OrUnknown[Joules]
+    output_packet: OrUnknown[Joules]
+    chip_hop: OrUnknown[Joules] = None
+
+
+class Times(Section):
+    dense_op: Time
+    sparse_op: Time
+    conv_op: Time
+    mac: Time
+    neuron_update: Time
+    active_update: Time
+    spike: Time
+    packet_send: Time
+    packet_receive: Time
+    hop_x: Time
+    hop_y: Time
+    link_x: Time
+    link_y: Time
+    inject: Time
+    eject: Time
+    input_packet: Time
+    output_packet: Time
+    chip_hop: Time | None = None
+    chip_link: Time | None = None
+
+
+class Power(Section):
+    idle: OrUnknown[Watts]
+    per_cycle: Optional[Joules] = None
+
+
+class Sram(Section):
+    """Costs that follow from the memories' sizes and widths, on top of `energy`, `power` and `area`."""
+
+    reference_size: Size | None = None
+    energy_per_bit: Joules | None = None
+    size_exponent: Annotated[float, Field(ge=0, le=2)] | None = None
+    leakage_per_bit: Watts | None = None
+    area_per_bit: SquareMillimetres | None = None
+    packet_size: Size | None = None
+
+
+class Area(Section):
+    core: OrUnknown[SquareMillimetres] = None

@@ -1,0 +1,1 @@
+"""The way through: load, deploy, map, simulate, price."""

@@ -1,0 +1,39 @@
+"""What deployment does to a network's answers, and which cause does it."""
+
+from itertools import pairwise
+from typing import Any
+
+from neurosim.data.inputs import Inputs
+from neurosim.deploy.deployment import Deployment
+from neurosim.engine.activity import Activity, simulate
+from neurosim.engine.runner import Progress
+from neurosim.result import Stage
+
+
+def compare_stages(
+    deployment: Deployment, deployed: Activity, inputs: Inputs, threads: int, progress: Progress | None
+) -> dict[str, Any]:
+    """The result's fields on accuracy. Each stage that differs from the rest is simulated."""
+    runs = {deployment.pipeline: deployed}
+    for pipeline in deployment.stages.values():
+        if pipeline not in runs:
+            runs[pipeline] = simulate(pipeline, inputs, threads, progress)[0]
+    trained, labels = runs[deployment.stages["trained"]].classify()[0], inputs.data.labels
+    stages = {}
+    for name, pipeline in deployment.stages.items():
+        classes, spikes = runs[pipeline].classify()[0], runs[pipeline].layer_spikes()
+        accuracy = None if labels is None else float((classes == labels).mean())
+        agreement = float((classes == trained).mean())
+        stages[name] = Stage(accuracy=accuracy, spikes=sum(spikes.values()), layer_spikes=spikes, agreement=agreement)
+    scores = {name: stage.agreement if stage.accuracy is None else stage.accuracy for name, stage in stages.items()}
+    predictions, ties, silent = deployed.classify()
+    return {
+        "accuracy": stages["state"].accuracy,
+        "agreement": stages["state"].agreement,
+        "predictions": predictions.tolist(),
+        "ties": ties,
+        "silent": silent,
+        "trained": stages.pop("trained"),
+        "stages": stages,
+        "loss": {after: round(scores[before] - scores[after], 12) for before, after in pairwise(scores)},
+    }

@@ -1,0 +1,45 @@
+"""What the public functions take, loaded and checked against one another."""
+
+from typing import TypeVar, cast
+
+from numpy.typing import ArrayLike
+
+from neurosim.data.inputs import Dataset, Inputs, load_data
+from neurosim.errors import InputError, suggest
+from neurosim.example import example_data, example_network
+from neurosim.files import PathLike
+from neurosim.hardware.schema import Hardware
+from neurosim.network.loading import load_network
+from neurosim.network.model import Network
+
+NetworkLike = Network | PathLike
+DataLike = Dataset | PathLike | ArrayLike
+HardwareLike = Hardware | PathLike
+_Word = TypeVar("_Word", bound=str)
+
+
+def choice(option: str, value: _Word, choices: tuple[str, ...]) -> _Word:
+    if value.lower() not in choices:
+        raise InputError(f"{option} {value} is unknown. {suggest(value, choices)}")
+    return cast(_Word, value.lower())
+
+
+def as_network(network: NetworkLike | None) -> Network:
+    if network is None:
+        return example_network()
+    return network if isinstance(network, Network) else load_network(network)
+
+
+def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:
+    loaded = as_network(network)
+    if data is None and network is not None:
+        raise InputError("a network needs data to run on. Add --input, with an .npz or .npy file.")
+    dataset = example_data() if data is None else data if isinstance(data, Dataset) else load_data(data)
+    inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
+    output = loaded[loaded.outputs[0]]
+    if dataset.labels is not None and dataset.labels.max() >= output.size:
+        raise InputError(
+            f"{dataset.name}: a label is {dataset.labels.max()}, but the output '{output.name}' has {output.size} "
+            "neuron(s). Labels count from 0; leave them out if the network does not classify."
+        )
+    return loaded, inputs

@@ -1,0 +1,110 @@
+"""A whole run."""
+
+import time
+from typing import Any, get_args
+
+from neurosim import __version__
+from neurosim.cost import ann
+from neurosim.cost.breakdown import Breakdown
+from neurosim.cost.counting import count_events
+from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.mapping import Mapping, read_mapping
+from neurosim.engine.activity import Activity, simulate
+from neurosim.engine.fabric import Fabric, Timing, TimingModel
+from neurosim.engine.runner import Progress, thread_count
+from neurosim.files import PathLike
+from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
+from neurosim.result import Result, Setup, WallTime
+from neurosim.simulation.accuracy import compare_stages
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice, network_and_inputs
+from neurosim.simulation.fitting import Fitted, place
+
+
+def run(
+    network: NetworkLike | None = None,
+    data: DataLike | None = None,
+    hardware: HardwareLike = DEFAULT_PRESET,
+    *,
+    mapping: Mapping | PathLike | None = None,
+    max_cores: int | None = None,
+    numerics: Numerics = "chip",
+    timing: TimingModel = "cycle",
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Map a network onto a chip and simulate it on the data. Without a network, run the built-in example."""
+    numerics = choice("--numerics", numerics, get_args(Numerics))
+    timing = choice("--timing", timing, get_args(TimingModel))
+    n_threads, started = thread_count(threads), time.perf_counter()
+    trained, inputs = network_and_inputs(network, data)
+    chip = load_hardware(hardware)
+    loaded = time.perf_counter()
+
+    deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
+    is_file = mapping is not None and not isinstance(mapping, Mapping)
+    placed: Any = read_mapping(str(mapping), deployment.pipeline.network) if is_file else mapping
+    fitted = place(deployment.pipeline, chip, placed, max_cores)
+    mapped = time.perf_counter()
+
+    activity, (timed,) = simulate(deployment.pipeline, inputs, n_threads, progress, Fabric(fitted.placement, timing))
+    costs = cost_fields(fitted, activity, timed)
+    simulated = time.perf_counter()
+
+    answers = compare_stages(deployment, activity, inputs, n_threads, progress)
+    setup = Setup(
+        neurosim_version=__version__,
+        network=trained.name,
+        conventions=dict(trained.conventions),
+        input=inputs.data.name,
+        encoding=inputs.data.encoding,
+        seed=inputs.data.seed,
+        hardware=chip.name,
+        figures=chip.figures,
+        numerics=numerics,
+        timing=timing,
+        mapping="automatic" if mapping is None else "given" if mapping is placed else str(mapping),
+        ann_basis=ann.BASIS,
+    )
+    wall_s = WallTime(
+        load=loaded - started + activity.outcome.loading_s,
+        map=mapped - loaded,
+        simulate=simulated - mapped - activity.outcome.loading_s,
+        compare=time.perf_counter() - simulated,
+    )
+    notes = [*trained.notes, *inputs.data.notes, *deployment.notes, *caveats(fitted, costs)]
+    sizes: dict[str, Any] = {
+        "samples": inputs.samples,
+        "steps": inputs.steps,
+        "chip_steps": activity.frames // inputs.samples,
+    }
+    return Result(**costs | answers | sizes, notes=notes, setup=setup, wall_s=wall_s)
+
+
+def cost_fields(fitted: Fitted, activity: Activity, timing: Timing) -> dict[str, Any]:
+    """The result's fields on fit, counts, energy, time and memory."""
+    peak_spikes = dict(zip(activity.pipeline.network.index, activity.outcome.peak_spikes.tolist(), strict=True))
+    counts = count_events(fitted.placement, activity)
+    costs = Breakdown(fitted.placement, fitted.usage, counts, timing, peak_spikes, activity.frames)
+    return costs.result_fields() | {"fit": fitted.fit}
+
+
+def caveats(fitted: Fitted, costs: dict[str, Any]) -> list[str]:
+    pipeline, chip = fitted.placement.pipeline, fitted.placement.hardware
+    notes = [chip.caveat] if chip.caveat else []
+    senders = dict.fromkeys(p.source for p in pipeline.routed if pipeline.sends_values(p.source))
+    if senders and not chip.neuron.real_values:
+        notes.append(
+            f"{chip.name} cannot send the real values of {', '.join(senders)}. They are priced as if it could, "
+            "at the assumed energy.mac and time.mac."
+        )
+    if costs["energy_j"].total is None:
+        notes.append(
+            f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
+        )
+    if rounded := [key for key, duration in chip.durations() if chip.exact_cycles(duration) % 1]:
+        notes.append(f"Rounded up to whole clock cycles: {', '.join(dict.fromkeys(rounded))}.")
+    if overflows := costs["counts"]["overflows"]:
+        notes.append(f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s).")
+    if overruns := costs["counts"]["overruns"]:
+        notes.append(f"{overruns:,} step(s) overran the tick and were stretched; the real chip would err.")
+    return notes

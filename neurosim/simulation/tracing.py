@@ -1,0 +1,46 @@
+"""A network's spikes and potentials, with no mapping and no costs."""
+
+from neurosim.arrays import Doubles, Floats
+from neurosim.data.inputs import Inputs
+from neurosim.deploy.deployment import deploy
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.dynamics import Dynamics
+from neurosim.engine.observers import Recorder
+from neurosim.engine.runner import stream, thread_count
+from neurosim.hardware.loading import load_hardware
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+
+
+def trace(
+    network: NetworkLike,
+    data: DataLike,
+    hardware: HardwareLike | None = None,
+    *,
+    potentials: bool = False,
+    threads: int | None = None,
+) -> dict[str, Floats]:
+    """What each layer puts out, or its `potentials` after each step, as [samples, steps, ...].
+
+    As trained, or in the arithmetic of the `hardware`. Either way, potentials are in the trained network's units.
+    """
+    pipeline, inputs = _prepare(network, data, hardware)
+    layers = {layer.name: layer.shape for layer in pipeline.network.layers}
+    dynamics = Dynamics(pipeline, inputs.steps, keep_potentials=True)
+    recorder = Recorder(dynamics, inputs.samples, list(layers), potentials)
+    stream(dynamics, inputs, [[recorder]] * thread_count(threads))
+    return {name: flat.reshape(*flat.shape[:2], *layers[name]) for name, flat in recorder.traces.items()}
+
+
+def outputs(
+    network: NetworkLike, data: DataLike, hardware: HardwareLike | None = None, *, threads: int | None = None
+) -> Doubles:
+    """The outputs summed over the steps, as [samples, output neurons]: as trained, or on the `hardware`."""
+    pipeline, inputs = _prepare(network, data, hardware)
+    return stream(Dynamics(pipeline, inputs.steps), inputs, [[]] * thread_count(threads)).outputs
+
+
+def _prepare(network: NetworkLike, data: DataLike, hardware: HardwareLike | None) -> tuple[Pipeline, Inputs]:
+    trained, inputs = network_and_inputs(network, data)
+    if hardware is None:
+        return Pipeline.unskewed(trained, inputs.data.real_valued), inputs
+    return deploy(trained, load_hardware(hardware), inputs.data.real_valued).pipeline, inputs
