@@ -167,6 +167,8 @@ class Setup(Part):
     numerics: str
     timing: str
     mapping: str
+    goal: dict[str, Any] | None = None
+    """What the mapper was asked for; None with a given mapping."""
     ann_basis: str
 
 

@@ -70,7 +70,7 @@ def run(
     hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
     loading = time.perf_counter() - started
     with progress_bar("Simulating") as bar:
-        result = neurosim.run(network, dataset, hardware, max_cores=chip.max_cores, progress=bar, **vars(options))
+        result = neurosim.run(network, dataset, hardware, progress=bar, **chip.goal(), **vars(options))
     result.wall_s.load += loading
     saved = None if out is None else result.save(out, overwrite)
     if as_json:
@@ -102,7 +102,7 @@ def map_(
         check_writable(out, overwrite)
     hardware = chip.load()
     try:
-        fitted = neurosim.fit_network(model.load(), hardware, data=_dataset(model, data), max_cores=chip.max_cores)
+        fitted = neurosim.fit_network(model.load(), hardware, data=_dataset(model, data), seed=data.seed, **chip.goal())
     except neurosim.DoesNotFitError as error:
         Console().print(rich_table(fit_table(error.needs), has_total=False))
         raise
@@ -138,7 +138,7 @@ def sweep(
         for key, text in assignments("--vary", vary).items()
     }
     hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
-    settings: dict[str, Any] = vars(options) | {"max_cores": chip.max_cores, "out": out, "overwrite": overwrite}
+    settings: dict[str, Any] = vars(options) | chip.goal() | {"out": out, "overwrite": overwrite}
     with progress_bar("Sweeping") as bar:
         rows = neurosim.run_sweep(network, dataset, hardware, vary=values, progress=bar, **settings)
     Console().print(rich_table(sweep_table(list(values), rows), has_total=False))

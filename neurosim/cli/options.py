@@ -101,7 +101,19 @@ class ChipOptions:
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a hardware key. May be repeated.")
     ] = None
+    objective: Annotated[
+        str, Option(metavar="NAME", help="What the mapper lowers: edp (energy x latency), latency, energy or cores.")
+    ] = "edp"
+    effort: Annotated[str, Option(metavar="low|default|high", help="How long the mapper searches.")] = "default"
     max_cores: Annotated[int | None, Option(help="Let the mapper use at most so many cores.")] = None
+    pin: Annotated[
+        list[str] | None, Option(metavar="LAYER=CORES", help="Keep a layer on cores such as 0-3,8. May be repeated.")
+    ] = None
+
+    def goal(self) -> dict[str, Any]:
+        """The mapper's options, as the public functions take them."""
+        pins = assignments("--pin", self.pin)
+        return {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
 
     def load(self) -> "Hardware":
         return neurosim.load_hardware(self.hw, assignments("--set", self.settings))

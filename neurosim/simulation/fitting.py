@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.deployment import deploy
+from neurosim.deploy.deployment import Deployment, deploy
 from neurosim.deploy.limits import mapping_needs, network_needs, refuse_unmet
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.usage import Usage, measure_usage
-from neurosim.errors import InputError
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
+from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.mapper.partition import find_mapping
+from neurosim.mapper.profile import Profile, measure_profile
+from neurosim.network.model import Network
 from neurosim.result import Fit
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_network, network_and_inputs
 
@@ -21,18 +24,37 @@ class Fitted:
     placement: Placement
     usage: Usage
     fit: Fit
+    loading_s: float = 0.0
+    """The time that the mapper spent loading or compiling kernels."""
 
     @property
     def mapping(self) -> Mapping:
         return self.placement.mapping
 
 
-def place(pipeline: Pipeline, hardware: Hardware, mapping: Mapping | None, max_cores: int | None) -> Fitted:
+def activity_profile(network: Network, hardware: Hardware, inputs: Inputs) -> Profile:
+    """What guides the mapper. One serves every goal, and every chip that leaves the layers as `hardware` does."""
+    return measure_profile(deploy(network, hardware, inputs.data.real_valued, "float").pipeline, inputs)
+
+
+def place(
+    deployment: Deployment,
+    hardware: Hardware,
+    goal: Goal,
+    inputs: Inputs | None = None,
+    *,
+    mapping: Mapping | None = None,
+    profile: Profile | None = None,
+) -> Fitted:
+    """The given `mapping`, or else the mapper's. A `profile` only saves time; one that does not suit is replaced."""
+    if mapping is not None:
+        goal.refuse_beside_mapping()
+        return judge(deployment.pipeline, hardware, mapping)
+    return judge(deployment.pipeline, hardware, find_mapping(deployment.pipeline, hardware, goal.max_cores), "network")
+
+
+def judge(pipeline: Pipeline, hardware: Hardware, mapping: Mapping, subject: str = "mapping") -> Fitted:
     """The same checker judges a given mapping and the mapper's."""
-    if mapping is not None and max_cores is not None:
-        raise InputError("--max-cores guides the automatic mapper. Leave out either it or --mapping.")
-    subject = "network" if mapping is None else "mapping"
-    mapping = mapping or find_mapping(pipeline, hardware, max_cores)
     mapping.check_covers(pipeline.network, hardware.system)
     placement = Placement(pipeline, hardware, mapping)
     usage = measure_usage(placement)
@@ -46,12 +68,17 @@ def fit_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
+    objective: Objective = "edp",
+    effort: Effort = "default",
     max_cores: int | None = None,
+    pins: Pins | None = None,
+    seed: int | None = None,
 ) -> Fitted:
     """The `mapping` that `run` would find, and its `fit`. Without `data`, the input is taken to be spikes."""
-    real_input = data is not None and network_and_inputs(network, data)[1].data.real_valued
+    trained, inputs = (as_network(network), None) if data is None else network_and_inputs(network, data)
+    goal = Goal.of(objective, effort, max_cores, pins, inputs.data.seed if inputs and seed is None else seed or 0)
     chip = load_hardware(hardware)
-    return place(deploy(as_network(network), chip, real_input).pipeline, chip, None, max_cores)
+    return place(deploy(trained, chip, inputs is not None and inputs.data.real_valued), chip, goal, inputs)
 
 
 def map_network(
@@ -59,6 +86,12 @@ def map_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
+    objective: Objective = "edp",
+    effort: Effort = "default",
     max_cores: int | None = None,
+    pins: Pins | None = None,
+    seed: int | None = None,
 ) -> Mapping:
-    return fit_network(network, hardware, data=data, max_cores=max_cores).mapping
+    return fit_network(
+        network, hardware, data=data, objective=objective, effort=effort, max_cores=max_cores, pins=pins, seed=seed
+    ).mapping

@@ -1,6 +1,7 @@
 """A whole run."""
 
 import time
+from dataclasses import asdict
 from typing import Any, get_args
 
 from neurosim import __version__
@@ -14,6 +15,7 @@ from neurosim.engine.fabric import Fabric, Timing, TimingModel
 from neurosim.engine.runner import Progress, thread_count
 from neurosim.files import PathLike
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
+from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.result import Result, Setup, WallTime
 from neurosim.simulation.accuracy import compare_stages
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice, network_and_inputs
@@ -26,7 +28,11 @@ def run(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     mapping: Mapping | PathLike | None = None,
+    objective: Objective = "edp",
+    effort: Effort = "default",
     max_cores: int | None = None,
+    pins: Pins | None = None,
+    seed: int | None = None,
     numerics: Numerics = "chip",
     timing: TimingModel = "cycle",
     threads: int | None = None,
@@ -38,12 +44,13 @@ def run(
     n_threads, started = thread_count(threads), time.perf_counter()
     trained, inputs = network_and_inputs(network, data)
     chip = load_hardware(hardware)
+    goal = Goal.of(objective, effort, max_cores, pins, inputs.data.seed if seed is None else seed)
     loaded = time.perf_counter()
 
     deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
     is_file = mapping is not None and not isinstance(mapping, Mapping)
     placed: Any = read_mapping(str(mapping), deployment.pipeline.network) if is_file else mapping
-    fitted = place(deployment.pipeline, chip, placed, max_cores)
+    fitted = place(deployment, chip, goal, inputs, mapping=placed)
     mapped = time.perf_counter()
 
     activity, (timed,) = simulate(deployment.pipeline, inputs, n_threads, progress, Fabric(fitted.placement, timing))
@@ -63,11 +70,12 @@ def run(
         numerics=numerics,
         timing=timing,
         mapping="automatic" if mapping is None else "given" if mapping is placed else str(mapping),
+        goal=asdict(goal) | {"pins": {layer: list(cores) for layer, cores in goal.pins}} if mapping is None else None,
         ann_basis=ann.BASIS,
     )
     wall_s = WallTime(
-        load=loaded - started + activity.outcome.loading_s,
-        map=mapped - loaded,
+        load=loaded - started + fitted.loading_s + activity.outcome.loading_s,
+        map=mapped - loaded - fitted.loading_s,
         simulate=simulated - mapped - activity.outcome.loading_s,
         compare=time.perf_counter() - simulated,
     )

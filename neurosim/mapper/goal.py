@@ -1,0 +1,86 @@
+"""What the mapper is asked for, and which of a chip's keys its answer depends on."""
+
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, get_args
+
+from neurosim.cost.energy import Prices
+from neurosim.errors import InputError, suggest
+from neurosim.hardware.schema import MAX_CORES, Hardware
+
+Objective = Literal["edp", "latency", "energy", "cores"]
+Effort = Literal["low", "default", "high"]
+Pins = Mapping[str, str | int | Iterable[int]]
+"""For some layers, the numbers of the cores that they may use, or text such as "0-3,8"."""
+
+_NOMINAL_BUFFER = 8
+
+
+@dataclass(frozen=True)
+class Goal:
+    objective: Objective = "edp"
+    effort: Effort = "default"
+    max_cores: int | None = None
+    pins: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    seed: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        objective: Objective = "edp",
+        effort: Effort = "default",
+        max_cores: int | None = None,
+        pins: Pins | None = None,
+        seed: int = 0,
+    ) -> "Goal":
+        """From a user's options, checked."""
+        words = {}
+        for name, word, choices in (("objective", objective, Objective), ("effort", effort, Effort)):
+            words[name] = str(word).lower()
+            if words[name] not in get_args(choices):
+                raise InputError(f"--{name} {word} is unknown. {suggest(words[name], get_args(choices))}")
+        for option, value, least in (("--max-cores", max_cores, 1), ("--seed", seed, 0)):
+            if value is not None and value < least:
+                raise InputError(f"{option} is {value}, but must be at least {least}.")
+        pinned = tuple(sorted((layer, _core_numbers(layer, cores)) for layer, cores in (pins or {}).items()))
+        return cls(**words, max_cores=max_cores, pins=pinned, seed=seed)  # type: ignore[arg-type]
+
+    def refuse_beside_mapping(self) -> None:
+        options = {"--objective": "objective", "--effort": "effort", "--max-cores": "max_cores", "--pin": "pins"}
+        for option, field in options.items():
+            if getattr(self, field) != getattr(Goal(), field):
+                raise InputError(f"{option} guides the automatic mapper. Leave out either it or --mapping.")
+
+
+def _core_numbers(layer: str, cores: str | int | Iterable[int]) -> tuple[int, ...]:
+    fault = InputError(f"--pin {layer}={cores}: give core numbers from 0, as in --pin {layer}=0-3,8.")
+    numbers = list(cores) if isinstance(cores, Iterable) and not isinstance(cores, str) else []
+    for part in str(cores).strip("[] ").split(",") if isinstance(cores, str | Integral) else []:
+        span = re.fullmatch(r"\s*([0-9]{1,7})\s*(?:-\s*([0-9]{1,7})\s*)?", part)
+        if not span or not int(span[1]) <= int(span[2] or span[1]) < MAX_CORES:
+            raise fault
+        numbers += range(int(span[1]), int(span[2] or span[1]) + 1)
+    if not numbers or not all(isinstance(number, Integral) and int(number) >= 0 for number in numbers):
+        raise fault
+    return tuple(sorted(set(map(int, numbers))))
+
+
+def search_prices(hardware: Hardware, goal: Goal) -> Prices | None:
+    """None if the goal needs no prices. Queues are priced at one size, so that theirs never changes a mapping."""
+    nominal = hardware.noc.model_copy(update={"buffer_packets": _NOMINAL_BUFFER})
+    return None if goal.objective == "latency" else Prices.of(hardware.model_copy(update={"noc": nominal}))
+
+
+def mapping_key(hardware: Hardware, goal: Goal) -> Hashable:
+    """Chips with equal keys get the same automatic mapping, for one network, input and goal."""
+    bits, neuron, prices = hardware.bits, hardware.neuron, search_prices(hardware, goal)
+    layout = (hardware.mesh, hardware.chips, hardware.core, hardware.layer, hardware.io, hardware.noc.multicast)
+    sizes = (bits.weight, bits.synapse_index, neuron.real_values, neuron.graded_spikes, neuron.max_spikes)
+    # Where zero weights are skipped, rounding decides which synapses there are.
+    rounding = (bits, neuron) if hardware.core.synapses_read == "nonzero" else None
+    barriers = {tiles: hardware.barrier_cycles(tiles) for tiles in hardware.sync.barrier}
+    times = (hardware.event_cycles(), barriers, hardware.tick_cycles())
+    energies = prices and (prices.events, prices.core_power and prices.core_power * hardware.clock)
+    return repr((layout, sizes, rounding, times, energies))
