@@ -3,6 +3,7 @@
 import io
 import struct
 
+import cramjam
 import h5py
 import numpy as np
 
@@ -43,6 +44,24 @@ def aedat3(events):
         special = struct.pack("<hh6i", 0, 1, 8, 4, 0, 1, 1, 1) + b"\1" * 8
         invalid_then_valid = struct.pack("<4I", 0, 0, x << 17 | y << 2 | p << 1 | 1, t % 2**31)
         data += special + struct.pack("<hh6i", 1, 1, 8, 4, t >> 31, 3, 2, 1) + invalid_then_valid + b"\1" * 8
+    return data
+
+
+def aedat4(events, codec=3):
+    """Frames in stream 0 and events in stream 1, with no index at the end."""
+    attr = "<attr key='{}'>{}</attr>".format
+    size = f"<node name='info'>{attr('sizeX', 346)}{attr('sizeY', 260)}</node>"
+    streams = [
+        f"<node name='{i}'>{attr('typeIdentifier', kind)}{size}</node>" for i, kind in enumerate(["FRME", "EVTS"])
+    ]
+    xml = f"<dv><node name='outInfo'>{''.join(streams)}</node></dv>".encode()
+    header = struct.pack("<I4s5H2xiiII", 20, b"IOHE", 10, 12, 4, 0, 8, 12, codec, 4, len(xml)) + xml
+    data = b"#!AER-DAT4.0\r\n" + struct.pack("<I", len(header)) + header
+    for part in (events[:9], events[9:]):
+        table = struct.pack("<I4s3H2xiII", 16, b"EVTS", 6, 8, 4, 8, 4, len(part))
+        table += b"".join(struct.pack("<qhh?3x", *event) for event in part)
+        packet = bytes({0: bytes, 3: cramjam.zstd.compress}[codec](struct.pack("<I", len(table)) + table))
+        data += struct.pack("<ii3sii", 0, 3, b"abc", 1, len(packet)) + packet
     return data
 
 
@@ -100,6 +119,8 @@ WRITERS = {
     "dvs128.aedat": dvs128,
     "davis.aedat": davis,
     "packets.aedat": aedat3,
+    "zstd.aedat4": aedat4,
+    "plain.aedat4": lambda events: aedat4(events, codec=0),
     "cd.dat": dat,
     "evt2.raw": evt2,
     "evt3.raw": evt3,

@@ -8,7 +8,7 @@ import pytest
 
 import neurosim
 from neurosim import InputError
-from neurosim.data.events import aedat, binning, columns, records, text
+from neurosim.data.events import aedat, aedat4, binning, columns, records, text
 from tests import recordings
 from tests.graphs import chain, mlp
 from tests.recordings import WRITERS, random_events, structured
@@ -17,7 +17,7 @@ from tests.test_data import seen
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for module in (records, aedat, columns, text):
+    for module in (records, aedat, aedat4, columns, text):
         monkeypatch.setattr(module, "CHUNK", 7)
     monkeypatch.setattr(binning, "_MERGE_AFTER", 10)
 
@@ -98,6 +98,9 @@ def test_text_as_people_save_it(tmp_path, content):
         ("a.mp4", b"hello", "not AEDAT"),
         ("a.txt", "0 1 2 1\n5 1 two 1\n", "line 2 is '5 1 two 1'"),
         ("a.csv", "t,x,y,p\n0,1,2,1\n0,5,1,1,1\n", "line 3"),
+        ("a.csv", "t,x,y,p\nn/a,?,?,1\n5,1,2,1\n", "line 2"),
+        ("a.csv", "t,x,y,p\n5,1,2,1\n#DIV/0!,1,2,1\n", "line 3"),
+        ("a.txt", "Title\nn/a 1 2 1\n5 1 2 1\n", "line 2"),
         ("a.csv", "t,x,y,p\n0,1,2,7\n", "a polarity is 7"),
         ("a.csv", "t,x,y,p\n0,1.5,2,1\n", "whole pixel"),
         ("a.csv", "t,x,y,p\n1600000000000000000,1,2,1\n", "--time-unit"),

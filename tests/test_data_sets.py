@@ -89,7 +89,7 @@ def test_cifar_packed_and_unpacked(reference, tmp_path):
     with tarfile.open(packed) as archive:
         tree(tmp_path, {entry.name: archive.extractfile(entry).read() for entry in archive if entry.isfile()})
     batches = [np.fromfile(path, np.uint8).reshape(-1, 3073) for path in sorted(tmp_path.glob("*/*.bin"))]
-    for path, split, rows in ((packed, None, batches[-1]), (tmp_path, "train", np.vstack(batches)[:2100])):
+    for path, split, rows in ((packed.parent, None, batches[-1]), (tmp_path, "train", np.vstack(batches)[:2100])):
         images, data = stills(path, (3, 32, 32), split=split, samples=2100)
         np.testing.assert_array_equal(np.c_[data.labels, images.reshape(len(images), -1)], rows)
 

@@ -60,6 +60,14 @@ def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: i
     if encoding in OF_INTENSITIES:
         samples = _sampled(samples, first, steps, encoding, seed)
     position, value = _nonzero(np.broadcast_to(samples, (n_samples, steps, width)))
+    # Bits and bytes are valid in any encoding, and are the usual form of spikes.
+    if value.dtype not in (np.bool_, np.uint8):
+        _check(position, value, first, steps, width, encoding)
+    return Batch.at_positions(position, value, n_samples * steps, width)
+
+
+def _check(position: Ints, value: NDArray[Any], first: int, steps: int, width: int, encoding: str) -> None:
+    value = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
     if encoding == "spikes":
         valid = (value > 0) & (value <= MAX_SPIKES_PER_STEP) & (value == np.rint(value))
         remedy = f"A spike count is a whole number from 0 to {MAX_SPIKES_PER_STEP:,}; for real values add "
@@ -69,13 +77,12 @@ def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: i
     if not valid.all():
         sample, step = divmod(int(position[~valid][0]) // width, steps)
         raise InputError(f"sample {first + sample}, step {step} holds {value[~valid][0]:g}. {remedy}")
-    return Batch.at_positions(position, value, n_samples * steps, width)
 
 
-def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[np.floating[Any]]]:
+def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
     flat = array.ravel()
     position = np.flatnonzero(flat != 0)
-    return position, flat[position].astype(np.promote_types(flat.dtype, np.float32))
+    return position, flat.take(position)
 
 
 def intensities(samples: NDArray[Any], encoding: str) -> NDArray[Any]:

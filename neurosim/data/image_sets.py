@@ -58,7 +58,8 @@ def _found(blocks: list[_Block], note: str) -> Found:
         raise InputError("the images of its splits differ in size. Choose one with --split.")
     labels = np.concatenate([block.labels for block in blocks])
     images = Samples((len(labels), *blocks[0].image), _BYTE, partial(_chunks, blocks), are_images=True)
-    return Found(Arrays({UNNAMED: images}), labels, (note,), is_split=True)
+    files = f"The images are those of {', '.join(block.member.place for block in blocks)}."
+    return Found(Arrays({UNNAMED: images}), labels, (note, files), is_split=True)
 
 
 def _one_set(members: list[Member]) -> list[Member]:

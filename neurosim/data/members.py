@@ -53,12 +53,10 @@ class Member:
     file_name: str
     """Empty for the entry of a folder itself."""
     raw: Opener
-    path: Path | None = None
-    """Where it lies, unless that is in an archive."""
 
     @classmethod
     def on_disk(cls, path: Path, folders: tuple[str, ...] = ()) -> "Member":
-        return cls(folders, path.name, partial(open_file, path), path)
+        return cls(folders, path.name, partial(open_file, path))
 
     @property
     def name(self) -> str:

@@ -1,11 +1,8 @@
-"""The formats of iniVation's cameras: AEDAT 2.0, 3.1 and 4."""
+"""The older formats of iniVation's cameras: AEDAT 2.0 and 3.1."""
 
 import re
-import shutil
 import struct
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -86,33 +83,3 @@ def _polarity_packets(file: IO[bytes]) -> Iterator[tuple[int, bytearray]]:
         joined += body[: number * 8]
         joined_overflows, camera = overflows, source
     yield joined_overflows, joined
-
-
-def read_aedat4(file: IO[bytes], path: Path | None) -> Iterator[Events]:
-    """`path` is where the same bytes lie on disk, if they do: the library reads nothing else."""
-    if path:
-        yield from _decode_aedat4(path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        with (path := Path(folder, "unpacked.aedat4")).open("wb") as copy:
-            shutil.copyfileobj(file, copy)
-        yield from _decode_aedat4(path)
-
-
-def _decode_aedat4(path: Path) -> Iterator[Events]:
-    import aedat
-
-    try:
-        decoder = aedat.Decoder(path)
-        cameras = [stream for stream in decoder.id_to_stream().values() if stream["type"] == "events"]
-        if len(cameras) != 1:
-            raise InputError(f"it holds {len(cameras)} streams of events. Export one camera's.")
-        sensor = (cameras[0]["width"], cameras[0]["height"])
-        for packet in decoder:
-            if (events := packet.get("events")) is not None:
-                yield Events.of(events["t"], events["x"], events["y"], events["on"], sensor)
-    except BaseException as error:
-        # The library's Rust code panics on some damage, which arrives as a class that cannot be imported.
-        if type(error).__name__ == "PanicException":
-            raise ValueError(str(error)) from None
-        raise

@@ -58,7 +58,8 @@ def read_columns(chunks: Iterable[Columns], unit: str | None, sensor: Sensor | N
         p = columns.get("p", np.ones(len(t), bool))
         if (wrong := p[(p != 0) & (p != 1) & (p != -1)]).size:
             raise InputError(f"a polarity is {wrong[0]:g}, but must be 1 for ON, and 0 or -1 for OFF.")
-        yield Events.of(_microseconds(t, unit), x, y, p > 0, sensor, assumed=assumed)
+        remark = assumed if "p" in columns else f"{assumed} There is no polarity, so every event is ON.".strip()
+        yield Events.of(_microseconds(t, unit), x, y, p > 0, sensor, assumed=remark)
 
 
 def _likely_unit(t: NDArray[Any]) -> str:

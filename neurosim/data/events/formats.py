@@ -7,7 +7,8 @@ from typing import IO
 import numpy as np
 
 from neurosim.data import options
-from neurosim.data.events.aedat import read_aedat2, read_aedat3, read_aedat4
+from neurosim.data.events.aedat import read_aedat2, read_aedat3
+from neurosim.data.events.aedat4 import read_aedat4
 from neurosim.data.events.columns import read_hdf5, read_numpy
 from neurosim.data.events.prophesee import read_prophesee
 from neurosim.data.events.records import Events, records
@@ -52,7 +53,7 @@ def _decoder(member: Member, file: IO[bytes], unit: str | None) -> Iterator[Even
     if start.startswith(b"#!AER-DAT3.1"):
         return read_aedat3(file)
     if start.startswith(b"#!AER-DAT4"):
-        return read_aedat4(file, None if member.file_name.lower().endswith(".gz") else member.path)
+        return read_aedat4(file)
     if start.startswith(b"\x89HDF") or member.suffix in (".h5", ".hdf5"):
         return read_hdf5(file, unit)
     if start.startswith((b"\x93NUMPY", b"PK\x03\x04")):

@@ -16,8 +16,10 @@ from neurosim.data.events.records import CHUNK, Events
 from neurosim.errors import InputError
 
 _ORDERS = ("txyp", "xypt", "xytp")
-_NUMBER = r"""["']?[-+]?[.,]?\d[\d.,eE+-]*["']?"""
-_ROW = re.compile(rf"[\s,;|]*{_NUMBER}(?:\s*[\s,;|]\s*[^\s,;|]+){{2}}")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+_SEPARATORS = ";|\t,"
+_MAX_TITLE_LINES = 1000
 _FILLER = " \t\r\n,;|\"'"
 _ADD_HEADER = "Put a line above the events that names the columns, such as 't x y p'."
 
@@ -34,13 +36,15 @@ class _Layout:
         if self.separator is None:
             text = text.replace('"', "")
         used = list(self.columns.values())
-        return np.loadtxt(text.splitlines(), delimiter=self.separator, usecols=used, quotechar='"', ndmin=2)
+        return np.loadtxt(
+            text.splitlines(), delimiter=self.separator, usecols=used, quotechar='"', comments=None, ndmin=2
+        )
 
     def rows(self, lines: list[str], first_line: int, n_fields: int) -> Columns:
-        if _ROW.match(lines[0]):
+        if _is_row(lines[0]):
             # Plain numbers, the usual case, need no look at each line.
             with suppress(ValueError):
-                if (table := np.loadtxt(lines, delimiter=self.separator, ndmin=2)).shape[1] == n_fields:
+                if (table := np.loadtxt(lines, delimiter=self.separator, comments=None, ndmin=2)).shape[1] == n_fields:
                     return {role: table[:, column] for role, column in self.columns.items()}
         try:
             content = [self._checked(line, n_fields) for line in lines if _is_content(line)]
@@ -69,7 +73,8 @@ class _Layout:
 
 
 def _is_content(line: str) -> bool:
-    return line.lstrip(_FILLER)[:1] not in ("", "#")
+    text = line.lstrip(_FILLER)
+    return text[:1] not in ("", "#") or bool(_SPREADSHEET_ERROR.match(text))
 
 
 def read_text(file: IO[bytes], unit: str | None) -> Iterator[Events]:
@@ -82,14 +87,11 @@ def read_text(file: IO[bytes], unit: str | None) -> Iterator[Events]:
 
 def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
     lines = list(islice(text, CHUNK))
-    start = next((i for i, line in enumerate(lines) if _ROW.match(line[:200])), None)
-    if start is None:
-        raise InputError("it holds no rows of events. Each needs a time, an x, a y and a polarity.")
+    names, start = _first_row(lines)
     row = lines[start].strip("\r\n")
-    separator = next((mark for mark in ";|\t," if mark in row.strip()), None)
+    separator = next((mark for mark in _SEPARATORS if mark in row.strip()), None)
     if separator == "," and len(row.split()) > 2 and ", " not in row:
         separator = None
-    names = _header(lines[:start], separator)
     n_fields = len(names) or len(row.rstrip(_FILLER).split(separator))
     if names:
         layout, assumed = _Layout(separator, {role: names.index(name) for role, name in roles(names).items()}), ""
@@ -111,14 +113,31 @@ def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
         yield replace(events, assumed=(assumed + events.assumed).strip())
 
 
-def _header(preamble: list[str], separator: str | None) -> list[str]:
-    for line in reversed(preamble):
-        joined = re.sub(r" +([(\[])", r"\1", line.lstrip("#% "))
-        for mark in (separator, ",", None):
-            if roles(names := [name.strip() for name in joined.split(mark)]):
-                if len(roles(names)) < 4 and len(list(filter(None, names))) > len(roles(names)):
-                    raise InputError(f"its header is {line.strip()[:60]!r}. Name the columns t, x, y and p.")
-                return names
+def _first_row(lines: list[str]) -> tuple[list[str], int]:
+    """The columns' names, if there is a header, and where the events begin. Only titles come before."""
+    top = lines[: next((i for i, line in enumerate(lines) if _is_row(line)), _MAX_TITLE_LINES)]
+    headers = ((names, i + 1) for i in reversed(range(len(top))) if (names := _column_names(top[i])))
+    names, after = next(headers, ([], len(top)))
+    start = next((i for i in range(after, len(lines)) if _is_content(lines[i])), None)
+    if start is None or not (names or _is_row(lines[start])):
+        raise InputError("it holds no rows of events. Each needs a time, an x, a y and a polarity.")
+    return names, start
+
+
+def _is_row(line: str) -> bool:
+    """Mostly numbers, so that a first row with a bad cell is not mistaken for a title."""
+    cells = re.findall(f"[^{_FILLER}]+", line[:200])
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return _is_content(line) and numbers >= 3 and numbers > len(cells) / 2
+
+
+def _column_names(line: str) -> list[str]:
+    joined = re.sub(r" +([(\[])", r"\1", line[:1000].lstrip("#% "))
+    for separator in (*_SEPARATORS, None):
+        if found := roles(names := [name.strip() for name in joined.split(separator)]):
+            if len(found) < 4 and len(list(filter(None, names))) > len(found):
+                raise InputError(f"its header is {line.strip()[:60]!r}. Name the columns t, x, y and p.")
+            return names
     return []
 
 
