@@ -2,6 +2,7 @@ format_version: 1
 extends: loihi
 name: loihi-sanafe
 description: Loihi 1 as SANA-FE models it, for comparing the two tools. Its one limit is neurons per core.
+caveat: This preset leaves out Loihi's idle power and its limits on memory, axons and delay. For the real chip, use loihi.
 
 sources:
   sanafe: >-
@@ -17,14 +18,14 @@ core:
 io:
   output_tile: {value: none, standing: assumed, source: unmodelled}
 
-# SANA-FE charges its dense cost unless a synapse is given another kind.
+# SANA-FE charges its dense cost unless a synapse is given another kind. The ranges reach that kind's own costs.
 energy:
-  sparse_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
-  conv_op: {value: 35.5 pJ, standing: fitted, source: sanafe}
+  sparse_op: {value: 35.5 pJ, range: [23.6 pJ, 35.5 pJ], standing: fitted, source: sanafe}
+  conv_op: {value: 35.5 pJ, range: [23.6 pJ, 35.5 pJ], standing: fitted, source: sanafe}
 
 time:
-  sparse_op: {value: 3.8 ns, standing: fitted, source: sanafe}
-  conv_op: {value: 3.8 ns, standing: fitted, source: sanafe}
+  sparse_op: {value: 3.8 ns, range: [3.5 ns, 4.7 ns], standing: fitted, source: sanafe}
+  conv_op: {value: 3.8 ns, range: [3.1 ns, 3.8 ns], standing: fitted, source: sanafe}
 
 power:
   idle: {value: 0 mW, range: [0 mW, 0 mW], standing: assumed, source: unmodelled}

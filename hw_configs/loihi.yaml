@@ -1,6 +1,9 @@
 format_version: 1
 name: loihi
 description: Intel Loihi 1 (14 nm), with costs fitted on silicon and the chip's real limits.
+caveat: >-
+  Only Loihi's neuron cores and mesh are priced. On a board, the embedded x86 cores and the host's transfers can take
+  most of a small network's energy and time.
 
 sources:
   davies: >-
@@ -30,16 +33,18 @@ core:
   max_input_axons: {value: 4096, standing: specified, source: davies}
   max_output_axons: {value: 4096, standing: specified, source: davies}
   # The real core reaches delays above 8 only by holding fewer neurons, which is not modelled.
-  max_delay_steps: {value: 62, standing: specified, source: davies}
+  max_delay_steps: {value: 62, range: [8, 62], standing: specified, source: davies}
   shared_kernels: {value: true, standing: specified, source: nengo}
   pooling: {value: expand, standing: assumed, source: no pooling unit is documented}
+  synapses_read: {value: stored, standing: assumed, source: the rule under which SANA-FE's costs are applied}
 
 bits:
-  weight: {value: 8 bit, standing: specified, source: "1 to 9 bits are possible; Davies et al., 2018"}
+  # 1 to 9 bits are possible.
+  weight: {value: 8 bit, standing: specified, source: davies}
   potential: {value: 24 bit, standing: specified, source: davies}
-  synapse_index: {value: 10 bit, standing: assumed, source: "6 to 12 bits in nengo-loihi; 10 address a full core"}
+  synapse_index: {value: 10 bit, range: [6 bit, 12 bit], standing: assumed, source: "6 to 12 bits in nengo-loihi; 10 address a full core"}
   fraction: {value: 6 bit, standing: specified, source: lava}
-  weight_shift: {value: 14 bit, standing: assumed, source: "an exponent of up to 7, as recalled, on even weights"}
+  weight_shift: {value: 14 bit, range: [7 bit, 14 bit], standing: assumed, source: "an exponent of up to 7, as recalled, on even weights"}
   decay: {value: 12 bit, standing: specified, source: lava}
   bias: {value: 13 bit, standing: specified, source: lava}
 
@@ -49,12 +54,15 @@ neuron:
   compare: {value: ">", standing: specified, source: lava}
   max_spikes: {value: 1, standing: specified, source: lava}
   real_values: {value: false, standing: specified, source: davies}
+  leak: {value: multiply, standing: specified, source: lava}
+  current: {value: decays_before_input, standing: specified, source: lava}
   overflow: {value: saturate, standing: specified, source: lava}
   current_overflow: {value: wrap, standing: specified, source: lava}
-  features: {value: [floor, refractory, adaptation], standing: specified, source: "nengo-loihi, and Intel's LSNN in github.com/intel-nrc-ecosystem/models"}
+  features: {value: [floor, refractory, adaptation], standing: specified, source: "github.com/nengo/nengo-loihi, and Intel's LSNN in github.com/intel-nrc-ecosystem/models"}
 
 noc:
-  buffer_packets: {value: 16, standing: assumed, source: sanafe}
+  buffer_packets: {value: 16, range: [4, 32], standing: assumed, source: sanafe}
+  multicast: {value: false, standing: assumed, source: "one message for each target core, as recalled"}
 
 io:
   input_tile: {value: [0, 0], standing: assumed, source: corner}
@@ -64,7 +72,8 @@ sync:
   barrier: {value: {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}, range: [{1: 113 ns, 32: 465 ns}, {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}], standing: fitted, source: sanafe}
   tick: {value: none, standing: specified, source: davies}
 
-# The range of a fitted cost reaches to Intel's pre-silicon figure (Davies et al., Table 2).
+# The range of a fitted cost reaches to Intel's pre-silicon figure (Davies et al., Table 2), or to 0 where that
+# table has no such event. Its 23.6 pJ is a simulated minimum, not a measurement.
 energy:
   dense_op: {value: 35.5 pJ, range: [23.6 pJ, 35.5 pJ], standing: fitted, source: sanafe}
   sparse_op: {value: 33.6 pJ, range: [23.6 pJ, 33.6 pJ], standing: fitted, source: sanafe}
@@ -87,9 +96,9 @@ time:
   mac: {value: 3.8 ns, range: [3.5 ns, 7.6 ns], standing: assumed, source: as_dense}
   neuron_update: {value: 6.0 ns, range: [5.3 ns, 6.0 ns], standing: fitted, source: sanafe}
   active_update: {value: 3.7 ns, range: [3.1 ns, 3.7 ns], standing: fitted, source: sanafe}
-  spike: {value: 30 ns, standing: fitted, source: sanafe}
-  packet_send: {value: 5.1 ns, standing: fitted, source: sanafe}
-  packet_receive: {value: 16 ns, standing: fitted, source: sanafe}
+  spike: {value: 30 ns, range: [0 ns, 30 ns], standing: fitted, source: sanafe}
+  packet_send: {value: 5.1 ns, range: [2.1 ns, 5.1 ns], standing: fitted, source: sanafe}
+  packet_receive: {value: 16 ns, range: [0 ns, 16 ns], standing: fitted, source: sanafe}
   hop_x: {value: 4.1 ns, standing: simulated, source: davies}
   hop_y: {value: 6.5 ns, standing: simulated, source: davies}
   link_x: {value: 4.1 ns, range: [1 ns, 4.1 ns], standing: assumed, source: as_hop}
@@ -103,5 +112,6 @@ time:
 power:
   idle: {value: 29.6 mW, range: [29.6 mW, 104 mW], standing: measured, source: blouw}
 
+# 60 mm2 for 128 cores.
 area:
-  core: {value: 0.469 mm2, standing: specified, source: "60 mm2 for 128 cores; Davies et al., 2018"}
+  core: {value: 0.469 mm2, standing: specified, source: davies}

@@ -1,0 +1,113 @@
+format_version: 1
+name: xylo
+description: SynSense Xylo Audio 2 (28 nm), one clocked core of 1,000 hidden neurons. Its dynamic energy is unknown.
+caveat: >-
+  Xylo is modelled with one synaptic current for each neuron, not two, and without aliases or its audio front end. Steps
+  follow one another at once, not in real time.
+
+sources:
+  rockpool: docs/devices of github.com/synsense/rockpool
+  xylosim: the vendor's simulator, pypi.org/project/xylosim 0.1.3
+  overview: the hardware pages of github.com/open-neuromorphic/open-neuromorphic.github.io
+  cycles: the vendor's model of cycles, syns61201/power_cycles_model.py in github.com/synsense/rockpool
+  op_cycles: >-
+    a recurrent synapse in the vendor's model of cycles, where an input's takes 3.5 and an output's 8
+    (syns61201/power_cycles_model.py in github.com/synsense/rockpool)
+  one_core: there is one core, so no packet crosses a link
+  by_neurons: only the numbers of neurons and inputs limit it
+  unpublished: no public figure
+  guess: no public figure; a round guess
+
+clock: {value: 6.25 MHz, standing: specified, source: "the setting in paper/03_rnn of github.com/neuromorphs/NIR; the chip reaches 250 MHz"}
+
+mesh:
+  width: {value: 1, standing: specified, source: rockpool}
+  height: {value: 1, standing: specified, source: rockpool}
+  cores_per_tile: {value: 1, standing: specified, source: rockpool}
+
+core:
+  # 1,000 hidden neurons and 8 outputs.
+  max_neurons: {value: 1008, standing: specified, source: rockpool}
+  # 64,000 weights, without their addresses.
+  synapse_memory: {value: 64000 B, standing: specified, source: overview}
+  max_input_axons: {value: unlimited, standing: assumed, source: by_neurons}
+  max_output_axons: {value: unlimited, standing: assumed, source: by_neurons}
+  max_fan_out: {value: 64, standing: specified, source: rockpool}
+  max_delay_steps: {value: 1, standing: specified, source: xylosim}
+  shared_kernels: {value: false, standing: specified, source: xylosim}
+  pooling: {value: expand, standing: specified, source: xylosim}
+  synapses_read: {value: nonzero, standing: assumed, source: recurrent synapses are a list; those of inputs and outputs are treated alike}
+  shared_unit: {value: true, standing: specified, source: cycles}
+
+bits:
+  weight: {value: 8 bit, standing: specified, source: xylosim}
+  potential: {value: 16 bit, standing: specified, source: xylosim}
+  synapse_index: {value: 0 bit, standing: assumed, source: the memory is given in weights}
+  weight_shift: {value: 7 bit, range: [0 bit, 8 bit], standing: assumed, source: xylosim shifts weights; the limit is recalled}
+
+neuron:
+  arithmetic: {value: integer, standing: specified, source: xylosim}
+  reset: {value: subtract, standing: specified, source: xylosim}
+  compare: {value: ">=", standing: specified, source: xylosim}
+  max_spikes: {value: 31, standing: specified, source: xylosim}
+  real_values: {value: false, standing: specified, source: xylosim}
+  leak: {value: shift, standing: specified, source: xylosim}
+  current: {value: decays_after_input, standing: specified, source: xylosim}
+  overflow: {value: saturate, standing: specified, source: xylosim}
+  current_overflow: {value: saturate, standing: specified, source: xylosim}
+
+noc:
+  buffer_packets: {value: 1024, standing: assumed, source: spikes wait in a memory with a place for every neuron}
+
+io:
+  input_tile: {value: [0, 0], standing: specified, source: rockpool}
+  output_tile: {value: [0, 0], standing: specified, source: rockpool}
+  max_inputs: {value: 16, standing: specified, source: rockpool}
+  max_outputs: {value: 8, standing: specified, source: rockpool}
+  max_input_spikes: {value: 15, standing: specified, source: xylosim}
+  max_output_spikes: {value: 1, standing: specified, source: xylosim}
+
+sync:
+  barrier: {value: 16 cycles, range: [1 cycle, 16 cycles], standing: assumed, source: "the vendor's model of cycles takes one for each input channel in use"}
+  tick: {value: none, standing: assumed, source: the host may start a step as soon as the last has ended}
+
+energy:
+  dense_op: {value: unknown, standing: assumed, source: unpublished}
+  sparse_op: {value: unknown, standing: assumed, source: unpublished}
+  conv_op: {value: unknown, standing: assumed, source: unpublished}
+  mac: {value: unknown, standing: assumed, source: unpublished}
+  neuron_update: {value: unknown, standing: assumed, source: unpublished}
+  active_update: {value: unknown, standing: assumed, source: unpublished}
+  spike: {value: unknown, standing: assumed, source: unpublished}
+  packet_send: {value: unknown, standing: assumed, source: unpublished}
+  packet_receive: {value: unknown, standing: assumed, source: unpublished}
+  hop_x: {value: unknown, standing: assumed, source: unpublished}
+  hop_y: {value: unknown, standing: assumed, source: unpublished}
+  input_packet: {value: unknown, standing: assumed, source: unpublished}
+  output_packet: {value: unknown, standing: assumed, source: unpublished}
+
+time:
+  dense_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
+  sparse_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
+  conv_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
+  mac: {value: 7 cycles, range: [3 cycles, 105 cycles], standing: assumed, source: the chip cannot multiply; timed as a synaptic op}
+  # The low end is an output neuron.
+  neuron_update: {value: 22 cycles, range: [12 cycles, 22 cycles], standing: simulated, source: cycles}
+  active_update: {value: 0 cycles, standing: simulated, source: cycles}
+  spike: {value: 4 cycles, standing: simulated, source: cycles}
+  packet_send: {value: 0 cycles, standing: simulated, source: cycles}
+  packet_receive: {value: 0 cycles, standing: simulated, source: cycles}
+  hop_x: {value: 1 cycle, range: [1 cycle, 1 cycle], standing: assumed, source: one_core}
+  hop_y: {value: 1 cycle, range: [1 cycle, 1 cycle], standing: assumed, source: one_core}
+  link_x: {value: 1 cycle, range: [1 cycle, 1 cycle], standing: assumed, source: one_core}
+  link_y: {value: 1 cycle, range: [1 cycle, 1 cycle], standing: assumed, source: one_core}
+  inject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: guess}
+  eject: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: guess}
+  input_packet: {value: 1 cycle, range: [1 cycle, 32 cycles], standing: assumed, source: guess}
+  output_packet: {value: 1 cycle, range: [1 cycle, 32 cycles], standing: assumed, source: guess}
+
+power:
+  idle: {value: 219 uW, standing: measured, source: overview}
+
+area:
+  core: {value: 6.5 mm2, standing: specified, source: overview}
