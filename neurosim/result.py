@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from neurosim.errors import InputError
 from neurosim.files import PathLike, read_text, write_whole
@@ -18,6 +19,12 @@ FILE_NAME = "result.json"
 
 class Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _keep_arrays(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        """In a sweep, a figure that follows from varied prices is an array, with a value for each point."""
+        return value if isinstance(value, np.ndarray) else validate(value)
 
 
 class Energy(Part):
@@ -213,13 +220,13 @@ class Result(Counted):
 
     def flat(self) -> dict[str, Any]:
         """The figures by dotted key, without the lists and the setup."""
-        return dict(_flatten(self.model_dump(exclude={"cores", "predictions", "notes", "setup"}), ""))
+        return dict(_flatten({key: value for key, value in self if key != "setup"}, ""))
 
 
 def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+        if isinstance(value, dict | Part):
+            yield from _flatten(dict(value), f"{prefix}{key}.")
         elif not isinstance(value, list):
             yield prefix + key, value
 

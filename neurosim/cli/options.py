@@ -129,3 +129,6 @@ class RunOptions:
         str, Option(metavar="cycle|analytic", help="Every packet to the cycle, or the busiest unit's bound.")
     ] = "cycle"
     threads: Annotated[int | None, Option(help="Threads to use; by default all. No result depends on it.")] = None
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Work on a Dask cluster, such as tcp://host:8786.")
+    ] = None

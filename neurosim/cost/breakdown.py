@@ -46,7 +46,7 @@ class Breakdown:
         mapping = self.placement.mapping
         return {name: np.bincount(cores, minlength=mapping.n_cores) for name, cores in mapping.layers.items()}
 
-    def result_fields(self) -> dict[str, Any]:
+    def result_fields(self, with_cores: bool = True) -> dict[str, Any]:
         network, hardware = self.placement.pipeline.network, self.placement.hardware
         n_cores = self.placement.mapping.n_cores
         extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self.timing.overruns}
@@ -67,7 +67,7 @@ class Breakdown:
             "inputs": {
                 p.name: self._counted(self.counts.of_population(network.index[p.name]), 0, {}) for p in network.inputs
             },
-            "cores": self._cores(),
+            "cores": self._cores() if with_cores else [],
         }
 
     def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:

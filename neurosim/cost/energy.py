@@ -1,7 +1,13 @@
-"""Energy is counts times the YAML's prices. An unknown price makes whatever needs it unknown, never zero."""
+"""Energy is counts times the YAML's prices. An unknown price makes whatever needs it unknown, never zero.
+
+A sweep prices many points at once, by giving the chip an array for each price that it varies. So code that reads a
+price only does arithmetic on it, and tests it with `is None`.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Energy, Power
@@ -16,8 +22,14 @@ _ROUTER_QUEUES, _CORE_QUEUES = 4, 2
 
 
 def _total(parts: Iterable[float | None]) -> float | None:
-    known = list(parts)
-    return None if None in known else sum(filter(None, known), 0.0)
+    given = list(parts)
+    known = [part for part in given if part is not None]
+    # Unlike `sum`, this rounds numbers and arrays alike.
+    return reduce(add, known, 0.0) if len(known) == len(given) else None
+
+
+def _if_given(price: float | None) -> float:
+    return 0.0 if price is None else price
 
 
 def _times(price: float | None, amount: float) -> float | None:
@@ -40,14 +52,14 @@ class Prices:
             return 0.0 if key in without else value
 
         sram, n_cores, (accesses, bits) = hardware.sram, hardware.mesh.n_cores, _sram(hardware)
-        per_bit = figure("sram.energy_per_bit", sram.energy_per_bit or 0)
+        per_bit = figure("sram.energy_per_bit", _if_given(sram.energy_per_bit))
         events = {
             event: _total([figure(f"energy.{event}", price), _times(per_bit, accesses.get(event, 0))])
             for event, price in hardware.energy
         }
         power = [
             _times(figure("power.idle", hardware.power.idle), 1 / n_cores),
-            _times(figure("power.per_cycle", hardware.power.per_cycle or 0), 1 / hardware.clock / n_cores),
+            _times(figure("power.per_cycle", _if_given(hardware.power.per_cycle)), 1 / hardware.clock / n_cores),
             _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits),
         ]
         return cls(events, _total(power), _total([hardware.area.core, _times(sram.area_per_bit, bits)]), n_cores)

@@ -117,6 +117,6 @@ def trust(budget: TimeBudget, samples: int) -> Trust:
     founded = energy(Prices.of(hardware, without=assumed), latency * (1 - time.assumed_share))
     if total is None or least is None or most is None or founded is None:
         return Trust(energy_j=None, latency_s=time)
-    return Trust(
-        energy_j=Certainty(assumed_share=1 - founded / total if total else 0, low=least, high=most), latency_s=time
-    )
+    # Of no energy at all, nothing is assumed.
+    share = (total - founded) / (total + (total == 0))
+    return Trust(energy_j=Certainty(assumed_share=share, low=least, high=most), latency_s=time)

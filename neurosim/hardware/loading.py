@@ -67,7 +67,10 @@ def load_hardware(
 def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
     """The chip with every cost at the low end of its range, and at the high end."""
     settings = {key: _Setting(figure, hardware.name) for key, figure in hardware.figures.items()}
-    return _at_end(settings, 0), _at_end(settings, 1)
+    ranged = [key for key, figure in hardware.figures.items() if figure.range and key.startswith(COST_SECTIONS)]
+    ends = (_at_end(settings, 0), _at_end(settings, 1))
+    low, high = (hardware.with_values({key: attrgetter(key)(end) for key in ranged}) for end in ends)
+    return low, high
 
 
 def _at_end(settings: Mapping[str, _Setting], end: int) -> Hardware:

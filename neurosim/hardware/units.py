@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from quantiphy import InvalidNumber, Quantity
 
@@ -9,6 +10,7 @@ _EXAMPLES = {"J": "23.6 pJ", "s": "3.8 ns", "W": "29.6 mW", "Hz": "200 MHz"}
 _BITS_PER_UNIT = {"bit": 1, "bits": 1, "B": 8, "byte": 8, "bytes": 8}
 
 
+@lru_cache(maxsize=4096)
 def _split(text: str, binary: bool = False) -> tuple[float, str]:
     # quantiphy drops commas, which would read the decimal comma of "3,5 ns" as 35.
     if "," in text:

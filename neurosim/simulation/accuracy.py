@@ -1,23 +1,24 @@
 """What deployment does to a network's answers, and which cause does it."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Deployment
-from neurosim.engine.activity import Activity, simulate
-from neurosim.engine.runner import Progress
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.activity import Activity
 from neurosim.result import Stage
 
 
 def compare_stages(
-    deployment: Deployment, deployed: Activity, inputs: Inputs, threads: int, progress: Progress | None
+    deployment: Deployment, deployed: Activity, inputs: Inputs, simulate: Callable[[Pipeline], Activity]
 ) -> dict[str, Any]:
     """The result's fields on accuracy. Each stage that differs from the rest is simulated."""
     runs = {deployment.pipeline: deployed}
     for pipeline in deployment.stages.values():
         if pipeline not in runs:
-            runs[pipeline] = simulate(pipeline, inputs, threads, progress)[0]
+            runs[pipeline] = simulate(pipeline)
     trained, labels = runs[deployment.stages["trained"]].classify()[0], inputs.data.labels
     stages = {}
     for name, pipeline in deployment.stages.items():

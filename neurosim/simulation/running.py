@@ -1,6 +1,7 @@
 """A whole run."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, get_args
 
@@ -8,8 +9,10 @@ from neurosim import __version__
 from neurosim.cost import ann
 from neurosim.cost.breakdown import Breakdown
 from neurosim.cost.counting import count_events
+from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.deploy.mapping import Mapping, read_mapping
+from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Fabric, Timing, TimingModel
 from neurosim.engine.runner import Progress, thread_count
@@ -19,7 +22,9 @@ from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.result import Result, Setup, WallTime
 from neurosim.simulation.accuracy import compare_stages
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice, network_and_inputs
+from neurosim.simulation.cluster import connect
 from neurosim.simulation.fitting import Fitted, place
+from neurosim.simulation.spreading import simulate_on
 
 
 def run(
@@ -36,9 +41,13 @@ def run(
     numerics: Numerics = "chip",
     timing: TimingModel = "cycle",
     threads: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Map a network onto a chip and simulate it on the data. Without a network, run the built-in example."""
+    """Map a network onto a chip and simulate it on the data. Without a network, run the built-in example.
+
+    With the address of a Dask `scheduler`, its workers share the samples.
+    """
     numerics = choice("--numerics", numerics, get_args(Numerics))
     timing = choice("--timing", timing, get_args(TimingModel))
     n_threads, started = thread_count(threads), time.perf_counter()
@@ -53,11 +62,17 @@ def run(
     fitted = place(deployment, chip, goal, inputs, mapping=placed)
     mapped = time.perf_counter()
 
-    activity, (timed,) = simulate(deployment.pipeline, inputs, n_threads, progress, Fabric(fitted.placement, timing))
-    costs = cost_fields(fitted, activity, timed)
-    simulated = time.perf_counter()
+    with nullcontext() if scheduler is None else connect(scheduler) as cluster:
 
-    answers = compare_stages(deployment, activity, inputs, n_threads, progress)
+        def one_pass(pipeline: Pipeline, *fabrics: Fabric) -> tuple[Activity, list[Timing]]:
+            if cluster:
+                return simulate_on(cluster, pipeline, inputs, progress, *fabrics)
+            return simulate(pipeline, inputs, n_threads, progress, *fabrics)
+
+        activity, (timed,) = one_pass(deployment.pipeline, Fabric(fitted.placement, timing))
+        costs = cost_fields(fitted, activity, timed)
+        simulated = time.perf_counter()
+        answers = compare_stages(deployment, activity, inputs, lambda pipeline: one_pass(pipeline)[0])
     setup = Setup(
         neurosim_version=__version__,
         network=trained.name,
@@ -80,20 +95,19 @@ def run(
         compare=time.perf_counter() - simulated,
     )
     notes = [*trained.notes, *inputs.data.notes, *deployment.notes, *caveats(fitted, costs)]
-    sizes: dict[str, Any] = {
-        "samples": inputs.samples,
-        "steps": inputs.steps,
-        "chip_steps": activity.frames // inputs.samples,
-    }
-    return Result(**costs | answers | sizes, notes=notes, setup=setup, wall_s=wall_s)
+    return Result(**costs | answers | size_fields(inputs, activity), notes=notes, setup=setup, wall_s=wall_s)
 
 
-def cost_fields(fitted: Fitted, activity: Activity, timing: Timing) -> dict[str, Any]:
+def size_fields(inputs: Inputs, activity: Activity) -> dict[str, Any]:
+    return {"samples": inputs.samples, "steps": inputs.steps, "chip_steps": activity.frames // inputs.samples}
+
+
+def cost_fields(fitted: Fitted, activity: Activity, timing: Timing, with_cores: bool = True) -> dict[str, Any]:
     """The result's fields on fit, counts, energy, time and memory."""
     peak_spikes = dict(zip(activity.pipeline.network.index, activity.outcome.peak_spikes.tolist(), strict=True))
     counts = count_events(fitted.placement, activity)
     costs = Breakdown(fitted.placement, fitted.usage, counts, timing, peak_spikes, activity.frames)
-    return costs.result_fields() | {"fit": fitted.fit}
+    return costs.result_fields(with_cores) | {"fit": fitted.fit}
 
 
 def caveats(fitted: Fitted, costs: dict[str, Any]) -> list[str]:

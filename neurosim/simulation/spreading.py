@@ -1,0 +1,108 @@
+"""A data set cut into shards that travel to workers, and their results joined again."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from neurosim.data.encodings import Batch
+from neurosim.data.events.binning import Recordings
+from neurosim.data.inputs import Inputs
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.activity import Activity, simulate
+from neurosim.engine.fabric import Fabric, Timing
+from neurosim.engine.runner import Progress
+from neurosim.network.model import Network
+from neurosim.simulation.cluster import Cluster
+
+_SHARD_VALUES = 2**24
+_SHARDS_PER_THREAD = 4
+_Pass = tuple[Activity, list[Timing]]
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldFeed:
+    events: Batch
+    steps: int
+
+    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
+        return (partial(self._cut, first, min(first + size, stop)) for first in range(0, stop, size))
+
+    def _cut(self, first: int, stop: int) -> Batch:
+        starts = self.events.starts[first * self.steps : stop * self.steps + 1]
+        own = slice(starts[0], starts[-1])
+        return Batch(starts - starts[0], self.events.neuron[own].copy(), self.events.value[own].copy())
+
+
+def batch_size(network: Network, inputs: Inputs) -> int:
+    """The samples that can be encoded at once."""
+    return max(1, _SHARD_VALUES // (inputs.steps * math.prod(network.input_shape)))
+
+
+def _holding(inputs: Inputs, events: Batch) -> Inputs:
+    feed: Any = _HeldFeed(events, inputs.steps)
+    samples = (len(events.starts) - 1) // inputs.steps
+    return Inputs(replace(inputs.data, source=Recordings([]), samples=samples, accounts={}), feed)
+
+
+def in_memory(network: Network, inputs: Inputs) -> Inputs:
+    """The same input events, with no need of their files."""
+    starts, neurons, values = zip(*(encode() for encode in inputs.batches(batch_size(network, inputs))), strict=True)
+    ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
+    return _holding(inputs, Batch(ends, np.concatenate(neurons), np.concatenate(values)))
+
+
+def simulate_on(
+    cluster: Cluster, pipeline: Pipeline, inputs: Inputs, progress: Progress | None, *fabrics: Fabric
+) -> _Pass:
+    """What `simulate` gives. The client reads and encodes, a few shards ahead of the workers."""
+    size = min(batch_size(pipeline.network, inputs), -(-inputs.samples // (_SHARDS_PER_THREAD * cluster.threads)))
+    unlabelled = replace(inputs, data=replace(inputs.data, labels=None))
+    shards = ((i * size, _holding(unlabelled, encode())) for i, encode in enumerate(inputs.batches(size)))
+    joined: _Pass | None = None
+    early: dict[int, _Pass] = {}
+    n_joined = 0
+    for first, (totals, timings) in cluster.map(_simulate_shard, (pipeline, fabrics), shards):
+        early[first] = Activity(pipeline, **totals), timings
+        while shard := early.pop(n_joined, None):
+            joined = _join(joined, shard) if joined else shard
+            n_joined = len(joined[0].outcome.outputs)
+        if progress:
+            progress(n_joined, inputs.samples)
+    assert joined
+    return joined
+
+
+def _simulate_shard(
+    shared: tuple[Pipeline, tuple[Fabric, ...]], shard: tuple[int, Inputs]
+) -> tuple[int, tuple[dict[str, Any], list[Timing]]]:
+    (pipeline, fabrics), (first, inputs) = shared, shard
+    activity, timings = simulate(pipeline, inputs, 1, None, *fabrics)
+    # The client has the network, and need not get it back with every shard.
+    return first, ({name: value for name, value in vars(activity).items() if name != "pipeline"}, timings)
+
+
+def _join(earlier: _Pass, later: _Pass) -> _Pass:
+    (first, first_timings), (second, second_timings) = earlier, later
+    address_bits = [0 if p.is_input else p.address_bits for p in first.pipeline.network.populations]
+    outcome = _added(
+        first.outcome,
+        second.outcome,
+        outputs=np.concatenate([first.outcome.outputs, second.outcome.outputs]),
+        peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ address_bits),
+        loading_s=0.0,
+    )
+    timings = [
+        _added(one, other, sample_cycles=np.concatenate([one.sample_cycles, other.sample_cycles]))
+        for one, other in zip(first_timings, second_timings, strict=True)
+    ]
+    return _added(first, second, pipeline=first.pipeline, outcome=outcome), timings
+
+
+def _added(first: Any, second: Any, **others: Any) -> Any:
+    """The sum of two dataclasses, field by field, but for the `others`."""
+    sums = {name: value + getattr(second, name) for name, value in vars(first).items() if name not in others}
+    return replace(first, **sums, **others)

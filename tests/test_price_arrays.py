@@ -1,0 +1,32 @@
+"""A sweep prices many points at once, so the whole cost model must take arrays of prices."""
+
+import numpy as np
+
+import neurosim
+from neurosim.deploy.deployment import deploy
+from neurosim.engine.activity import simulate
+from neurosim.engine.fabric import Fabric
+from neurosim.hardware.sections import Energy
+from neurosim.result import Result
+from neurosim.simulation.arguments import network_and_inputs
+from neurosim.simulation.fitting import judge
+from neurosim.simulation.running import cost_fields
+from tests.graphs import mlp
+
+UNITS = {f"energy.{event}": "J" for event in Energy.model_fields} | {"power.idle": "W", "power.per_cycle": "J"}
+UNITS |= {"sram.energy_per_bit": "J", "sram.leakage_per_bit": "W", "sram.area_per_bit": "mm2", "area.core": "mm2"}
+
+
+def test_arrays_of_prices_give_what_each_price_gives():
+    network, inputs = network_and_inputs(mlp(2, 3).load(), np.ones((2, 3, 2), np.uint8))
+    chips = [neurosim.load_hardware("generic", {key: f"{n} {unit}" for key, unit in UNITS.items()}) for n in (0, 3)]
+    both = chips[0].with_values(dict.fromkeys(UNITS, np.array([0.0, 3.0])))
+    pipeline, mapping = deploy(network, chips[0], False).pipeline, neurosim.map_network(network, "generic")
+    fitted = judge(pipeline, both, mapping)
+    activity, (timing,) = simulate(pipeline, inputs, 1, None, Fabric(fitted.placement, "cycle"))
+    together = Result.model_construct(**cost_fields(fitted, activity, timing, with_cores=False)).flat()
+    for i, chip in enumerate(chips):
+        alone = neurosim.run(network, inputs.data, chip, mapping=mapping).flat()
+        own = {key: value[i] if isinstance(value, np.ndarray) else value for key, value in together.items()}
+        assert own == {key: alone[key] for key in together}
+    assert together["energy_j.total"][1] > together["energy_j.total"][0] == 0

@@ -1,0 +1,53 @@
+"""Against a real scheduler and two worker processes, on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import neurosim
+from neurosim import example
+from neurosim.simulation import cluster as cluster_module
+from tests.conftest import ROOT
+
+distributed = pytest.importorskip("distributed")
+OFF = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The scheduler's address, and its workers. Their folder is empty, so no relative path of the client's works."""
+    neurosim.run(data=example.example_data(samples=1))  # The workers then find the engine compiled.
+    with distributed.LocalCluster(
+        n_workers=0, host="127.0.0.1", processes=False, protocol="tcp", scheduler_kwargs=OFF
+    ) as own:
+        command = [sys.executable, "-m", "dask", "worker", own.scheduler_address, "--host", "127.0.0.1"]
+        command += "--nthreads 1 --no-nanny --no-dashboard --dashboard-address 127.0.0.1:0 --death-timeout 60".split()
+        place = {"cwd": tmp_path_factory.mktemp("worker"), "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL, **place) for _ in range(2)]
+        try:
+            with distributed.Client(own, set_as_default=False) as client:
+                client.wait_for_workers(2, timeout=60)
+            yield own.scheduler_address, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_spread_run_equals_a_local_one(cluster, cli):
+    np.savez("digits.npz", **{name: array[:21] for name, array in np.load(example.DIGITS).items()})
+    options = [example.NETWORK, "--input", "digits.npz", "--encoding", "poisson", "--steps", 8, "--json"]
+    options += ["--effort", "low", "--set", "bits.weight=4", "--set", "core.max_neurons=32", "--set", "sync.tick=20us"]
+    local, spread = (json.loads(cli("run", *options, *more).out) for more in ([], ["--scheduler", cluster[0]]))
+    assert local | {"wall_s": None} == spread | {"wall_s": None}
+    assert local["counts"]["overruns"] and local["memory_bits"]["spikes"] and len(set(local["predictions"])) > 3
+
+
+def test_a_worker_with_other_code_is_refused(cluster, cli, monkeypatch):
+    monkeypatch.setattr(cluster_module, "code_version", lambda: "another")
+    done = cli("run", "--samples", 1, "--effort", "low", "--scheduler", cluster[0])
+    assert done.status == 2 and "another version of neurosim" in done.err
