@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-import neurosim
 from neurosim.cli.options import NetworkOptions
 
 if TYPE_CHECKING:
@@ -41,8 +40,9 @@ class DataOptions:
 
     def load(self, network: NetworkOptions) -> "Dataset | None":
         from neurosim.example import example_data
+        from neurosim.simulation.remembered import data_for
 
         options: dict[str, Any] = {key: value for key, value in vars(self).items() if key != "input"}
         if self.input is not None:
-            return neurosim.load_data(self.input, **options)
+            return data_for(network.load(), self.input, **options)
         return example_data(**options) if network.network is None else None

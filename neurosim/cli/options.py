@@ -83,6 +83,10 @@ class NetworkOptions:
     ] = None
 
     def load(self) -> "Network":
+        return self._loaded
+
+    @functools.cached_property
+    def _loaded(self) -> "Network":
         from neurosim import example
 
         source = self.network or example.NETWORK

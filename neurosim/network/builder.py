@@ -69,12 +69,14 @@ class NetworkBuilder:
         bias: ArrayLike = 0.0,
         delay: int = 0,
         kernel: Sequence[float] | None = None,
+        pool: int = 1,
     ) -> None:
         """Through a [target, source] array or SciPy sparse matrix; or one to one, through a number or a vector.
 
         `delay` is in steps. With a synaptic `kernel`, a spike of k steps ago counts `kernel[k]` times.
+        An average `pool` comes before the weights.
         """
-        node = self._before_weights(source, target, delay, kernel)
+        node = self._pooled(self._before_weights(source, target, delay, kernel), source, pool)
         if len(self._shapes[source]) > 1 and np.ndim(weights) > 0:
             node = self._then(node, f"{source}.flat", "Flatten", start_dim=0, end_dim=-1)
         name, size = f"{source}_to_{target}", math.prod(self._shapes[target])
@@ -105,10 +107,7 @@ class NetworkBuilder:
 
         `window` takes `stride`, `padding`, `dilation` and `groups`.
         """
-        node = self._before_weights(source, target, delay, kernel)
-        if pool > 1:
-            size = np.array([pool, pool])
-            node = self._then(node, f"{source}.pool", "AvgPool2d", kernel_size=size, stride=size, padding=0 * size)
+        node = self._pooled(self._before_weights(source, target, delay, kernel), source, pool)
         defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
         for key in window.keys() - defaults:
             raise InputError(f"convolve takes no '{key}'. {suggest(key, defaults)}")
@@ -150,6 +149,11 @@ class NetworkBuilder:
     def _delayed(self, source: str, shape: Shape, steps: int) -> str:
         time = np.full(shape, steps * self._conventions["dt"])
         return self._then(source, f"{source}.delay", "Delay", delay=time) if steps else source
+
+    def _pooled(self, node: str, source: str, side: int) -> str:
+        size = np.array([side, side])
+        window = {"kernel_size": size, "stride": size, "padding": 0 * size}
+        return self._then(node, f"{source}.pool", "AvgPool2d", **window) if side > 1 else node
 
     def _before_weights(self, source: str, target: str, delay: int, kernel: Sequence[float] | None) -> str:
         shape, _ = self._shape_of(source), self._shape_of(target)

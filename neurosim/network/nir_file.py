@@ -22,6 +22,7 @@ MAX_FILE_VALUES = 2**31
 MAX_NESTING = 64
 FORMAT_VERSION = 1
 METADATA_KEY = "neurosim"
+_DATA_KEY = "neurosim_data"
 _NIR_VERSION = "1.0.8"
 
 
@@ -131,6 +132,20 @@ def stored_conventions(graph: Graph) -> tuple[str, dict[str, Any]] | None:
         return str(stored["from"]), dict(stored["conventions"])
     except (ValueError, KeyError, TypeError):
         raise InputError("the conventions in its metadata are damaged. Save the network again.") from None
+
+
+def with_data_options(tree: Mapping[str, Any], kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The tree, remembering the options of `load_data` with which it takes data of this kind."""
+    return {**tree, "metadata": {**tree.get("metadata", {}), _DATA_KEY: json.dumps({"kind": kind, **options})}}
+
+
+def stored_data_options(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """What `with_data_options` stored, with the `kind` among the options; or nothing."""
+    metadata = tree.get("metadata")
+    try:
+        return dict(json.loads(metadata.get(_DATA_KEY, "{}"))) if isinstance(metadata, Mapping) else {}
+    except (ValueError, TypeError):
+        raise InputError("the data options in the network's metadata are damaged. Save it again.") from None
 
 
 def flatten(tree: Mapping[str, Any]) -> Graph:

@@ -4,13 +4,14 @@ from typing import TypeVar, cast
 
 from numpy.typing import ArrayLike
 
-from neurosim.data.inputs import Dataset, Inputs, load_data
+from neurosim.data.inputs import Dataset, Inputs
 from neurosim.errors import InputError, suggest
 from neurosim.example import example_data, example_network
 from neurosim.files import PathLike
 from neurosim.hardware.schema import Hardware
 from neurosim.network.loading import load_network
 from neurosim.network.model import Network
+from neurosim.simulation.remembered import data_for
 
 NetworkLike = Network | PathLike
 DataLike = Dataset | PathLike | ArrayLike
@@ -34,7 +35,7 @@ def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tu
     loaded = as_network(network)
     if data is None and network is not None:
         raise InputError("a network needs data to run on. Add --input, with an .npz or .npy file.")
-    dataset = example_data() if data is None else data if isinstance(data, Dataset) else load_data(data)
+    dataset = example_data() if data is None else data if isinstance(data, Dataset) else data_for(loaded, data)
     inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
     output = loaded[loaded.outputs[0]]
     if dataset.labels is not None and dataset.labels.max() >= output.size:
