@@ -103,14 +103,18 @@ def compare_counting(label, network, spikes, model, sizes):
         return Benchmark(SNNTorchModel(model), batches, [], [], metrics).run(quiet=True)
 
     def own():
+        return neurosim.count(network, data, threads=THREADS)
+
+    def whole_run():
         return neurosim.run(network, data, "generic", numerics="float", timing="analytic", threads=THREADS)
 
     print(label)
     with torch.no_grad():
         peer_s, metrics = at_best_batch(peer, spikes, sizes, repeats=1)
     data = neurosim.load_data(spikes, encoding="spikes")
-    own_s, counts = median_seconds(own), own().counts
+    own_s, counts = median_seconds(own), own()
     print(f"  neurosim: {own_s:.3f} s")
+    print(f"  neurosim, also mapped onto a chip, timed and priced: {median_seconds(whole_run):.3f} s")
     neuron_steps = sum(layer.size for layer in network.layers) * spikes.shape[0] * spikes.shape[1]
     require_same("spikes", counts["spikes"], (1 - metrics["ActivationSparsity"]) * neuron_steps)
     require_same("effective ACs", counts["effective_acs"], metrics["SynapticOperations"]["Effective_ACs"] * len(spikes))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from neurosim.result import Result, load_result
     from neurosim.simulation.fitting import fit_network, map_network
     from neurosim.simulation.running import run
-    from neurosim.simulation.tracing import outputs, trace
+    from neurosim.simulation.tracing import count, outputs, trace
     from neurosim.sweep.grid import run_sweep
     from neurosim.torch_import import from_torch
     from neurosim.verification import verify_network
@@ -31,6 +31,7 @@ __all__ = [
     "NetworkBuilder",
     "NeurosimError",
     "Result",
+    "count",
     "fit_network",
     "from_torch",
     "load_data",
@@ -59,7 +60,7 @@ _HOMES = {
     "result": ("Result", "load_result"),
     "simulation.fitting": ("fit_network", "map_network"),
     "simulation.running": ("run",),
-    "simulation.tracing": ("outputs", "trace"),
+    "simulation.tracing": ("count", "outputs", "trace"),
     "sweep.grid": ("run_sweep",),
     "verification": ("verify_network",),
     "torch_import": ("from_torch",),

@@ -101,6 +101,8 @@ def test_each_price_moves_only_its_own_term():
 def test_layers_and_cores_add_up(seed):
     graph = RandomGraph(seed)
     result = neurosim.run(graph.network(), graph.data(), "generic", max_cores=2)
+    trained = neurosim.run(graph.network(), graph.data(), "generic", numerics="float").counts
+    assert neurosim.count(graph.network(), graph.data()).items() <= trained.items()
     parts = [*result.layers.values(), *result.inputs.values()]
     for key in parts[0].counts:
         assert sum(part.counts[key] for part in parts) == result.counts[key]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from neurosim.arrays import Shape
 from neurosim.data.array_files import Samples
-from neurosim.data.encodings import OF_ARRAYS, OF_INTENSITIES, Batch, encode, infer_encoding, intensities
+from neurosim.data.encodings import OF_ARRAYS, OF_INTENSITIES, Batch, Frames, encode, infer_encoding, intensities
 from neurosim.data.members import within
 from neurosim.data.options import checked_steps
 from neurosim.errors import InputError
@@ -95,11 +95,11 @@ class DenseFeed:
     encoding: str
     seed: int
 
-    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
+    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch | Frames]]:
         for i, chunks in enumerate(zip(*(part.chunks(size, stop) for part in self.parts), strict=True)):
             yield partial(self._encode, chunks, i * size)
 
-    def _encode(self, chunks: tuple[NDArray[Any], ...], first: int) -> Batch:
+    def _encode(self, chunks: tuple[NDArray[Any], ...], first: int) -> Batch | Frames:
         parts = list(map(self._values, self.parts, self.widths, chunks))
         if len(parts) > 1:
             length = max(part.shape[1] for part in parts)

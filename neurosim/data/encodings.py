@@ -31,6 +31,19 @@ class Batch(NamedTuple):
         return cls(starts, (position - position // width * width).astype(np.uint32), value.astype(np.float32))
 
 
+class Frames(NamedTuple):
+    """Spike counts in bytes, which need no checking and which the engine lists faster than NumPy can."""
+
+    counts: NDArray[np.uint8]
+    """[sample * steps + step, neuron]"""
+
+
+def as_batch(encoded: Batch | Frames) -> Batch:
+    if isinstance(encoded, Batch):
+        return encoded
+    return Batch.at_positions(*_nonzero(encoded.counts), *encoded.counts.shape)
+
+
 def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
     """Decide once for the whole input, so that no sample is counted by another rule than the rest."""
     if dtype.kind != "f":
@@ -49,7 +62,7 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
     return "spikes"
 
 
-def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> Batch:
+def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> Batch | Frames:
     """`samples` is [sample, step or 1, neuron], and `first` is the index of its first in the data set.
 
     The encodings of intensities take what `intensities` gives.
@@ -59,10 +72,11 @@ def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: i
         return _latency(samples, steps)
     if encoding in OF_INTENSITIES:
         samples = _sampled(samples, first, steps, encoding, seed)
-    position, value = _nonzero(np.broadcast_to(samples, (n_samples, steps, width)))
-    # Bits and bytes are valid in any encoding, and are the usual form of spikes.
-    if value.dtype not in (np.bool_, np.uint8):
-        _check(position, value, first, steps, width, encoding)
+    samples = np.broadcast_to(samples, (n_samples, steps, width))
+    if samples.dtype in (np.uint8, np.bool_):
+        return Frames(np.ascontiguousarray(samples).reshape(-1, width).view(np.uint8))
+    position, value = _nonzero(samples)
+    _check(position, value, first, steps, width, encoding)
     return Batch.at_positions(position, value, n_samples * steps, width)
 
 

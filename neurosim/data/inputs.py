@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from neurosim.arrays import Ints, Shape
 from neurosim.data import options
 from neurosim.data.dense import Arrays, DenseFeed, side_by_side
-from neurosim.data.encodings import ENCODINGS, REAL_VALUED, Batch
+from neurosim.data.encodings import ENCODINGS, REAL_VALUED, Batch, Frames, as_batch
 from neurosim.data.events.binning import Account, EventFeed, Recordings, notes_on
 from neurosim.data.objects import as_array, open_object
 from neurosim.data.paths import open_path
@@ -77,12 +77,16 @@ class Inputs:
         return self.feed.steps
 
     def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
+        for encode in self.compact_batches(size):
+            yield partial(lambda encode: as_batch(encode()), encode)
+
+    def compact_batches(self, size: int) -> Iterator[Callable[[], Batch | Frames]]:
         """Arrays are read serially, but each batch is encoded by whichever thread calls it."""
         with at(self.data.name):
             for encode in self.feed.batches(size, self.samples):
                 yield partial(self._named, encode)
 
-    def _named(self, encode: Callable[[], Batch]) -> Batch:
+    def _named(self, encode: Callable[[], Batch | Frames]) -> Batch | Frames:
         with at(self.data.name):
             return encode()
 

@@ -3,6 +3,8 @@
 The integers are held in floats, where they are exact and vectorise with the rest of the step.
 """
 
+from typing import Any
+
 import numpy as np
 
 from neurosim.arrays import Floats
@@ -21,9 +23,10 @@ def _decayed(x: float, decay: float, by_shift: bool) -> float:
 
 
 @inlined
-def _held(x: float, half_span: float, wraps: bool) -> float:
-    wrapped = x - 2 * half_span * np.floor(x * (0.5 / half_span) + 0.5)
-    return float(wrapped if wraps else min(max(x, -half_span), half_span - 1))
+def _held(x: Any, half_span: Any, wraps: bool) -> Any:
+    span, one = half_span + half_span, np.float32(1)
+    wrapped = x - span * np.floor((x + half_span) * (one / span))
+    return wrapped if wraps else min(max(x, -half_span), half_span - one)
 
 
 @inlined
@@ -40,12 +43,29 @@ def advance_integers(layer: np.void, parameters: Floats, arrived: Floats, curren
             overflows += i != exact
             current[n] = i = _decayed(i, keep, by_shift) if late else i
             arrived[n] = np.float32(i) + _NOTHING if touched(arrived[n]) | (before != 0) else UNTOUCHED
-    decay, leak, wraps = parameters[INTEGER_DECAY][start:], parameters[INTEGER_LEAK][start:], layer["potential_wraps"]
+    # Constant flags give the common case a loop of its own, whose sums are exact in single precision.
+    if layer["is_uniform"] and not by_shift and not layer["potential_wraps"]:
+        return overflows + _advance_potentials(layer, parameters, arrived, potential, True, np.float32(0))
+    return overflows + _advance_potentials(layer, parameters, arrived, potential, False, np.float64(0))
+
+
+@inlined
+def _advance_potentials(
+    layer: np.void, parameters: Floats, arrived: Floats, potential: Floats, is_plain: bool, zero: Any
+) -> int:
+    decays, leaks = parameters[INTEGER_DECAY][layer["start"] :], parameters[INTEGER_LEAK][layer["start"] :]
+    by_shift, wraps = layer["leaks_by_shift"] and not is_plain, layer["potential_wraps"] and not is_plain
+    decay, leak, half_span, overflows = decays[0], leaks[0], zero + layer["state_span"] * np.float32(0.5), np.int32(0)
     for n in range(len(arrived)):
-        before = np.float64(potential[n])
-        exact = _decayed(before, np.float64(decay[n]), by_shift) + leak[n] + np.rint(arrived[n])
+        if not is_plain:
+            decay, leak = decays[n], leaks[n]
+        before = potential[n]
+        kept = (
+            before if is_plain and decay == 1 else np.float32(_decayed(np.float64(before), np.float64(decay), by_shift))
+        )
+        exact = zero + kept + leak + np.rint(arrived[n])
         v = _held(exact, half_span, wraps)
-        overflows += v != exact
-        is_active = touched(arrived[n]) | (potential[n] != _NOTHING) | (leak[n] != _NOTHING)
+        overflows = np.int32(overflows + (v != exact))
+        is_active = touched(arrived[n]) | (before != _NOTHING) | (leak != _NOTHING)
         arrived[n] = np.float32(v) + _NOTHING if is_active else UNTOUCHED
-    return overflows
+    return int(overflows)

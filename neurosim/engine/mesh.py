@@ -6,24 +6,20 @@ import numpy as np
 
 from neurosim.arrays import Ints, Records
 from neurosim.engine.jit import inlined, u64
+from neurosim.engine.tables import record
 from neurosim.hardware.schema import Hardware
 
 EAST, WEST, NORTH, SOUTH, FIRST_LOCAL = range(5)
 """A router's ports. An input is named by the way in which its packets travel."""
 
 
-def _record(indices: str, times: str) -> np.dtype[np.void]:
-    fields = [(name, np.uint32) for name in indices.split()] + [(name, np.int64) for name in times.split()]
-    return np.dtype(fields, align=True)
-
-
-PACKET = _record("next target end", "time work left")
+PACKET = record("next target end", "time work left")
 """One delivery. A multicast packet is the run of deliveries up to `end`, sorted by place, and travels as its first.
 
 `time` starts as the cycle in which the sender would be done with it, were there no stalls.
 """
 
-ENDPOINT = _record(
+ENDPOINT = record(
     "x y local port first end unsent sent head tail count stalls", "busy stalled received received_until made free"
 )
 """Deliveries `first` to `end` are its own, and its walk keeps it `busy`; `head` to `tail` is its inbox.
@@ -31,7 +27,7 @@ ENDPOINT = _record(
 `received` is the work that reached it. `made` and `free` serve a unit that both sends and receives.
 """
 
-PORT = _record(
+PORT = record(
     "x y router number endpoint upstream downstream head tail count first end branches turn load",
     "latency interval eligible released open earliest requests",
 )

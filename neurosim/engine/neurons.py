@@ -1,12 +1,11 @@
 """One step of a population: a vectorised pass over all neurons, then a short one over those that fire."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.arrays import Floats, Indices
-from neurosim.engine.jit import i64, inlined, u64
+from neurosim.data.encodings import MAX_SPIKES_PER_STEP
+from neurosim.engine.jit import inlined
 from neurosim.engine.program import (
     DECAY,
     GAIN,
@@ -32,16 +31,24 @@ ACTIVE = 1
 # Decaying state would otherwise end among the subnormal numbers, which are slow and never reach zero.
 NEGLIGIBLE = np.float32(1e-30)
 _NOTHING = np.float32(0)
+_UNTOUCHED_BITS = UNTOUCHED.view(np.int32)
+
+
+@inlined
+def _bits(x: np.float32) -> np.int32:
+    return np.float32(x).view(np.int32)
 
 
 @inlined
 def touched(x: np.float32) -> bool:
-    return bool((x != _NOTHING) | (math.copysign(np.float32(1), x) > _NOTHING))
+    return bool(_bits(x) != _UNTOUCHED_BITS)
 
 
 @inlined
-def _fires(v: np.float32, threshold: np.float32, at_threshold: bool) -> bool:
-    return bool((v > threshold) | (at_threshold & (v == threshold)))
+def _trigger(threshold: np.float32, at_threshold: bool) -> np.float32:
+    """What a potential must exceed: the threshold, or the float just below it."""
+    below = np.int32(_bits(-abs(threshold)) + 1 if threshold <= _NOTHING else _bits(threshold) - 1).view(np.float32)
+    return below if at_threshold else threshold
 
 
 @inlined
@@ -66,27 +73,52 @@ def integrate(
     activity: NDArray[np.uint16],
 ) -> None:
     """Advance the potentials, empty the accumulators, and mark one event for each neuron that has any."""
-    start, reset = layer["start"], layer["reset"]
-    at_threshold, sends_values = layer["fires_at_threshold"], layer["sends_values"]
-    decay, gain, leak = parameters[DECAY][start:], parameters[GAIN][start:], parameters[LEAK][start:]
+    # Constant flags give the common cases loops of their own, without the others' loads and selects.
+    if not layer["is_uniform"] or layer["sends_values"] or layer["reset"] > SUBTRACT_LATE:
+        _integrate(layer, parameters, arrived, potential, threshold, activity, False, layer["reset"])
+    elif layer["reset"] == SUBTRACT_LATE:
+        _integrate(layer, parameters, arrived, potential, threshold, activity, True, SUBTRACT_LATE)
+    else:
+        _integrate(layer, parameters, arrived, potential, threshold, activity, True, ZERO)
+
+
+@inlined
+def _integrate(
+    layer: np.void,
+    parameters: Floats,
+    arrived: Floats,
+    potential: Floats,
+    threshold: Floats,
+    activity: NDArray[np.uint16],
+    is_plain: bool,
+    reset: int,
+) -> None:
+    """A layer `is_plain` if it spikes, and all its neurons have the same parameters."""
+    start, at_threshold, sends_values = layer["start"], layer["fires_at_threshold"], layer["sends_values"]
+    decays, gains, leaks = parameters[DECAY][start:], parameters[GAIN][start:], parameters[LEAK][start:]
     v_reset, v_min = parameters[V_RESET][start:], parameters[V_MIN][start:]
+    decay, gain, leak, limit, rest, floor = decays[0], gains[0], leaks[0], threshold[0], v_reset[0], v_min[0]
     owes, holds = (reset == SUBTRACT_LATE) | (reset == SUBTRACT_RECHECK), reset == ZERO_LATE
     refunds = reset == SUBTRACT_RECHECK
+    trigger = _trigger(limit, at_threshold)
     for n in range(len(arrived)):
-        before, x, limit, rest = potential[n], arrived[n], threshold[n], v_reset[n]
-        was_over = _fires(before, limit, at_threshold)
-        v = decay[n] * before + leak[n] + gain[n] * x
+        if not is_plain:
+            decay, gain, leak, limit, rest, floor = decays[n], gains[n], leaks[n], threshold[n], v_reset[n], v_min[n]
+            trigger = _trigger(limit, at_threshold)
+        before, x = potential[n], arrived[n]
+        was_over = before > trigger
+        v = decay * before + leak + gain * x
         v = v - limit if was_over & owes else v
         v = rest if was_over & holds else v
-        v = v if abs(v) > NEGLIGIBLE or v != v else _NOTHING
-        fires = _fires(v, limit, at_threshold)
+        v = _NOTHING if abs(v) <= NEGLIGIBLE else v
+        fires = v > trigger
         if refunds & (fires != was_over):
             v = v - limit if fires else v + limit
-        floor = v_min[n]
         potential[n] = floor if (v < floor) & ~fires else v
         arrived[n] = UNTOUCHED
-        has_event = v != _NOTHING if sends_values else fires
-        activity[n] = 2 * has_event + ((before != _NOTHING) | (leak[n] != _NOTHING) | touched(x))
+        has_event = v != _NOTHING if sends_values and not is_plain else fires
+        has_state = _bits(abs(before)) | _bits(abs(leak)) | (_bits(x) ^ _UNTOUCHED_BITS)
+        activity[n] = (2 if has_event else 0) + min(np.uint32(has_state), np.uint32(1))
 
 
 @inlined
@@ -107,32 +139,29 @@ def hold_refractory(resting: Floats, held: Floats, potential: Floats, activity: 
 
 
 @inlined
-def list_events(activity: NDArray[np.uint16], fired: Indices) -> int:
-    """The slots that have an event. Quiet blocks are skipped, and the rest are read without branching."""
-    count, size = u64(0), u64(len(activity))
-    for block in range(0, len(activity), 16):
-        first = u64(block)
-        end = min(first + u64(16), size)
-        if end - first == 16:
-            seen = np.uint16(0)
-            for offset in range(16):
-                seen = np.uint16(seen | activity[first + u64(offset)])
-            if seen <= ACTIVE:
-                continue
-        for n in range(first, end):
-            fired[count] = n
-            count += u64(activity[n] >> 1)
-    return i64(count)
-
-
-@inlined
-def fire(layer: np.void, parameters: Floats, potential: Floats, threshold: np.float32, n: int) -> np.float32:
-    """Reset a neuron that has crossed its threshold, and give its number of spikes."""
-    v = potential[n]
-    spikes = min(np.floor(v / threshold), np.float32(layer["max_spikes"])) if layer["multi_spike"] else np.float32(1)
-    if layer["reset"] == ZERO:
-        v = parameters[V_RESET, layer["start"] + n]
-    elif layer["reset"] == SUBTRACT:
-        v -= spikes * threshold
-    potential[n] = max(v, parameters[V_MIN, layer["start"] + n])
-    return np.float32(spikes)
+def fire(
+    layer: np.void,
+    parameters: Floats,
+    potential: Floats,
+    threshold: Floats,
+    fired: Indices,
+    spikes: Floats,
+    activity: NDArray[np.uint16],
+) -> bool:
+    """Reset the neurons that have crossed their thresholds, and count their `spikes`. False if there are too many."""
+    v_reset, v_min = parameters[V_RESET][layer["start"] :], parameters[V_MIN][layer["start"] :]
+    reset, multi_spike, cap = layer["reset"], layer["multi_spike"], np.float32(layer["max_spikes"])
+    for event in range(len(fired)):
+        n, count = fired[event], np.float32(1)
+        v = potential[n]
+        if multi_spike:
+            count = min(np.floor(v / threshold[n]), cap)
+            if not count <= MAX_SPIKES_PER_STEP:
+                return False
+            activity[n] = 2 * np.int32(count) + (activity[n] & ACTIVE)
+        if reset == ZERO:
+            v = v_reset[n]
+        elif reset == SUBTRACT:
+            v -= count * threshold[n]
+        potential[n], spikes[event] = max(v, v_min[n]), count
+    return True

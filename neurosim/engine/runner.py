@@ -15,10 +15,11 @@ from typing import Protocol
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints
-from neurosim.data.encodings import Batch
+from neurosim.data.encodings import Batch, Frames
 from neurosim.data.inputs import Inputs
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.jit import announcing_compilation
+from neurosim.engine.scanning import as_events
 from neurosim.errors import InputError
 
 Progress = Callable[[int, int], None]
@@ -80,7 +81,7 @@ class _Job:
     def __init__(self, dynamics: Dynamics, inputs: Inputs) -> None:
         self.dynamics = dynamics
         size = max(1, dynamics.window_frames // dynamics.chip_steps)
-        self._waiting = zip(range(0, inputs.samples, size), inputs.batches(size), strict=True)
+        self._waiting = zip(range(0, inputs.samples, size), inputs.compact_batches(size), strict=True)
         self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
         self._lock = threading.Lock()
         populations = dynamics.pipeline.network.populations
@@ -115,8 +116,8 @@ class _Job:
                 self._running.append(self._running.pop(0))
             return self._running[-1] if self._running else None
 
-    def _windows(self, first: int, encoded: Callable[[], Batch]) -> Iterator[Window]:
-        batch = encoded()
+    def _windows(self, first: int, encoded: Callable[[], Batch | Frames]) -> Iterator[Window]:
+        batch = as_events(encoded())
         state = self.dynamics.new_state((len(batch.starts) - 1) // self.dynamics.steps)
         yield from self.dynamics.windows(batch, first, state)
         self.outputs[first : first + len(state.outputs)] = state.outputs

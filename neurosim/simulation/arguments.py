@@ -1,6 +1,7 @@
 """What the public functions take, loaded and checked against one another."""
 
-from typing import TypeVar, cast
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
@@ -14,7 +15,7 @@ from neurosim.network.model import Network
 from neurosim.simulation.remembered import data_for
 
 NetworkLike = Network | PathLike
-DataLike = Dataset | PathLike | ArrayLike
+DataLike = Dataset | PathLike | ArrayLike | Iterable[Any]
 HardwareLike = Hardware | PathLike
 _Word = TypeVar("_Word", bound=str)
 
@@ -34,7 +35,7 @@ def as_network(network: NetworkLike | None) -> Network:
 def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:
     loaded = as_network(network)
     if data is None and network is not None:
-        raise InputError("a network needs data to run on. Add --input, with an .npz or .npy file.")
+        raise InputError("a network needs data to run on. Add --input.")
     dataset = example_data() if data is None else data if isinstance(data, Dataset) else data_for(loaded, data)
     inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
     output = loaded[loaded.outputs[0]]

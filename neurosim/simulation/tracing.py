@@ -1,9 +1,11 @@
-"""A network's spikes and potentials, with no mapping and no costs."""
+"""A network's spikes, potentials and operations, with no mapping and no costs."""
 
 from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import deploy
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.usage import fan_out
+from neurosim.engine.activity import simulate
 from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
@@ -37,6 +39,18 @@ def outputs(
     """The outputs summed over the steps, as [samples, output neurons]: as trained, or on the `hardware`."""
     pipeline, inputs = _prepare(network, data, hardware)
     return stream(Dynamics(pipeline, inputs.steps), inputs, [[]] * thread_count(threads)).outputs
+
+
+def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -> dict[str, int]:
+    """The trained network's spikes and operations over all samples, under the names that a result's `counts` has."""
+    pipeline, inputs = _prepare(network, data, None)
+    activity, trained = simulate(pipeline, inputs, thread_count(threads))[0], pipeline.network
+    counts = {"spikes": sum(activity.layer_spikes().values()), "synaptic_ops": 0, "macs": 0}
+    counts["input_events"] = sum(int(activity.events[trained.span(p.name)].sum()) for p in trained.inputs)
+    for projection in pipeline.routed:
+        operations = activity.events[trained.span(projection.source)] @ fan_out(projection.connectivity)
+        counts["macs" if pipeline.sends_values(projection.source) else "synaptic_ops"] += int(operations)
+    return counts | {"effective_acs": int(activity.outcome.effective_acs.sum())}
 
 
 def _prepare(network: NetworkLike, data: DataLike, hardware: HardwareLike | None) -> tuple[Pipeline, Inputs]:

@@ -1,0 +1,65 @@
+"""What the dynamics keep while they run a batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Floats, Indices, Ints
+from neurosim.engine.jit import inlined
+from neurosim.engine.neurons import UNTOUCHED
+from neurosim.engine.program import Program
+from neurosim.engine.routes import VECTOR
+from neurosim.engine.tables import aligned
+
+CURRENT, RISE, SCRATCH, RESTING, HELD = range(5)
+
+
+class State(NamedTuple):
+    rings: Floats
+    """Each layer's accumulators, one set for every step of delay."""
+    potential: Floats
+    extra: Floats
+    """[CURRENT ... HELD, slot]: state that only some neurons use."""
+    fired: Indices
+    values: Floats
+    """With `fired`, the events of the layer in hand."""
+    units: Indices
+    pooled: Floats
+    pooled_values: Floats
+    outputs: Doubles
+    """[sample, output neuron]: spikes or potential, summed over the steps."""
+    spikes: Ints
+    """[sample, step, population]"""
+    effective_acs: Ints
+    """For each population, the non-zero weights through which a spike reached it within its steps."""
+    overflows: Ints
+
+
+def ring_values(program: Program) -> int:
+    return int((program.layers["size"] + VECTOR) @ program.layers["ring_length"]) + VECTOR
+
+
+def new_state(program: Program, samples: int, steps: int, n_outputs: int) -> State:
+    n_layers, n_slots, widest = len(program.layers), len(program.neuron_of_slot), program.layers["size"].max()
+    rings = aligned((ring_values(program),), np.float32)
+    rings[:] = UNTOUCHED
+    return State(
+        rings=rings,
+        potential=np.zeros(n_slots, np.float32),
+        extra=np.zeros((HELD + 1, n_slots), np.float32),
+        fired=np.zeros(widest, np.uint32),
+        values=np.zeros(widest, np.float32),
+        units=np.zeros(widest, np.uint32),
+        pooled=np.zeros(widest, np.float32),
+        pooled_values=np.zeros(widest, np.float32),
+        outputs=np.zeros((samples, n_outputs)),
+        spikes=np.zeros((samples, steps, n_layers), np.int64),
+        effective_acs=np.zeros(n_layers, np.int64),
+        overflows=np.zeros(n_layers, np.int64),
+    )
+
+
+@inlined
+def accumulators(layer: np.void, chip_step: int) -> int:
+    """Where in the rings a layer's inputs for a step begin."""
+    return int(layer["ring"] + chip_step % layer["ring_length"] * ((layer["size"] + VECTOR - 1) // VECTOR * VECTOR))
