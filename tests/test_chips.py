@@ -74,7 +74,11 @@ def test_layers_are_matched_to_cores_that_differ():
 @pytest.mark.parametrize(
     ("graph", "settings", "message"),
     [
-        (mlp(5, 1), {"core.max_fan_in": 4}, "one neuron of 'n1' needs 5 synapses of fan-in.*is 4"),
+        (
+            mlp(5, 1),
+            {"core.max_fan_in": 4, "neuron.real_values": False},
+            "one neuron of 'n1' needs 5 synapses of fan-in.*is 4",
+        ),
         (mlp(1, 1, 5), {"core.max_fan_out": 4, "core.whole_layers": True}, "'n1' needs 5 synapses of fan-out"),
         (mlp(5, 1), {"io.max_inputs": 4}, "needs 5 inputs"),
         (mlp(1, 5), {"io.max_outputs": 4}, "needs 5 outputs"),
@@ -95,7 +99,10 @@ def test_each_limit_is_enforced(graph, settings, message):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"core.max_target_cores": 1}, "needs 2 target cores"), ({"core.whole_layers": True}, "'n2' needs 2 cores")],
+    [
+        ({"core.max_target_cores": 1, "core.max_fan_out": 1}, "needs 2 target cores"),
+        ({"core.whole_layers": True}, "'n2' needs 2 cores"),
+    ],
 )
 def test_a_given_mapping_is_held_to_them_too(settings, message):
     with pytest.raises(DoesNotFitError, match=message):

@@ -14,6 +14,7 @@ from neurosim.deploy.usage import measure_usage
 from tests.graphs import RandomGraph, chain, conv, mlp, neurons, node, placed, random_chip, random_mapping
 from tests.twins.chip import synapses
 
+NO_SUMS = {"neuron.real_values": False}
 ONE_CORE = {"mesh.width": 1, "mesh.height": 1}
 
 
@@ -87,8 +88,8 @@ def test_the_mapper_takes_the_cores_that_are_needed(graph, settings, cores):
     [
         (mlp(1, 5), ONE_CORE | {"core.max_neurons": 4}, "needs 5 neurons, and the limit .* is 4. 'n1' takes 5"),
         (mlp(10, 8), ONE_CORE | {"core.synapse_memory": "20 B"}, "needs 640 bits of synapse memory.*at least 4 cores"),
-        (mlp(10, 8), {"core.synapse_memory": "9 B"}, "one neuron of 'n1' needs 80 bits.*is 72"),
-        (mlp(5, 1), {"core.max_input_axons": 4}, "needs 5 input axons.*is 4. More cores cannot help"),
+        (mlp(10, 8), NO_SUMS | {"core.synapse_memory": "9 B"}, "one neuron of 'n1' needs 80 bits.*is 72"),
+        (mlp(5, 1), NO_SUMS | {"core.max_input_axons": 4}, "needs 5 input axons.*is 4. More cores cannot help"),
         (mlp(1, 1, 3), {"core.max_neurons": 1, "core.max_output_axons": 2}, "'n1'.*needs 3 output axons.*is 2"),
         (mlp(1, 4), ONE_CORE | {"core.max_output_axons": 2}, "needs 2 cores, and the limit .* is 1.*output axons"),
         (chain(1, d=node("Delay", delay=9), n=neurons()), {"core.max_delay_steps": 8}, "9 steps of delay.*is 8"),

@@ -21,6 +21,6 @@ def as_ann(network: Network, layers: Sequence[Population], bits: Bits) -> Ann:
     macs, adds = sum(layer.macs for layer in trained), sum(layer.adds for layer in trained)
     memory = AnnMemory(
         weights=sum(layer.weights for layer in trained) * bits.weight,
-        activations=sum(layer.size for layer in layers) * bits.weight,
+        activations=sum(layer.size for layer in layers if not layer.is_added) * bits.weight,
     )
     return Ann(macs=macs, adds=adds, energy_j=macs * MULTIPLY_J + adds * ADD_J, memory_bits=memory)

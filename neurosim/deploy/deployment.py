@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from neurosim.deploy.neuron_model import nearest_neurons
+from neurosim.deploy.partial_sums import with_partial_sums
 from neurosim.deploy.pipeline import Pipeline, skew
 from neurosim.deploy.quantisation import quantise
 from neurosim.hardware.schema import Hardware
@@ -29,7 +30,6 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     modelled, notes = nearest_neurons(network, hardware) if numerics == "chip" else (network, [])
     skewed = skew(modelled, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
-    notes += skewed.notes
     if numerics == "chip":
         quantised = quantise(skewed, hardware)
         networks |= {"weights": quantised.rounded_weights, "state": quantised.integer}
@@ -40,7 +40,7 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     pipelines |= {id(stage): replace(skewed, network=stage) for stage in networks.values()}
     pipelines[id(final)] = replace(skewed, network=pruned)
     stages = {name: pipelines[id(stage)] for name, stage in {"trained": network, **networks}.items()}
-    return Deployment(stages["state"], stages, tuple(notes))
+    return Deployment(with_partial_sums(stages["state"], hardware), stages, tuple(notes))
 
 
 def _smallest_form(projection: Projection, hardware: Hardware) -> Projection:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ from neurosim.hardware.sections import Mesh
 from neurosim.network.model import Network
 
 COLUMNS = ("layer", "neuron", "x", "y", "core")
+RELAY = ".relay"
+"""Between a layer's name and an optional number, in the name of its relays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,13 @@ class Mapping:
         used, core = np.unique(np.ravel_multi_index(tuple(rows.T), extent), return_inverse=True)
         parts = np.split(core, np.cumsum([len(layer) for layer in places.values()])[:-1])
         return cls(np.column_stack(np.unravel_index(used, extent)), dict(zip(places, parts, strict=True)))
+
+    def of_layers(self, network: Network) -> "Mapping":
+        """Without the relays that the network does not have yet."""
+        kept = [name for name in self.layers if name in network.index or not _is_relay(name, network)]
+        if len(kept) == len(self.layers):
+            return self
+        return Mapping.from_places({name: self.places[self.layers[name]] for name in kept})
 
     @property
     def n_cores(self) -> int:
@@ -68,9 +78,17 @@ class Mapping:
         return write_whole(Path(path), text.getvalue(), overwrite)
 
 
+def _is_relay(name: str, network: Network) -> bool:
+    source, mark, level = name.rpartition(RELAY)
+    return bool(mark) and source in network.index and (not level or level.isdigit())
+
+
 def read_mapping(path: PathLike, network: Network) -> Mapping:
-    places = {layer.name: np.full((layer.size, 3), -1) for layer in network.layers}
-    for line, (name, *numbers) in _rows(path):
+    rows = list(_rows(path))
+    sizes = {name: n for name, n in Counter(cells[0] for _, cells in rows).items() if _is_relay(name, network)}
+    sizes |= {layer.name: layer.size for layer in network.layers}
+    places = {name: np.full((size, 3), -1) for name, size in sizes.items()}
+    for line, (name, *numbers) in rows:
         if name not in places:
             raise InputError(f"{path}, line {line}: no layer of neurons is named '{name}'. {suggest(name, places)}")
         try:

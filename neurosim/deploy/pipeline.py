@@ -10,7 +10,9 @@ from itertools import pairwise
 
 import networkx as nx
 
-from neurosim.network.model import Network, Projection
+from neurosim.errors import InputError
+from neurosim.network.model import Network, Population, Projection
+from neurosim.network.ordering import in_step_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Pipeline:
     real_input: bool
     depths: Mapping[str, int]
     notes: tuple[str, ...] = ()
-    """One for each loop that had to be given more delay than it was trained with."""
+    """On loops that had to be given more delay than they were trained with, and on added layers."""
 
     @classmethod
     def unskewed(cls, network: Network, real_input: bool) -> "Pipeline":
@@ -73,6 +75,20 @@ def skew(network: Network, real_input: bool) -> Pipeline:
             f"chip, so {source} -> {target} has a delay of {delay} steps, not {delay - missing}. The spikes differ "
             "from the trained network's."
         )
+
+
+def with_added(
+    pipeline: Pipeline, layers: list[Population], added: list[Projection], removed: list[Projection], note: str
+) -> Pipeline:
+    """With more layers, and with the `removed` projections replaced by ones that lead through them."""
+    network = pipeline.network
+    for layer in layers:
+        if layer.name in network.index:
+            raise InputError(f"the chip needs an extra layer named '{layer.name}', but that name is taken. Rename it.")
+    kept = [projection for projection in network.projections if projection not in removed]
+    populations, projections = in_step_order([*network.populations, *layers], [*kept, *added])
+    skewed = skew(replace(network, populations=populations, projections=projections), pipeline.real_input)
+    return replace(skewed, notes=(*pipeline.notes, note, *skewed.notes))
 
 
 def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":

@@ -74,6 +74,13 @@ def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware
     return bits
 
 
+def least_per_neuron(connectivity: Connectivity, hardware: Hardware) -> tuple[Ints, Ints]:
+    """The synapse bits and the input axons that each target neuron would need on a core of its own."""
+    synapses = fan_in(connectivity)
+    bits = synapse_bits(connectivity, np.arange(len(synapses)), len(synapses), hardware)
+    return bits, synapses * (storage(connectivity, hardware) != "conv_op")
+
+
 def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
     n_neurons, n_rows = len(axons.row), axons.targets.shape[0]
     # Keyed by the number of pixels in the source image; unshared, every neuron is a pixel of its own.

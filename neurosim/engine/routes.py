@@ -54,7 +54,8 @@ class Routes:
             weights = weights.take(np.argsort(target_slots), axis=3)
         # Adding zero turns a weight of -0.0 into one that touches its accumulator.
         route["weights"] = self.weights.append(np.add(weights, 0, order="C").ravel())
-        (channels, height, width), (target_channels, _, target_width) = kernel.source_shape, kernel.target_shape
+        (_, height, width), (target_channels, _, target_width) = kernel.source_shape, kernel.target_shape
+        channels = len(weights)
         rows, per_group, per_channel = kernel.rows, weights.shape[3], weights[0].size
         row_runs = np.column_stack([rows.source, rows.target * target_width, rows.entry * len(entries), rows.entry * 0])
         row_kind, row_spans = self._add_runs(row_runs * (1, target_channels, per_group, per_group), height)
@@ -62,11 +63,14 @@ class Routes:
 
         row, column, group = np.indices((len(row_spans), len(column_spans), kernel.groups)).reshape(3, -1)
         route["places"] = self.places.append(np.column_stack([group * per_group, row_spans[row], column_spans[column]]))
-        unit = np.arange(len(row_spans) * len(column_spans) * channels)
+        # The last place has no runs, and the last unit holds the sources that have no synapses.
+        self.places.append(np.zeros((1, 5)))
+        unit = np.arange(len(row_spans) * len(column_spans) * channels + 1)
         route["units"] = self.unit_places.append(unit // (channels // kernel.groups))
         self.unit_weights.append(unit % channels * per_channel)
         pixel = (row_kind[:, None] * len(column_spans) + column_kind).ravel()
-        route["unit_of"] = self.unit_of.append((pixel * channels + np.arange(channels)[:, None]).ravel())
+        unit_of = kernel.over_all_sources((pixel * channels + np.arange(channels)[:, None]).ravel(), unit[-1])
+        route["unit_of"] = self.unit_of.append(unit_of)
         route["n_units"] = len(unit) if len(unit) <= channels * height * width // 2 else 0
 
     def _add_runs(self, runs: Ints, n_source: int) -> tuple[Ints, Ints]:

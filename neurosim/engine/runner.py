@@ -85,7 +85,7 @@ class _Job:
         self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
         self._lock = threading.Lock()
         populations = dynamics.pipeline.network.populations
-        self._address_bits = np.array([0 if p.is_input else p.address_bits for p in populations])
+        self._address_bits = np.array([0 if p.is_input or p.is_added else p.address_bits for p in populations])
         self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
         self.peak = (-1, 0, np.zeros(len(populations), np.int64))
         self.effective_acs, self.overflows = np.zeros((2, len(populations)), np.int64)

@@ -78,6 +78,8 @@ class Kernel:
     groups: int = 1
     unpooled_size: int | None = None
     """The number of weights before any pooling was folded in."""
+    skipped: tuple[int, int] = (0, 0)
+    """Source channels, before and after those of `weights`, that have no synapses."""
 
     @classmethod
     def dense(cls, matrix: ArrayLike) -> Self:
@@ -94,7 +96,7 @@ class Kernel:
 
     @property
     def source_shape(self) -> tuple[int, int, int]:
-        return self.weights.shape[0], self.rows.n_source, self.columns.n_source
+        return len(self.weights) + sum(self.skipped), self.rows.n_source, self.columns.n_source
 
     @property
     def target_shape(self) -> tuple[int, int, int]:
@@ -115,6 +117,18 @@ class Kernel:
     def with_weights(self, weights: ArrayLike) -> Self:
         return replace(self, weights=np.asarray(weights, np.float32))
 
+    def of_channels(self, start: int, stop: int) -> Self:
+        """Only the synapses from some of the channels of `weights`. For a kernel without groups."""
+        skipped = (self.skipped[0] + start, self.skipped[1] + len(self.weights) - stop)
+        unpooled = self.unpooled_size and self.unpooled_size // len(self.weights) * (stop - start)
+        return replace(self, weights=self.weights[start:stop], skipped=skipped, unpooled_size=unpooled)
+
+    def over_all_sources(self, values: Ints, fill: int) -> Ints:
+        """From a value for each source neuron that has weights, to one for every source neuron."""
+        return np.pad(
+            values, np.multiply(self.skipped, self.rows.n_source * self.columns.n_source), constant_values=fill
+        )
+
     @cached_property
     def reach(self) -> Reach:
         """A class, like a site, is one pixel of one group."""
@@ -124,15 +138,17 @@ class Kernel:
             return (group[:, None] * height * width + np.arange(height * width)).ravel()
 
         pixels = sparse.kron(self.rows.matrix(), self.columns.matrix(), format="csr")
-        matrix = sparse.kron(sparse.eye_array(self.groups, dtype=np.int64), pixels, format="csr")
-        return Reach(label(*self.source_shape), label(*self.target_shape), matrix.astype(np.int64))
+        matrix: Any = sparse.kron(sparse.eye_array(self.groups, dtype=np.int64), pixels, format="csr")
+        classes = self.over_all_sources(label(len(self.weights), *self.source_shape[1:]), matrix.shape[0])
+        matrix.resize((matrix.shape[0] + any(self.skipped), matrix.shape[1]))
+        return Reach(classes, label(*self.target_shape), matrix.astype(np.int64))
 
     def nonzero_fan_out(self) -> Ints:
         """For each source neuron, its synapses whose weight is not zero."""
         _, n_rows, n_columns, _ = self.weights.shape
         per_entry = np.count_nonzero(self.weights, axis=3)
         fan_out: Ints = self.rows.entry_uses(n_rows) @ per_entry @ self.columns.entry_uses(n_columns).T
-        return fan_out.ravel()
+        return self.over_all_sources(fan_out.ravel(), 0)
 
     def nonzero_fan_in(self) -> Ints:
         channels, n_rows, n_columns, per_group = self.weights.shape
@@ -144,7 +160,7 @@ class Kernel:
 
     def nonzero_per_part(self, part: Ints, n_parts: int) -> "sparse.csr_array[np.int64]":
         """[source neuron, part]: the non-zero weights onto the target neurons of each part."""
-        (channels, height, width), per_group = self.source_shape, self.weights.shape[3]
+        (_, height, width), channels, per_group = self.source_shape, len(self.weights), self.weights.shape[3]
         row, column = np.divmod(np.arange(len(self.rows) * len(self.columns)), len(self.columns))
         source = self.rows.source[row] * width + self.columns.source[column]
         target = self.rows.target[row] * self.columns.n_target + self.columns.target[column]
@@ -161,27 +177,27 @@ class Kernel:
             counts = (members @ own.reshape(-1, per_group).T).reshape(len(codes), len(own), -1)
             of_deal = sparse.csr_array((np.ones(len(codes)), (codes // n_parts, np.arange(len(codes)))))
             tap, hit = of_deal[deal.ravel()[target]].tocoo().coords
-            rows = np.arange(len(own)) * height * width + source[tap, None]
+            rows = (self.skipped[0] + np.arange(len(own))) * height * width + source[tap, None]
             columns = np.broadcast_to((codes % n_parts)[hit, None], rows.shape)
-            shape = (len(own) * height * width, n_parts)
+            shape = ((len(own) + sum(self.skipped)) * height * width, n_parts)
             blocks.append(
                 sparse.csr_array((counts[hit, :, entry[tap]].ravel(), (rows.ravel(), columns.ravel())), shape)
             )
         return sparse.vstack(blocks, format="csr")
 
     def to_sparse(self) -> "Sparse":
-        (channels, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
-        per_group = self.weights.shape[3]
+        (all_channels, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
+        channels, per_group = len(self.weights), self.weights.shape[3]
         channel, row, column, out = np.ix_(
             np.arange(channels), np.arange(len(self.rows)), np.arange(len(self.columns)), np.arange(per_group)
         )
-        source = (channel * height + self.rows.source[row]) * width + self.columns.source[column]
+        source = ((self.skipped[0] + channel) * height + self.rows.source[row]) * width + self.columns.source[column]
         target_channel = channel // (channels // self.groups) * per_group + out
         target_row = target_channel * target_height + self.rows.target[row]
         target = target_row * target_width + self.columns.target[column]
         values = self.weights[channel, self.rows.entry[row], self.columns.entry[column], out]
         source, target = (np.broadcast_to(index, values.shape).ravel() for index in (source, target))
-        shape = (channels * height * width, self.target_shape[0] * self.target_pixels)
+        shape = (all_channels * height * width, self.target_shape[0] * self.target_pixels)
         return Sparse.of(sparse.coo_array((values.ravel(), (source, target)), shape=shape))
 
 

@@ -97,6 +97,12 @@ class Population:
     """Constant inputs, keyed by the step in which each starts to act."""
     max_spikes: int | None = None
     """In one step of one neuron."""
+    is_added: bool = False
+    """A relay or a partial sum, which the chip needs and the trained network does not have."""
+
+    @property
+    def takes_max(self) -> bool:
+        return self.neuron is not None and self.neuron.takes_max
 
     @property
     def size(self) -> int:

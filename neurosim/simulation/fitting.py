@@ -8,6 +8,7 @@ from neurosim.deploy.deployment import Deployment, deploy
 from neurosim.deploy.limits import mapping_needs, network_needs, refuse_unmet
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.relays import with_relays
 from neurosim.deploy.usage import Usage, measure_usage
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
@@ -53,12 +54,16 @@ def place(
     return judge(deployment.pipeline, hardware, find_mapping(deployment.pipeline, hardware, goal.max_cores), "network")
 
 
-def judge(pipeline: Pipeline, hardware: Hardware, mapping: Mapping, subject: str = "mapping") -> Fitted:
-    """The same checker judges a given mapping and the mapper's."""
-    mapping.check_covers(pipeline.network, hardware.system)
-    placement = Placement(pipeline, hardware, mapping)
+def judge(
+    pipeline: Pipeline, hardware: Hardware, mapping: Mapping, subject: str = "mapping", max_cores: int | None = None
+) -> Fitted:
+    """The same checker judges a given mapping and the mapper's, with any relays that it needs."""
+    own = mapping.of_layers(pipeline.network)
+    own.check_covers(pipeline.network, hardware.system)
+    placement = with_relays(Placement(pipeline, hardware, own), max_cores, mapping)
+    placement.mapping.check_covers(placement.pipeline.network, hardware.system)
     usage = measure_usage(placement)
-    needs = [*mapping_needs(placement, usage), *network_needs(pipeline, hardware)]
+    needs = [*mapping_needs(placement, usage), *network_needs(placement.pipeline, hardware)]
     refuse_unmet(subject, needs, hardware)
     return Fitted(placement, usage, Fit.of(needs))
 

@@ -69,7 +69,7 @@ def run(
                 return simulate_on(cluster, pipeline, inputs, progress, *fabrics)
             return simulate(pipeline, inputs, n_threads, progress, *fabrics)
 
-        activity, (timed,) = one_pass(deployment.pipeline, Fabric(fitted.placement, timing))
+        activity, (timed,) = one_pass(fitted.placement.pipeline, Fabric(fitted.placement, timing))
         costs = cost_fields(fitted, activity, timed)
         simulated = time.perf_counter()
         answers = compare_stages(deployment, activity, inputs, lambda pipeline: one_pass(pipeline)[0])
@@ -112,7 +112,7 @@ def cost_fields(fitted: Fitted, activity: Activity, timing: Timing, with_cores: 
 
 def caveats(fitted: Fitted, costs: dict[str, Any]) -> list[str]:
     pipeline, chip = fitted.placement.pipeline, fitted.placement.hardware
-    notes = [chip.caveat] if chip.caveat else []
+    notes = [*pipeline.notes, *filter(None, [chip.caveat])]
     senders = dict.fromkeys(p.source for p in pipeline.routed if pipeline.sends_values(p.source))
     if senders and not chip.neuron.real_values:
         notes.append(
