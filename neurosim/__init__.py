@@ -9,6 +9,11 @@ from typing import TYPE_CHECKING, Any
 from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 
 if TYPE_CHECKING:
+    from neurosim.calibration.fitting import calibrate
+    from neurosim.hardware.inspection import check_hardware, describe_hardware
+    from neurosim.hardware.json_schema import hardware_schema
+    from neurosim.hardware.loading import list_hardware
+    from neurosim.hardware.saving import save_hardware
     from neurosim.data.events.formats import read_events
     from neurosim.data.inputs import load_data
     from neurosim.hardware.loading import load_hardware
@@ -26,6 +31,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "calibrate",
+    "check_hardware",
+    "describe_hardware",
+    "hardware_schema",
+    "list_hardware",
+    "save_hardware",
     "DoesNotFitError",
     "InputError",
     "NetworkBuilder",
@@ -50,9 +61,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "calibration.fitting": ('calibrate',),
+    "hardware.inspection": ('check_hardware', 'describe_hardware'),
+    "hardware.json_schema": ('hardware_schema',),
+    "hardware.saving": ('save_hardware',),
     "data.events.formats": ("read_events",),
     "data.inputs": ("load_data",),
-    "hardware.loading": ("load_hardware",),
+    "hardware.loading": ("list_hardware", "load_hardware",),
     "network.builder": ("NetworkBuilder",),
     "network.loading": ("load_network",),
     "report.page": ("write_report",),

@@ -1,8 +1,15 @@
-import pytest
+import json
+import subprocess
+import sys
 
-from neurosim import load_hardware
-from neurosim.hardware.loading import presets
-from neurosim.hardware.saving import save_hardware
+import pytest
+import yaml
+from jsonschema import Draft7Validator
+
+from neurosim import check_hardware, hardware_schema, load_hardware
+from neurosim.hardware.loading import KEYS, presets
+from neurosim.hardware.saving import hardware_yaml, save_hardware
+from tests.conftest import ROOT
 
 AWKWARD = {"core.variants": "[{cores: [0], max_neurons: 4}]", "neuron.compare": "'>='", "caveat": "'a: [b] # µ'"}
 
@@ -13,3 +20,69 @@ def test_a_saved_chip_stands_alone_and_loads_the_same(name, tmp_path):
     path = save_hardware(chip, tmp_path / "chip.yaml")
     assert load_hardware(path) == chip
     assert "extends:" not in path.read_text(encoding="utf-8")
+
+
+def schema_faults(text):
+    tree = json.loads(json.dumps(yaml.safe_load(text)))
+    return list(Draft7Validator(hardware_schema()).iter_errors(tree))
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_meets_the_schema_as_written_and_as_saved(name):
+    assert schema_faults((ROOT / f"hw_configs/{name}.yaml").read_text(encoding="utf-8")) == []
+    assert schema_faults(hardware_yaml(load_hardware(name, AWKWARD))) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("core: {max_neurons: 4}", "core: {max_nuerons: 4}"),
+        ("noc.buffer_packets: 1e3", "noc.buffer_packet: 1e3"),
+        ("energy: {spike: 3 pJ}", "energy: {spike: 3 ns}"),
+        ("energy: {spike: unknown}", "energy: {spike: 3}"),
+        ("time.spike: {value: 2 cycles, standing: fitted}", "time.spike: {value: 2 cycles, standng: fitted}"),
+        ("sync.barrier: {1: 1 us}", "sync.barrier: {valeu: 1 us}"),
+        ("neuron.reset: subtract", "neuron.reset: [substract]"),
+        ("core.variants: [{cores: 1, max_neurons: 4}]", "core.variants: [{cores: 1, neurons: 4}]"),
+        ("process: 22 nm", "process: 22"),
+    ],
+)
+def test_the_schema_and_the_loader_agree(right, wrong, cli, tmp_path):
+    for text, status in ((right, 0), (wrong, 2)):
+        (tmp_path / "chip.yaml").write_text(f"extends: loihi\n{text}")
+        assert cli("hw", "check", "chip.yaml").status == status
+        assert bool(schema_faults(f"extends: loihi\n{text}")) == bool(status)
+
+
+def test_the_schema_describes_every_key(cli):
+    schema = json.loads(cli("hw", "schema").out)
+    Draft7Validator.check_schema(schema)
+    assert [key for key in KEYS if not schema["properties"][key]["description"]] == []
+
+
+def test_show_gives_resolved_values_and_starts_a_new_chip(cli):
+    shown = json.loads(cli("hw", "show", "loihi-sanafe", "--set", "bits.weight=4", "--json").out)
+    assert (shown["bits.weight"]["value"], shown["chips.width"]["source"]) == ("4", "default")
+    text = cli("hw", "show", "loihi").out
+    assert "35.5 pJ" in text and "fitted" in text and "Davies" in text
+    assert cli("hw", "show", "loihi", "--set", "name=mine", "--out", "mine.yaml").status == 0
+    assert load_hardware("mine.yaml") == load_hardware("loihi", {"name": "mine"})
+    assert "already exists" in cli("hw", "show", "generic", "--out", "mine.yaml").err
+
+
+def test_check_says_what_will_weaken_results():
+    settings = {"energy.spike": "unknown", "energy.mac": "1 pJ", "time.mac": "{value: 3 ns, standing: assumed}"}
+    unknown, unlabelled, unranged, rounded = check_hardware("generic", settings)
+    assert unknown.endswith(": energy.spike.") and unlabelled.endswith(": energy.mac.")
+    assert "time.mac" in unranged and rounded.endswith(": time.mac.")
+
+
+def test_looking_at_chips_needs_neither_numba_nor_matplotlib():
+    script = (
+        "import sys; from neurosim.cli.commands import app\n"
+        "for command in ('list', 'show loihi', 'check loihi', 'schema'):\n"
+        "    app(['hw', *command.split()], standalone_mode=False)\n"
+        "print({'numba', 'matplotlib'} & set(sys.modules))"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert all(name in printed for name in presets()) and printed.endswith("set()\n")

@@ -12,9 +12,10 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.errors import DoesNotFitError, InputError, suggest
-from neurosim.files import PathLike, read_text, write_whole
+from neurosim.files import PathLike, write_whole
 from neurosim.hardware.sections import Mesh
 from neurosim.network.model import Network
+from neurosim.tables import read_table
 
 COLUMNS = ("layer", "neuron", "x", "y", "core")
 RELAY = ".relay"
@@ -122,19 +123,6 @@ def _whole(text: str) -> int:
 
 def _rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
     """The cells of `COLUMNS` in each row below the header, with the row's line number."""
-    lines = read_text(path).splitlines()
-    try:
-        for header_line, line in enumerate(lines[:100], start=1):
-            for delimiter in ",;\t|":
-                names = [cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter), [])]
-                if set(COLUMNS) <= set(names):
-                    columns = [names.index(column) for column in COLUMNS]
-                    rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
-                    for row in rows:
-                        if "".join(row).strip():
-                            row += [""] * (len(names) - len(row))
-                            yield header_line + rows.line_num, [row[column].strip() for column in columns]
-                    return
-    except csv.Error as error:
-        raise InputError(f"{path}: this is not a CSV file ({error}).") from None
-    raise InputError(f"{path}: no header row was found. Start the file with: {','.join(COLUMNS)}")
+    header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
+    columns = [header.index(column) for column in COLUMNS]
+    return ((line, [row[column] for column in columns]) for line, row in rows)

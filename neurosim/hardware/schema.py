@@ -23,7 +23,7 @@ from neurosim.hardware.sections import (
     Sync,
     Times,
 )
-from neurosim.hardware.values import Duration, Period
+from neurosim.hardware.values import Duration, Nanometres, OrUnknown, Period
 
 FORMAT_VERSION = 1
 MAX_CORES = 2**20
@@ -54,6 +54,7 @@ class Hardware(Section):
     description: str = ""
     caveat: str = ""
     """Repeated in every result."""
+    process: OrUnknown[Nanometres] = None
     clock: Period
     """The length of a cycle in seconds."""
     mesh: Mesh

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from neurosim.hardware.values import (
     Count,
@@ -14,6 +14,7 @@ from neurosim.hardware.values import (
     Size,
     SquareMillimetres,
     Time,
+    TimeByTiles,
     Watts,
     Width,
     Word,
@@ -120,9 +121,7 @@ class Io(Section):
 
 
 class Sync(Section):
-    barrier: Annotated[
-        dict[Count, Time], BeforeValidator(lambda value: value if isinstance(value, dict) else {1: value})
-    ]
+    barrier: TimeByTiles
     tick: Optional[Time]
 
 

@@ -69,3 +69,11 @@ def parse_area(value: object) -> float:
     if not found:
         raise ValueError("write an area with its unit, such as '60 mm2' or '0.3 um2'")
     return float(found[1]) * (1 if found[2] == "m" else 1e-6)
+
+
+def parse_node(value: object) -> float:
+    """A process node, in nanometres."""
+    number, unit = _split(str(value))
+    if unit != "m" or not 1 <= (nanometres := round(number * 1e9, 6)) <= 1000:
+        raise ValueError("write a process node from 1 to 1000 nm with its unit, such as '14 nm'")
+    return nanometres

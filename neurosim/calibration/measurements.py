@@ -1,0 +1,164 @@
+"""The CSV of measured runs: each row's counts, its energy and its latency, all for one sample."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from neurosim.errors import InputError, at
+from neurosim.files import PathLike
+from neurosim.result import load_result
+from neurosim.tables import read_table
+
+MAX_RUNS = 100_000
+COUNTS = (
+    *"synaptic_ops dense_ops sparse_ops conv_ops macs neuron_updates active_updates spikes spike_events".split(),
+    *"packets input_packets packets_received output_packets hops hops_x hops_y chip_hops".split(),
+)
+_UNITS = {"energy": "J", "dynamic_energy": "J", "power": "W", "dynamic_power": "W", "latency": "s"}
+_PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
+_MEASURED = re.compile(rf"(?P<said>measured_)?(?P<name>{'|'.join(_UNITS)})(?:_(?:in_)?(?P<unit>[a-zµμ]{{1,2}}))?")
+_CELL = re.compile(r"(?P<number>[-+]?[0-9.,]+(?:e[-+]?[0-9]+)?)\s*(?P<unit>[a-zµμ]*)")
+_DECIMAL_COMMA = re.compile(r"(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}|[0-9]+(?=e)))(e[-+]?[0-9]+)?\s*[a-zµμ]*")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}((,[0-9]{3}){2,}(\.[0-9]*)?|,[0-9]{3}\.[0-9]*)\s*[a-zµμ]*")
+_REMEDY = (
+    "It needs a column 'energy', or 'power' and 'latency', with units as in 'energy (uJ)'; and either 'result', "
+    "the path of a saved result, or counts such as 'synaptic_ops'."
+)
+
+
+class Run(NamedTuple):
+    counts: dict[str, float]
+    energy_j: float
+    latency_s: float | None
+    simulated_latency_s: float | None
+    cores_used: float | None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    runs: list[Run]
+    is_dynamic: bool
+    """The idle power has been taken off."""
+    unmeasured: int
+    """Rows that were left out."""
+
+
+def read_measurements(path: PathLike) -> Measurements:
+    header, table = read_table(path, _is_header, _REMEDY)
+    rows = list(table)
+    if len(rows) > MAX_RUNS:
+        raise InputError(f"{path}: {len(rows):,} rows are past the limit of {MAX_RUNS:,}. Keep fewer.")
+    with at(path):
+        sheet = _Sheet([_name(cell) for cell in header], [row for _, row in rows], Path(path).parent)
+    runs = []
+    for line, row in rows:
+        with at(f"{path}, line {line}"):
+            if any(row[len(header) :]):
+                raise InputError("it has more cells than the header. Write numbers with a decimal point.")
+            if row[sheet.measured[sheet.reading].at]:
+                runs.append(sheet.run(row))
+    return Measurements(runs, sheet.reading.startswith("dynamic"), len(rows) - len(runs))
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[^\w.]+", "_", cell).strip("_")
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = [_name(cell) for cell in cells]
+    has_counts = any(name == "result" or name.rpartition(".")[2] in COUNTS for name in names)
+    return has_counts and any(map(_MEASURED.fullmatch, names))
+
+
+class _Column(NamedTuple):
+    at: int
+    unit: str
+
+
+class _Sheet:
+    def __init__(self, names: list[str], rows: list[list[str]], folder: Path) -> None:
+        self.names, self.folder = names, folder
+        if twice := next((name for name in names if name.rpartition(".")[2] in COUNTS and names.count(name) > 1), None):
+            raise InputError(f"there are two columns '{twice}'. Keep one.")
+        # A sweep's table has a latency of its own, which nobody measured.
+        self.simulated = "latency_s" if "energy_j.total" in names else None
+        self.measured = self._measured_columns()
+        readings = [name for name in ("energy", "power", "dynamic_energy", "dynamic_power") if name in self.measured]
+        if not readings or (readings[0].endswith("power") and "latency" not in self.measured):
+            raise InputError(f"it has no measured energy. {_REMEDY}")
+        self.reading = readings[0]
+        cells = [cell.lower() for row in rows for cell in row if "," in cell]
+        self.decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, cells))
+        self.thousands_comma = any(map(_THOUSANDS.fullmatch, cells))
+
+    def _measured_columns(self) -> dict[str, _Column]:
+        matches = {i: m for i, name in enumerate(self.names) if name != self.simulated and (m := _MEASURED.fullmatch(name))}
+        columns = {}
+        for name in _UNITS:
+            found = [i for i, match in matches.items() if match["name"] == name]
+            found = [i for i in found if matches[i]["said"]] or found
+            if len(found) > 1:
+                raise InputError(f"both '{self.names[found[0]]}' and '{self.names[found[1]]}' give the {name}. Keep one.")
+            if found:
+                columns[name] = _Column(found[0], matches[found[0]]["unit"] or "")
+        return columns
+
+    def run(self, row: list[str]) -> Run:
+        cells = dict(zip(self.names, row, strict=False))
+        latency = self._measured("latency", row) if "latency" in self.measured else None
+        energy = self._measured(self.reading, row) * (latency if latency and self.reading.endswith("power") else 1)
+        if cells.get("result"):
+            result = load_result(self.folder / cells["result"])
+            return Run(result.per_sample, energy, latency, result.latency_s, result.cores_used)
+        counts = {count: value for count in COUNTS if (value := self._count(count, cells)) is not None}
+        if not counts:
+            raise InputError("it has neither counts nor the path of a result. Add them, or remove the row.")
+        simulated, cores = (self._plain(n, cells) if n and cells.get(n) else None for n in (self.simulated, "cores_used"))
+        return Run(counts, energy, latency, simulated, cores)
+
+    def _count(self, count: str, cells: dict[str, str]) -> float | None:
+        if name := next((name for name in (f"per_sample.{count}", count) if name in cells), None):
+            return self._plain(name, cells)
+        if f"counts.{count}" not in cells:
+            return None
+        samples = self._plain("samples", cells) if "samples" in cells else 1
+        if samples == 0:
+            raise InputError("samples is 0. Give the number of samples that the counts are totals of.")
+        return self._plain(f"counts.{count}", cells) / samples
+
+    def _plain(self, name: str, cells: dict[str, str]) -> float:
+        number, unit = self._split(name, cells[name])
+        if unit:
+            raise InputError(f"{name} is '{cells[name]}'. Write a plain number.")
+        return number
+
+    def _measured(self, name: str, row: list[str]) -> float:
+        column, base = self.measured[name], _UNITS[name]
+        number, unit = self._split(name, row[column.at])
+        unit = unit or column.unit
+        if not unit.endswith(base.lower()) or unit[:-1] not in _PREFIXES:
+            raise InputError(
+                f"{name} is '{row[column.at]}', which needs a unit such as m{base}: in the cell, or in the header "
+                f"as '{name} (m{base})'."
+            )
+        if number == 0:
+            raise InputError(f"{name} is 0. Give the measured value, or remove the row.")
+        return number * _PREFIXES[unit[:-1]]
+
+    def _split(self, name: str, cell: str) -> tuple[float, str]:
+        match = _CELL.fullmatch(cell.lower())
+        digits = match["number"] if match else ""
+        if ("," in digits and self.decimal_comma == self.thousands_comma) or ("." in digits and self.decimal_comma):
+            raise InputError(
+                f"{name} is '{cell}', and the file does not show which mark is the decimal one. Write numbers with a "
+                "decimal point and without commas."
+            )
+        try:
+            number = float(digits.replace(",", "." if self.decimal_comma else ""))
+        except ValueError:
+            number = math.nan
+        if not match or not (number == 0 or 1e-30 < number < 1e30):
+            raise InputError(f"{name} is '{cell}'. Write a number of 0 or more.")
+        return number, match["unit"]

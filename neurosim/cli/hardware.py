@@ -1,0 +1,131 @@
+"""`neurosim hw`: look at chips, check a description, and fit its prices."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import neurosim
+from neurosim.cli.options import Overwrite, assignments
+from neurosim.files import check_writable, write_whole
+
+if TYPE_CHECKING:
+    from neurosim.report.tables import Table
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, check and calibrate chips.")
+
+Chip = Annotated[str, Argument(metavar="PRESET|FILE", help="A preset or a hardware YAML.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a hardware key. May be repeated.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
+
+
+def _show(table: "Table", lines: list[str]) -> None:
+    from rich.console import Console
+
+    from neurosim.report.terminal import plain, rich_table
+
+    shown = rich_table(table, has_total=False)
+    for column in shown.columns:
+        column.justify = "left"
+    shown.columns[0].no_wrap = True
+    Console().print(shown, *(["", *map(plain, lines)] if lines else []), sep="\n")
+
+
+def _note(text: str) -> None:
+    from neurosim.report.terminal import plain
+
+    print(plain(text), file=sys.stderr)
+
+
+def _json(tree: Any) -> str:
+    return json.dumps(tree, indent=1, default=dict) + "\n"
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List the presets."""
+    from neurosim.report.hardware import presets_table
+
+    chips = neurosim.list_hardware()
+    if as_json:
+        sys.stdout.write(_json([{"name": c.name, "cores": c.system.n_cores, "description": c.description} for c in chips]))
+    else:
+        _show(presets_table(chips), [])
+
+
+@app.command()
+def show(
+    chip: Chip,
+    settings: Settings = None,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save it as a YAML that stands alone.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show every value of a chip, with its range, standing and source."""
+    from neurosim.report.hardware import figures_table
+
+    hardware = neurosim.load_hardware(chip, assignments("--set", settings))
+    saved = out and neurosim.save_hardware(hardware, out, overwrite)
+    if as_json:
+        sys.stdout.write(_json(neurosim.describe_hardware(hardware)))
+    elif not saved:
+        _show(*figures_table(hardware.name, neurosim.describe_hardware(hardware)))
+    if saved:
+        _note(f"Saved {saved}")
+
+
+@app.command()
+def check(chip: Chip, settings: Settings = None) -> None:
+    """Check a hardware YAML, and say what will weaken its results."""
+    remarks = neurosim.check_hardware(chip, assignments("--set", settings))
+    print(f"{chip} is a valid chip.")
+    for remark in remarks:
+        _note(f"note: {remark}")
+
+
+@app.command()
+def schema(
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save it here.")] = None, overwrite: Overwrite = False
+) -> None:
+    """Print the JSON Schema of a hardware YAML, for editors."""
+    text = _json(neurosim.hardware_schema())
+    if out is None:
+        sys.stdout.write(text)
+    else:
+        _note(f"Saved {write_whole(out, text, overwrite)}")
+
+
+@app.command()
+def calibrate(
+    measurements: Annotated[Path, Argument(metavar="CSV", help="A row for each run: its counts and its energy.")],
+    hw: Annotated[str, Option(metavar="PRESET|FILE", help="The chip that was measured.")],
+    settings: Settings = None,
+    uncounted: Annotated[
+        str | None,
+        Option(metavar="included|excluded", help="Whether the measured energy holds the events that have no column."),
+    ] = None,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the calibrated YAML here.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit a chip's energy prices to runs measured on your own board."""
+    from neurosim.report.hardware import calibration_lines, figures_table
+
+    if out is not None:
+        check_writable(out, overwrite)
+    choice: Any = uncounted and uncounted.lower()
+    fit = neurosim.calibrate(measurements, neurosim.load_hardware(hw, assignments("--set", settings)), choice)
+    saved = out and fit.save(out, overwrite)
+    if as_json:
+        sys.stdout.write(_json(vars(fit) | {"hardware": fit.hardware.name, "leave_one_out_error": fit.leave_one_out_error}))
+    else:
+        table, sources = figures_table(fit.hardware.name, fit.prices)
+        _show(table, [*sources, "", *calibration_lines(fit)])
+    for note in fit.notes:
+        _note(f"note: {note}")
+    _note(f"Saved {saved}" if saved else "Nothing was saved. Add --out FILE for the calibrated YAML.")
