@@ -10,13 +10,12 @@ from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 
 if TYPE_CHECKING:
     from neurosim.calibration.fitting import calibrate
-    from neurosim.hardware.inspection import check_hardware, describe_hardware
-    from neurosim.hardware.json_schema import hardware_schema
-    from neurosim.hardware.loading import list_hardware
-    from neurosim.hardware.saving import save_hardware
     from neurosim.data.events.formats import read_events
     from neurosim.data.inputs import load_data
-    from neurosim.hardware.loading import load_hardware
+    from neurosim.hardware.inspection import check_hardware, describe_hardware
+    from neurosim.hardware.json_schema import hardware_schema
+    from neurosim.hardware.loading import list_hardware, load_hardware
+    from neurosim.hardware.saving import save_hardware
     from neurosim.network.builder import NetworkBuilder
     from neurosim.network.loading import load_network
     from neurosim.report.page import write_report
@@ -31,20 +30,19 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "calibrate",
-    "check_hardware",
-    "describe_hardware",
-    "hardware_schema",
-    "list_hardware",
-    "save_hardware",
     "DoesNotFitError",
     "InputError",
     "NetworkBuilder",
     "NeurosimError",
     "Result",
+    "calibrate",
+    "check_hardware",
     "count",
+    "describe_hardware",
     "fit_network",
     "from_torch",
+    "hardware_schema",
+    "list_hardware",
     "load_data",
     "load_hardware",
     "load_network",
@@ -54,6 +52,7 @@ __all__ = [
     "read_events",
     "run",
     "run_sweep",
+    "save_hardware",
     "summary",
     "trace",
     "verify_network",
@@ -61,13 +60,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "calibration.fitting": ('calibrate',),
-    "hardware.inspection": ('check_hardware', 'describe_hardware'),
-    "hardware.json_schema": ('hardware_schema',),
-    "hardware.saving": ('save_hardware',),
+    "calibration.fitting": ("calibrate",),
+    "hardware.inspection": ("check_hardware", "describe_hardware"),
+    "hardware.json_schema": ("hardware_schema",),
+    "hardware.saving": ("save_hardware",),
     "data.events.formats": ("read_events",),
     "data.inputs": ("load_data",),
-    "hardware.loading": ("list_hardware", "load_hardware",),
+    "hardware.loading": ("list_hardware", "load_hardware"),
     "network.builder": ("NetworkBuilder",),
     "network.loading": ("load_network",),
     "report.page": ("write_report",),

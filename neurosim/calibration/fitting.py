@@ -131,7 +131,11 @@ def _column(values: list[float | None]) -> Doubles | None:
 
 
 def _notes(
-    chip: Hardware, data: Measurements, prices: dict[str, Figure], included: dict[str, Figure], folded: dict[str, Figure]
+    chip: Hardware,
+    data: Measurements,
+    prices: dict[str, Figure],
+    included: dict[str, Figure],
+    folded: dict[str, Figure],
 ) -> list[str]:
     unknown, notes = unknown_prices(chip), []
     untouched = [key for key in whole_prices(chip) if key in chip.figures and key not in {*prices, *included, *unknown}]

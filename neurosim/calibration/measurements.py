@@ -94,13 +94,17 @@ class _Sheet:
         self.thousands_comma = any(map(_THOUSANDS.fullmatch, cells))
 
     def _measured_columns(self) -> dict[str, _Column]:
-        matches = {i: m for i, name in enumerate(self.names) if name != self.simulated and (m := _MEASURED.fullmatch(name))}
+        matches = {
+            i: m for i, name in enumerate(self.names) if name != self.simulated and (m := _MEASURED.fullmatch(name))
+        }
         columns = {}
         for name in _UNITS:
             found = [i for i, match in matches.items() if match["name"] == name]
             found = [i for i in found if matches[i]["said"]] or found
             if len(found) > 1:
-                raise InputError(f"both '{self.names[found[0]]}' and '{self.names[found[1]]}' give the {name}. Keep one.")
+                raise InputError(
+                    f"both '{self.names[found[0]]}' and '{self.names[found[1]]}' give the {name}. Keep one."
+                )
             if found:
                 columns[name] = _Column(found[0], matches[found[0]]["unit"] or "")
         return columns
@@ -115,7 +119,9 @@ class _Sheet:
         counts = {count: value for count in COUNTS if (value := self._count(count, cells)) is not None}
         if not counts:
             raise InputError("it has neither counts nor the path of a result. Add them, or remove the row.")
-        simulated, cores = (self._plain(n, cells) if n and cells.get(n) else None for n in (self.simulated, "cores_used"))
+        simulated, cores = (
+            self._plain(n, cells) if n and cells.get(n) else None for n in (self.simulated, "cores_used")
+        )
         return Run(counts, energy, latency, simulated, cores)
 
     def _count(self, count: str, cells: dict[str, str]) -> float | None:

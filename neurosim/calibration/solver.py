@@ -68,12 +68,12 @@ def solve(amounts: Doubles, measured: Doubles, earlier: Sequence[float | None]) 
     least, rank = problem.best({})[1], _rank(reduced[:, :-1])
     spare = len(measured) - rank
     variance = max(least / spare if spare else float(np.mean(left_out**2)), _LEAST_NOISE**2)
-    limit = least + variance * stdtrit(spare or len(measured), 0.975) ** 2
+    limit = least + variance * float(stdtrit(spare or len(measured), 0.975)) ** 2
     ends = [problem.ends(j, limit, {}) for j in prices]
     low, high = (np.array([ends[j][end][j] for j in prices]) for end in (0, 1))
     supported = [bool(low[j] > 0) and _rank(np.delete(problem.matrix, j, axis=1)) < rank for j in prices]
     unsupported = {j: None if (was := earlier[j]) is None else was * scale[j] for j in prices if not supported[j]}
-    values, kept = _choose(problem, unsupported, least, variance)
+    values, kept = _choose(problem, unsupported, limit, variance)
     groups = _groups({j: ends[j][1] - ends[j][0] for j in unsupported})
     return Solution(values / scale, low / scale, high / scale, supported, kept, groups, matrix @ values - 1, left_out)
 
@@ -94,16 +94,16 @@ def _left_out_errors(matrix: Doubles, basis: Doubles, reduced: Doubles) -> Doubl
 
 
 def _choose(
-    problem: _Problem, unsupported: Mapping[int, float | None], least: float, variance: float
+    problem: _Problem, unsupported: Mapping[int, float | None], limit: float, variance: float
 ) -> tuple[Doubles, list[int]]:
-    """The plain optimum would put unsupported prices at zero. Each keeps its earlier value where that fits
-    about as well, and otherwise takes its mean over the solutions that do."""
+    """The plain optimum would put unsupported prices at zero. Each keeps its earlier value where the data
+    allows it, and otherwise takes its mean over the solutions that fit about as well as the best."""
     kept: dict[int, float] = {}
     for j, was in unsupported.items():
-        if was and problem.best(kept | {j: was})[1] <= least + variance / 2:
+        if was and problem.best(kept | {j: was})[1] <= limit - variance:
             kept[j] = was
     rest = [j for j in unsupported if j not in kept]
-    extremes = [x for j in rest for x in problem.ends(j, least + variance, kept)]
+    extremes = [x for j in rest for x in problem.ends(j, problem.best(kept)[1] + variance, kept)]
     return problem.best(kept | {j: float(np.mean([x[j] for x in extremes])) for j in rest})[0], list(kept)
 
 

@@ -53,7 +53,9 @@ def list_(as_json: AsJson = False) -> None:
 
     chips = neurosim.list_hardware()
     if as_json:
-        sys.stdout.write(_json([{"name": c.name, "cores": c.system.n_cores, "description": c.description} for c in chips]))
+        sys.stdout.write(
+            _json([{"name": c.name, "cores": c.system.n_cores, "description": c.description} for c in chips])
+        )
     else:
         _show(presets_table(chips), [])
 
@@ -122,7 +124,9 @@ def calibrate(
     fit = neurosim.calibrate(measurements, neurosim.load_hardware(hw, assignments("--set", settings)), choice)
     saved = out and fit.save(out, overwrite)
     if as_json:
-        sys.stdout.write(_json(vars(fit) | {"hardware": fit.hardware.name, "leave_one_out_error": fit.leave_one_out_error}))
+        sys.stdout.write(
+            _json(vars(fit) | {"hardware": fit.hardware.name, "leave_one_out_error": fit.leave_one_out_error})
+        )
     else:
         table, sources = figures_table(fit.hardware.name, fit.prices)
         _show(table, [*sources, "", *calibration_lines(fit)])

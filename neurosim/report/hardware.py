@@ -22,7 +22,7 @@ def presets_table(chips: Sequence[Hardware]) -> Table:
 def figures_table(title: str, figures: Mapping[str, Figure]) -> tuple[Table, list[str]]:
     """The table, and the numbered sources that it refers to."""
     sources = dict.fromkeys(figure.source for figure in figures.values() if figure.source not in (None, "default"))
-    marks = {source: f"[{i}]" for i, source in enumerate(sources, start=1)}
+    marks: dict[str | None, str] = {source: f"[{i}]" for i, source in enumerate(sources, start=1)}
     rows: list[tuple[str, ...]] = [
         (
             key,
