@@ -8,7 +8,7 @@ import numpy as np
 from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import Placement
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import Usage, fan_in, fan_out
+from neurosim.deploy.usage import Usage
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Need
@@ -94,10 +94,10 @@ def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
             "steps of delay", "core.max_delay_steps", route, pipeline.chip_delay(p), core.max_delay_steps, remedy
         )
         wires = p.connectivity
-        fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else fan_in(wires))
+        fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else wires.fan_in())
         # The host can send an input as often as it likes.
         if not pipeline.network[p.source].is_input:
-            fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else fan_out(wires))
+            fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else wires.fan_out())
     for side, fans, limit in (("in", fans_in, core.max_fan_in), ("out", fans_out, core.max_fan_out)):
         for name, synapses in fans.items():
             where, remedy = f"one neuron of '{name}'", "More cores cannot help: prune or narrow the layers"

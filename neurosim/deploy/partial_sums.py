@@ -13,7 +13,7 @@ import numpy as np
 from neurosim.arrays import Ints
 from neurosim.deploy.axons import storage
 from neurosim.deploy.pipeline import Pipeline, with_added
-from neurosim.deploy.usage import fan_in, least_per_neuron
+from neurosim.deploy.usage import least_per_neuron
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Neuron, Population, Projection
@@ -40,7 +40,7 @@ def _load(inputs: list[Connectivity], hardware: Hardware) -> float:
     """The share of its core's tightest limit that the most demanding neuron needs."""
     core, skips = hardware.core, hardware.core.synapses_read == "nonzero"
     limits = (core.synapse_memory, core.max_input_axons, core.max_fan_in)
-    needs = [(*least_per_neuron(c, hardware), c.nonzero_fan_in() if skips else fan_in(c)) for c in inputs]
+    needs = [(*least_per_neuron(c, hardware), c.nonzero_fan_in() if skips else c.fan_in()) for c in inputs]
     return float((np.sum(needs, axis=0).max(axis=1) / [limit or np.inf for limit in limits]).max()) if inputs else 0.0
 
 
@@ -56,7 +56,7 @@ def _split(pipeline: Pipeline, hardware: Hardware, layer: Population, incoming: 
             if not groups or _load([piece, *(p.connectivity for p in groups[-1])], hardware) > 1:
                 groups.append([])
             groups[-1].append(replace(projection, connectivity=piece))
-    if all(len(group) == 1 and fan_in(group[0].connectivity).max() == 1 for group in groups):
+    if all(len(group) == 1 and group[0].connectivity.fan_in().max() == 1 for group in groups):
         return None
     taken = sum(name.startswith(f"{layer.name}.part") for name in network.index)
     names = [f"{layer.name}.part{taken + i}" for i in range(len(groups))]
@@ -70,7 +70,7 @@ def _split(pipeline: Pipeline, hardware: Hardware, layer: Population, incoming: 
 def _pieces(connectivity: Connectivity, hardware: Hardware) -> Iterator[Connectivity]:
     """Cut by source into near-equal pieces that each fit a core, or cannot be cut further."""
     load = _load([connectivity], hardware)
-    if load <= 1 or fan_in(connectivity).max() == 1:
+    if load <= 1 or connectivity.fan_in().max() == 1:
         yield connectivity
     elif isinstance(connectivity, Kernel) and connectivity.groups == 1 and len(connectivity.weights) > 1:
         for start, stop in _ranges(np.arange(len(connectivity.weights)), load):

@@ -6,6 +6,7 @@ population of depth d therefore runs its step t in chip step t + d, which leaves
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import networkx as nx
@@ -46,7 +47,7 @@ class Pipeline:
         """A real input wired straight to neurons acts as their bias: it takes no packet, synapse or step."""
         return self.real_input and self.network[projection.source].is_input and not projection.weighted
 
-    @property
+    @cached_property
     def routed(self) -> list[Projection]:
         return [projection for projection in self.network.projections if not self.is_current(projection)]
 

@@ -46,15 +46,16 @@ def quantise(pipeline: Pipeline, hardware: Hardware) -> Quantised:
         quantiser = _Layer(layer, layer.neuron, stored, hardware)
         lost = 0
         for projection in incoming:
-            weights: Any = projection.connectivity.weights
-            on_grid = weights
-            if not pipeline.is_current(projection):
-                on_grid = np.rint(weights.astype(np.float64) / quantiser.step) * quantiser.step
-                lost += int(np.count_nonzero(weights) - np.count_nonzero(on_grid))
-            if (on_grid != weights).any():
+            weights = projection.connectivity.weights
+            if pipeline.is_current(projection):
+                scaled[projection] = _with_weights(projection, weights * np.float32(quantiser.scale))
+                continue
+            levels = np.rint(weights / np.float32(quantiser.step))
+            lost += int(np.count_nonzero(weights != 0) - np.count_nonzero(levels != 0))
+            if not np.array_equal(on_grid := levels * np.float32(quantiser.step), weights):
                 rounded[projection] = _with_weights(projection, on_grid)
-            integers = on_grid * quantiser.scale
-            scaled[projection] = _with_weights(projection, integers if on_grid is weights else np.rint(integers))
+            levels *= np.float32(quantiser.step * quantiser.scale)
+            scaled[projection] = _with_weights(projection, levels)
         if lost:
             total, bits = sum(map(np.size, stored)), hardware.bits.weight
             notes.append(f"{layer.name}: {lost:,} of {total:,} weights became zero at {bits} bits.")
@@ -72,7 +73,8 @@ def _with_weights(projection: Projection, weights: Any) -> Projection:
 
 
 def _multiples(values: Any, step: float) -> bool:
-    return not np.fmod(values, step).any()
+    # The first few nearly always settle it.
+    return not any(np.fmod(part, step).any() for part in np.split(np.ravel(values), [1024]))
 
 
 class _Layer:
@@ -83,7 +85,7 @@ class _Layer:
         self.bits, self.chip = hardware.bits, hardware.neuron
         self.levels = 2 ** (min(self.bits.weight, _EXACT_BITS) - 1)
         self.limit = 2 ** (min(self.bits.potential, _EXACT_BITS) - 1) - 1
-        self.largest = max((float(np.abs(array).max(initial=0)) for array in weights), default=0.0)
+        self.largest = max((float(max(array.max(initial=0), -array.min(initial=0))) for array in weights), default=0.0)
         self.gain = np.asarray(neuron.gain * (1.0 if neuron.syn_decay is None else neuron.syn_gain), float)
         if self.chip.current == "decays_after_input":
             self.gain = self.gain / self._decay(neuron.syn_decay)

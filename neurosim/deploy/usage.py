@@ -40,29 +40,17 @@ def neuron_words(network: Network, name: str, hardware: Hardware) -> int:
     return shape[0] * int(np.prod([_next_power_of_two(side) for side in shape[1:]]))
 
 
-def fan_in(connectivity: Connectivity) -> Ints:
-    source_class, target_site, class_to_site = connectivity.reach
-    per_site: Ints = np.asarray(np.bincount(source_class, minlength=class_to_site.shape[0]) @ class_to_site)
-    return per_site[target_site]
-
-
-def fan_out(connectivity: Connectivity) -> Ints:
-    source_class, target_site, class_to_site = connectivity.reach
-    per_class: Ints = np.asarray(class_to_site @ np.bincount(target_site, minlength=class_to_site.shape[1]))
-    return per_class[source_class]
-
-
 def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware) -> Ints:
     """What each core stores of a projection whose target neurons sit on `cores`."""
     bits = np.zeros(n_cores, np.int64)
     if not isinstance(connectivity, Kernel) or storage(connectivity, hardware) == "sparse_op":
-        listed = connectivity.nonzero_fan_in() if hardware.core.synapses_read == "nonzero" else fan_in(connectivity)
+        listed = connectivity.nonzero_fan_in() if hardware.core.synapses_read == "nonzero" else connectivity.fan_in()
         np.add.at(bits, cores, listed * (hardware.bits.weight + hardware.bits.synapse_index))
         return bits
     channels = connectivity.target_shape[0]
     per_channel = (connectivity.unpooled_size or connectivity.weights.size) // channels
     if hardware.core.pooling == "expand":
-        per_channel = max(per_channel, int(fan_in(connectivity).max()))
+        per_channel = max(per_channel, int(connectivity.fan_in().max()))
     channel = np.arange(len(cores)) // connectivity.target_pixels
     held: Ints = incidence(channel, cores, (channels, n_cores)).sign().sum(axis=0)
     if hardware.core.power_of_two:
@@ -76,7 +64,7 @@ def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware
 
 def least_per_neuron(connectivity: Connectivity, hardware: Hardware) -> tuple[Ints, Ints]:
     """The synapse bits and the input axons that each target neuron would need on a core of its own."""
-    synapses = fan_in(connectivity)
+    synapses = connectivity.fan_in()
     bits = synapse_bits(connectivity, np.arange(len(synapses)), len(synapses), hardware)
     return bits, synapses * (storage(connectivity, hardware) != "conv_op")
 

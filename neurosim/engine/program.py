@@ -88,6 +88,8 @@ class _Builder:
         ring_sizes = -(-self.layers["size"] // VECTOR) * VECTOR * self.layers["ring_length"]
         self.layers["ring"] = np.cumsum(ring_sizes) - ring_sizes
         routes = {name: table.array() for name, table in vars(self.routes).items()}
+        # Adding zero turns a weight of -0.0 into one that touches its accumulator.
+        routes["weights"] += 0
         biases = self.bias_starts.array(), self.biases.array()
         return Program(self.layers, self.parameters, neuron_of_slot, *biases, **routes)
 

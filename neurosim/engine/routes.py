@@ -49,11 +49,12 @@ class Routes:
 
     def _add_kernel(self, route: Records, kernel: Kernel, target_slots: Ints) -> None:
         entries, column_runs = _column_runs(kernel.columns, may_merge=kernel.groups == 1)
-        weights = kernel.weights.take(entries, axis=2)
+        weights = (
+            kernel.weights if kernel.weights.shape[2] == len(entries) == 1 else kernel.weights.take(entries, axis=2)
+        )
         if kernel.is_dense and (np.diff(target_slots) < 0).any():
             weights = weights.take(np.argsort(target_slots), axis=3)
-        # Adding zero turns a weight of -0.0 into one that touches its accumulator.
-        route["weights"] = self.weights.append(np.add(weights, 0, order="C").ravel())
+        route["weights"] = self.weights.append(weights.ravel())
         (_, height, width), (target_channels, _, target_width) = kernel.source_shape, kernel.target_shape
         channels = len(weights)
         rows, per_group, per_channel = kernel.rows, weights.shape[3], weights[0].size

@@ -7,7 +7,7 @@ import numpy as np
 from neurosim.deploy.axons import storage
 from neurosim.deploy.limits import RESOURCES, network_needs, refuse_unmet
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import fan_in, synapse_bits
+from neurosim.deploy.usage import synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Population
 from neurosim.result import Need
@@ -45,6 +45,6 @@ def _layer_needs(pipeline: Pipeline, hardware: Hardware, layer: Population) -> t
     senders = {p.source: together for p in incoming}
     for p in incoming:
         if storage(p.connectivity, hardware) != "conv_op":
-            senders[p.source] = np.maximum(senders[p.source], fan_in(p.connectivity))
+            senders[p.source] = np.maximum(senders[p.source], p.connectivity.fan_in())
     neuron = {"synapse_bits": int(bits.max()), "input_axons": int(sum(senders.values(), together).max())}
     return {"neurons": layer.size, "synapse_bits": total_bits}, neuron

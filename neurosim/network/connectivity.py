@@ -53,10 +53,6 @@ class Taps:
     def __len__(self) -> int:
         return len(self.source)
 
-    def matrix(self) -> "sparse.csr_array[np.int64]":
-        ones = np.ones(len(self), np.int64)
-        return sparse.csr_array((ones, (self.source, self.target)), shape=(self.n_source, self.n_target))
-
     def reversed(self) -> "Taps":
         """From the targets to the sources; not sorted."""
         return Taps(self.target, self.source, self.entry, self.n_target, self.n_source)
@@ -84,7 +80,7 @@ class Kernel:
     @classmethod
     def dense(cls, matrix: ArrayLike) -> Self:
         """From a [target, source] matrix."""
-        return cls(np.asarray(matrix, np.float32).T[:, None, None, :], Taps.whole(), Taps.whole())
+        return cls(np.ascontiguousarray(np.asarray(matrix, np.float32).T)[:, None, None, :], Taps.whole(), Taps.whole())
 
     @classmethod
     def convolution(cls, weight: ArrayLike, rows: Taps, columns: Taps, groups: int = 1) -> Self:
@@ -137,11 +133,26 @@ class Kernel:
             group = np.arange(channels) // (channels // self.groups)
             return (group[:, None] * height * width + np.arange(height * width)).ravel()
 
-        pixels = sparse.kron(self.rows.matrix(), self.columns.matrix(), format="csr")
-        matrix: Any = sparse.kron(sparse.eye_array(self.groups, dtype=np.int64), pixels, format="csr")
-        classes = self.over_all_sources(label(len(self.weights), *self.source_shape[1:]), matrix.shape[0])
-        matrix.resize((matrix.shape[0] + any(self.skipped), matrix.shape[1]))
-        return Reach(classes, label(*self.target_shape), matrix.astype(np.int64))
+        (_, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
+        group, row, column = np.ix_(np.arange(self.groups), np.arange(len(self.rows)), np.arange(len(self.columns)))
+        source = ((group * height + self.rows.source[row]) * width + self.columns.source[column]).ravel()
+        target = ((group * target_height + self.rows.target[row]) * target_width + self.columns.target[column]).ravel()
+        n_classes = self.groups * height * width
+        shape = (n_classes + any(self.skipped), self.groups * self.target_pixels)
+        classes = self.over_all_sources(label(len(self.weights), height, width), n_classes)
+        return Reach(
+            classes, label(*self.target_shape), sparse.csr_array((np.ones_like(source), (source, target)), shape)
+        )
+
+    def fan_in(self) -> Ints:
+        rows, columns = (np.bincount(taps.target, minlength=taps.n_target) for taps in (self.rows, self.columns))
+        return np.tile(np.outer(rows, columns).ravel() * (len(self.weights) // self.groups), self.target_shape[0])
+
+    def fan_out(self) -> Ints:
+        rows, columns = (np.bincount(taps.source, minlength=taps.n_source) for taps in (self.rows, self.columns))
+        return self.over_all_sources(
+            np.tile(np.outer(rows, columns).ravel() * self.weights.shape[3], len(self.weights)), 0
+        )
 
     def nonzero_fan_out(self) -> Ints:
         """For each source neuron, its synapses whose weight is not zero."""
@@ -234,15 +245,25 @@ class Sparse:
     @cached_property
     def reach(self) -> Reach:
         n_source, n_target = self.matrix.shape
-        pattern = self.with_weights(np.ones(self.n_synapses)).matrix.astype(np.int64)
+        parts = (np.ones(self.n_synapses, np.int64), self.matrix.indices, self.matrix.indptr)
+        pattern = sparse.csr_array(parts, shape=self.matrix.shape)
         return Reach(np.arange(n_source), np.arange(n_target), pattern)
 
     def nonzero_fan_out(self) -> Ints:
-        running = np.concatenate([[0], np.cumsum(self.weights != 0)])
-        return np.diff(running[self.matrix.indptr])
+        return self.fan_out() - np.diff(np.searchsorted(np.flatnonzero(self.weights == 0), self.matrix.indptr))
+
+    def fan_out(self) -> Ints:
+        return np.diff(self.matrix.indptr).astype(np.int64)
+
+    def fan_in(self) -> Ints:
+        return self._fan_in
+
+    @cached_property
+    def _fan_in(self) -> Ints:
+        return np.bincount(self.matrix.indices, minlength=self.matrix.shape[1])
 
     def nonzero_fan_in(self) -> Ints:
-        return np.bincount(self.matrix.indices[self.weights != 0], minlength=self.matrix.shape[1])
+        return self.fan_in() - np.bincount(self.matrix.indices[self.weights == 0], minlength=self.matrix.shape[1])
 
     def nonzero_per_part(self, part: Ints, n_parts: int) -> "sparse.csr_array[np.int64]":
         members = sparse.csr_array((np.ones(len(part), np.int64), (np.arange(len(part)), part)), (len(part), n_parts))

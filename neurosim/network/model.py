@@ -190,7 +190,14 @@ class Network:
         return slice(int(self.starts[i]), int(self.starts[i + 1]))
 
     def into(self, name: str) -> list[Projection]:
-        return [projection for projection in self.projections if projection.target == name]
+        return self._incoming.get(name, [])
+
+    @cached_property
+    def _incoming(self) -> dict[str, list[Projection]]:
+        incoming: dict[str, list[Projection]] = {}
+        for projection in self.projections:
+            incoming.setdefault(projection.target, []).append(projection)
+        return incoming
 
     def trained_into(self, layers: Sequence[Population]) -> list[TrainedLayer]:
         names = {layer.name for layer in layers}

@@ -38,14 +38,16 @@ class Node:
         array = np.asarray(value)
         if array.dtype.kind not in "biuf" or array.size == 0:
             raise InputError(f"'{key}' does not hold numbers. Export the network again.")
-        limit = np.inf if allow_infinite else np.finfo(np.float32).max
-        if (bad := np.flatnonzero(~(np.abs(array) <= limit))).size:
+        limit = np.inf if allow_infinite else float(np.finfo(np.float32).max)
+        if not -limit <= float(array.min()) <= float(array.max()) <= limit:
+            bad = np.flatnonzero(~(np.abs(array.astype(float)) <= limit))
             where = [int(i) for i in np.unravel_index(bad[0], array.shape)]
             raise InputError(
                 f"'{key}' holds {bad.size} NaN or infinite value(s), the first at {where}. "
                 "Check that training did not diverge, and export the network again."
             )
-        return array.astype(np.float64)
+        # Weights can be large, and are used in single precision anyway.
+        return array if key == "weight" else array.astype(np.float64)
 
     def integers(self, key: str, length: int | None, least: int, default: int | None = None) -> list[int]:
         """Whole numbers of at least `least`; a single one stands for all `length`."""

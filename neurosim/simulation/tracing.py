@@ -4,7 +4,6 @@ from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import deploy
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import fan_out
 from neurosim.engine.activity import simulate
 from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
@@ -48,7 +47,7 @@ def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -
     counts = {"spikes": sum(activity.layer_spikes().values()), "synaptic_ops": 0, "macs": 0}
     counts["input_events"] = sum(int(activity.events[trained.span(p.name)].sum()) for p in trained.inputs)
     for projection in pipeline.routed:
-        operations = activity.events[trained.span(projection.source)] @ fan_out(projection.connectivity)
+        operations = activity.events[trained.span(projection.source)] @ projection.connectivity.fan_out()
         counts["macs" if pipeline.sends_values(projection.source) else "synaptic_ops"] += int(operations)
     return counts | {"effective_acs": int(activity.outcome.effective_acs.sum())}
 
