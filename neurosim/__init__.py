@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from neurosim.simulation.tracing import count, outputs, trace
     from neurosim.sweep.grid import run_sweep
     from neurosim.torch_import import from_torch
+    from neurosim.training import compare, convert, train
     from neurosim.verification import verify_network
 
 __version__ = "0.1.0"
@@ -37,6 +38,8 @@ __all__ = [
     "Result",
     "calibrate",
     "check_hardware",
+    "compare",
+    "convert",
     "count",
     "describe_hardware",
     "fit_network",
@@ -55,6 +58,7 @@ __all__ = [
     "save_hardware",
     "summary",
     "trace",
+    "train",
     "verify_network",
     "write_report",
 ]
@@ -76,6 +80,7 @@ _HOMES = {
     "simulation.running": ("run",),
     "simulation.tracing": ("count", "outputs", "trace"),
     "sweep.grid": ("run_sweep",),
+    "training": ("compare", "convert", "train"),
     "verification": ("verify_network",),
     "torch_import": ("from_torch",),
 }

@@ -22,6 +22,7 @@ ORDER = [
     {"simulation"},
     {"sweep", "torch_import", "verification"},
     {"report"},
+    {"training"},
     {"cli"},
     {"__init__", "__main__"},
 ]

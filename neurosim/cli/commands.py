@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import neurosim
 from neurosim.cli import hardware as hardware_commands
+from neurosim.cli import training
 from neurosim.cli.data_options import DataOptions
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, assignments, with_option_groups
 from neurosim.files import check_writable
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(hardware_commands.app, name="hw")
+app.add_typer(training.app)
 
 
 def _print_version(asked: bool) -> None:

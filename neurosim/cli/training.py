@@ -1,0 +1,145 @@
+"""neurosim train, convert and compare."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import neurosim
+from neurosim.cli.data_options import DataOptions
+from neurosim.cli.options import ChipOptions, Overwrite, with_option_groups
+from neurosim.cli.training_options import ConversionOptions, RecipeOptions, SplitOptions
+from neurosim.errors import InputError
+
+if TYPE_CHECKING:
+    from neurosim.report.tables import Table
+
+app = Typer(rich_markup_mode=None)
+
+_STRUCTURE = "Such as 784-512-10 or 32C3-AP2-32C3-AP2-128FC-10."
+_ANN = "A file from 'neurosim train --model ann', or FILE.py:NAME for a PyTorch model of your own."
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, Any]]:
+    """The keywords of a public function, with a progress bar."""
+    from neurosim.cli.progress import progress_bar
+
+    if data.input is None or data.split is not None:
+        raise InputError(
+            "give a whole data set with --input, and no --split: it is trained on one and tested on another."
+        )
+    options = {key: value for group in (data, *groups) for key, value in vars(group).items()}
+    own = {key: value for key, value in options.items() if key not in ("input", "split", "weights", "as_json")}
+    with progress_bar(label) as bar:
+        yield own | {"progress": bar, "log": _note}
+
+
+def _ann(command: str, source: str, weights: Path | None) -> Any:
+    from neurosim.training import need_torch
+
+    need_torch(command)
+    from neurosim.training.following import load_module
+
+    if re.fullmatch(r".+\.py:\w+", source):
+        return load_module(source, weights)
+    if weights is not None:
+        raise InputError(f"--weights is for a model given as FILE.py:NAME, and {source} is not. Leave it out.")
+    return Path(source)
+
+
+def _show(outcome: Any, table: "Table", as_json: bool) -> None:
+    from rich.console import Console
+
+    from neurosim.report.terminal import plain, rich_table
+
+    if as_json:
+        sys.stdout.write(outcome.to_json())
+    else:
+        Console().print(rich_table(table, has_total=False))
+    for note in outcome.notes:
+        _note(f"note: {plain(note)}")
+
+
+@app.command()
+@with_option_groups
+def train(
+    structure: Annotated[str, Argument(metavar="STRUCTURE", help=_STRUCTURE)],
+    out: Annotated[Path, Option(metavar="FILE", help="Save the model here, and FILE.checkpoint after each epoch.")],
+    data: DataOptions,
+    splits: SplitOptions,
+    recipe: RecipeOptions,
+    model: Annotated[str, Option(metavar="snn|ann", help="An SNN by STBP, or an ANN by back-propagation.")] = "snn",
+    overwrite: Overwrite = False,
+) -> None:
+    """Train an SNN or an ANN, and test it."""
+    with _options("Training", data, splits, recipe) as options:
+        trained = neurosim.train(structure, data.input, model=model, out=out, overwrite=overwrite, **options)
+    print(f"Accuracy: {trained.accuracy:.2%} on {trained.samples:,} test samples")
+    if trained.spikes:
+        engine, trainer = sum(trained.spikes.values()), sum(trained.trainer_spikes.values())
+        print(f"Spikes: {engine / trained.samples:,.1f} per sample ({engine:,} in all; the trainer gives {trainer:,})")
+    _note(f"Saved {out}")
+
+
+@app.command()
+@with_option_groups
+def convert(
+    ann: Annotated[str, Argument(metavar="ANN", help=_ANN)],
+    data: DataOptions,
+    splits: SplitOptions,
+    chip: ChipOptions,
+    conversion: ConversionOptions,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the SNN here, and its figure as FILE.svg.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Convert an ANN to an SNN, and show its accuracy and cost by steps."""
+    with _options("Simulating", data, splits, conversion) as options:
+        model, options = _ann("convert", ann, conversion.weights), options | chip.goal()
+        converted = neurosim.convert(model, data.input, chip.load(), out=out, overwrite=overwrite, **options)
+    from neurosim.training.tables import steps_table
+
+    _show(converted, steps_table(converted.rows), conversion.as_json)
+    if out is not None:
+        _note(f"Saved {out} and {out}.svg")
+
+
+@app.command()
+@with_option_groups
+def compare(
+    data: DataOptions,
+    splits: SplitOptions,
+    chip: ChipOptions,
+    recipe: RecipeOptions,
+    conversion: ConversionOptions,
+    structure: Annotated[str | None, Argument(metavar="[STRUCTURE]", help=f"What to train. {_STRUCTURE}")] = None,
+    ann: Annotated[list[str] | None, Option("--ann", metavar="ANN", help=f"{_ANN} Twice, for events.")] = None,
+    converted: Annotated[Path | None, Option(metavar="FILE", help="An SNN from 'neurosim convert'.")] = None,
+    snn: Annotated[Path | None, Option(metavar="FILE", help="A trained SNN, as a NIR file.")] = None,
+    framework: Annotated[str | None, Option("--from", metavar="NAME", help="Who exported the --snn.")] = None,
+    ann_epochs: Annotated[int | None, Option(help="Epochs for the ANNs; by default --epochs.")] = None,
+    converted_steps: Annotated[int | None, Option(help="Steps for the converted SNN; by default 32.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Save the table, the figure and the models here.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare an ANN, a converted SNN and a trained SNN; for events, two ANNs and an SNN."""
+    with _options("Working", data, splits, recipe, conversion) as options:
+        options |= chip.goal() | {"ann_epochs": ann_epochs, "converted_steps": converted_steps, "overwrite": overwrite}
+        options["anns"] = [_ann("compare", source, conversion.weights) for source in ann or ()]
+        options |= {"converted": converted, "snn": snn and neurosim.load_network(snn, framework)}
+        comparison = neurosim.compare(structure, data.input, chip.load(), out=out, **options)
+    from neurosim.training.tables import comparison_table
+
+    _show(comparison, comparison_table(comparison.rows), conversion.as_json)
+    if out is not None:
+        _note(f"Saved comparison.csv, comparison.json and comparison.svg in {out}")

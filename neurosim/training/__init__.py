@@ -1,0 +1,63 @@
+"""Training ANNs and SNNs, converting the one to the other, and comparing them.
+
+Only a call of one of these functions imports torch. Their `options` are the fields of `settings.Settings`.
+"""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from neurosim.errors import InputError
+from neurosim.files import PathLike
+from neurosim.hardware.loading import DEFAULT_PRESET
+
+if TYPE_CHECKING:
+    from neurosim.simulation.arguments import HardwareLike, NetworkLike
+    from neurosim.training.ann import AnnLike
+    from neurosim.training.comparing import Comparison
+    from neurosim.training.converting import Converted
+    from neurosim.training.teaching import Trained
+
+
+def need_torch(task: str) -> None:
+    if find_spec("torch") is None:
+        raise InputError(f'{task} needs PyTorch. Install it with: pip install "neurosim-snn[train]"')
+
+
+def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None = None, **options: Any) -> "Trained":
+    """Train an "snn" by STBP or an "ann" by back-propagation, and test it on the test split.
+
+    With `out`, the model is saved there, and a checkpoint beside it after each epoch.
+    """
+    need_torch("train")
+    from neurosim.training.teaching import train_model
+
+    return train_model(structure, data, model, out, options)
+
+
+def convert(
+    ann: "AnnLike", data: Any, hardware: "HardwareLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
+) -> "Converted":
+    """Turn a saved ANN or a PyTorch module into an SNN for the `hardware`, and run it there for several lengths."""
+    need_torch("convert")
+    from neurosim.training.converting import convert_model
+
+    return convert_model(ann, data, hardware, out, options)
+
+
+def compare(
+    structure: str | None,
+    data: Any,
+    hardware: "HardwareLike" = DEFAULT_PRESET,
+    *,
+    anns: "Sequence[AnnLike]" = (),
+    converted: "NetworkLike | None" = None,
+    snn: "NetworkLike | None" = None,
+    out: PathLike | None = None,
+    **options: Any,
+) -> "Comparison":
+    """The three frame models or the three event models. Those that are not given are trained."""
+    need_torch("compare")
+    from neurosim.training.comparing import compare_models
+
+    return compare_models(structure, data, hardware, anns, converted, snn, out, options)

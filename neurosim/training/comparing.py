@@ -1,0 +1,179 @@
+"""The three frame models or the three event models, on the same test data and the same chip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from neurosim.errors import InputError
+from neurosim.files import PathLike, check_writable, write_whole
+from neurosim.hardware.loading import load_hardware
+from neurosim.hardware.schema import Hardware
+from neurosim.network.model import Network
+from neurosim.network.nir_file import stored_data_options
+from neurosim.result import Result
+from neurosim.simulation.arguments import HardwareLike, NetworkLike, as_network, network_and_inputs
+from neurosim.simulation.fitting import fit_network
+from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
+from neurosim.training.baseline import ann_row
+from neurosim.training.codings import ann_coding, snn_coding
+from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
+from neurosim.training.epochs import seeded, torch_session
+from neurosim.training.examples import Splits
+from neurosim.training.learner import Learner
+from neurosim.training.rows import Row, as_csv, as_json
+from neurosim.training.structure import Structure
+from neurosim.training.teaching import Place, structure_for, teach_ann, teach_snn
+
+STEM = "comparison"
+SUFFIXES = ("json", "csv", "svg")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    notes: list[str]
+    models: dict[str, Ann | Network] = field(repr=False)
+    results: dict[str, Result] = field(repr=False)
+    """The whole result behind each SNN's row."""
+
+    def to_json(self) -> str:
+        return as_json(self.rows, notes=self.notes)
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        from neurosim.training.figures import comparison_figure
+
+        for suffix, text in zip(
+            SUFFIXES, (self.to_json(), as_csv(self.rows), comparison_figure(self.rows)), strict=True
+        ):
+            write_whole(Path(folder) / f"{STEM}.{suffix}", text, overwrite)
+
+
+def compare_models(
+    text: str | None,
+    data: Any,
+    hardware: HardwareLike,
+    anns: Sequence[AnnLike],
+    converted: NetworkLike | None,
+    snn: NetworkLike | None,
+    out: PathLike | None,
+    options: dict[str, Any],
+) -> Comparison:
+    settings, chip, given = checked_settings(options), load_hardware(hardware), list(map(opened, anns))
+    networks = {title: as_network(x) for title, x in (("converted", converted), ("SNN", snn)) if x is not None}
+    if text is None and not given and not networks:
+        raise InputError("there is nothing to compare. Give a structure to train, or --ann, --converted and --snn.")
+    replaces = settings.overwrite or settings.resume
+    encodings = list(dict.fromkeys(word.strip() for word in settings.encoding.split(","))) if settings.encoding else []
+    splits = splits_for(given[0] if given else None, data, settings.but(encoding=next(iter(encodings), None)))
+    with torch_session(settings) as device:
+        plan = _Plan(splits, chip, None if out is None else Path(out))
+        plan.lay_out(text, [fitted_to(splits, ann) for ann in given], networks, encodings or [None])
+        for suffix in () if out is None else SUFFIXES:
+            check_writable(Path(out or "") / f"{STEM}.{suffix}", replaces)
+        comparison = plan.carry_out(device)
+    if out is not None:
+        comparison.save(out, replaces)
+    return comparison
+
+
+@dataclass
+class _Entry:
+    title: str
+    coding: dict[str, Any]
+    model: Any = None
+    """None until it is made."""
+    place: Place = field(default_factory=Place)
+
+
+@dataclass
+class _Plan:
+    """Everything is checked before the first model is trained."""
+
+    splits: Splits
+    chip: Hardware
+    folder: Path | None
+    structure: Structure | None = None
+    anns: list[_Entry] = field(default_factory=list)
+    snns: list[_Entry] = field(default_factory=list)
+
+    def lay_out(self, text: str | None, anns: list[Ann], networks: dict[str, Network], encodings: list[Any]) -> None:
+        splits, is_frames = self.splits, self.splits.kind == "frames"
+        wanted = ann_coding(splits, None)
+        self.structure = None if text is None else structure_for(text, splits, wanted)
+        self._lay_out_anns(anns, ["direct"] if is_frames else ["binary", "intensity"])
+        if is_frames and self.anns and "converted" not in networks:
+            coding = converted_coding(splits, None, encodings[0], splits.settings.converted_steps)
+            self.snns.append(self._to_make("converted", coding, ".nir"))
+        self.snns += [self._given(title, network) for title, network in networks.items()]
+        for encoding in encodings if self.structure and "SNN" not in networks else ():
+            coding = snn_coding(splits, encoding)
+            self.snns.append(self._to_make(f"STBP {coding['encoding']}", coding, ".nir"))
+        if self.structure:
+            self._check_fit(self.structure)
+
+    def _lay_out_anns(self, anns: list[Ann], encodings: list[str]) -> None:
+        """A user's own modules take the encodings that are left, in order."""
+        left = [encoding for encoding in encodings if all(x.data_options.get("encoding") != encoding for x in anns)]
+        by_encoding = {x.data_options.get("encoding") or (left.pop(0) if left else None): x for x in anns}
+        if len(by_encoding) < len(anns) or not set(by_encoding) <= set(encodings):
+            raise InputError(f"for {self.splits.kind}, --ann takes one ANN for each of: {', '.join(encodings)}.")
+        for encoding in encodings:
+            title, coding = "ANN" if len(encodings) == 1 else f"ANN {encoding}", ann_coding(self.splits, encoding)
+            if ann := by_encoding.get(encoding):
+                self.anns.append(_Entry(title, coding, Ann(ann.chain, ann.data_options | {"encoding": encoding})))
+            elif self.structure:
+                self.anns.append(self._to_make(title, coding, ".pt"))
+
+    def _to_make(self, title: str, coding: dict[str, Any], suffix: str) -> _Entry:
+        file, settings = self.folder and self.folder / (title.lower().replace(" ", "-") + suffix), self.splits.settings
+        # A conversion has no checkpoint, so a resumed comparison makes it again.
+        is_redone = title == "converted" and settings.resume
+        return _Entry(title, coding, None, Place.of(file, settings.but(overwrite=True) if is_redone else settings))
+
+    def _given(self, title: str, network: Network) -> _Entry:
+        """It runs as its file remembers. The options serve a network that remembers nothing."""
+        settings, stored = self.splits.settings, stored_data_options(network.tree)
+        steps = settings.converted_steps if title == "converted" else None
+        if stored.pop("kind", None) != self.splits.kind:
+            stored = {"encoding": settings.encoding, "steps": settings.steps}
+        coding = stored | ({"steps": steps} if steps else {})
+        network_and_inputs(network, self.splits.load("test", **coding))
+        return _Entry(title, coding, network)
+
+    def _check_fit(self, structure: Structure) -> None:
+        """Whether it fits depends on the structure, so the untrained network tells."""
+        settings = self.splits.settings
+        untrained = Learner(structure, None, seeded("cpu", 0)).folded().network("the structure")
+        for entry in (entry for entry in self.snns[-1:] if entry.model is None):
+            goal = settings.pick("objective", "max_cores", "pins")
+            fit_network(
+                untrained, self.chip, data=self.splits.load("test", **entry.coding).head(1), effort="low", **goal
+            )
+
+    def carry_out(self, device: torch.device) -> Comparison:
+        for entry in (entry for entry in (*self.anns, *self.snns) if entry.model is None):
+            entry.model = self._made(entry, device)
+        rows, notes, results = [], [], {}
+        for entry in self.anns:
+            row, own = ann_row(entry.title, entry.model, self.splits, self.chip)
+            rows.append(row)
+            notes += own
+        for entry in self.snns:
+            test = self.splits.load("test", **entry.coding)
+            result = results[entry.title] = run_on(self.chip, entry.model, test, self.splits.settings)
+            rows.append(Row.of_snn(entry.title, result))
+            notes += [note if note in test.notes else f"{entry.title}: {note}" for note in result.notes]
+        models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
+        return Comparison(rows, list(dict.fromkeys(notes)), models, results)
+
+    def _made(self, entry: _Entry, device: torch.device) -> Ann | Network:
+        if entry.title == "converted":
+            network = convert_ann(self.anns[0].model, self.splits, entry.coding, self.chip, device)
+            entry.place.keep(network)
+            return network
+        assert self.structure is not None
+        teach = teach_ann if entry.title.startswith("ANN") else teach_snn
+        return teach(entry.title, self.structure, self.splits, entry.coding, entry.place, device)[0]

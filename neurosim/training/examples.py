@@ -1,0 +1,166 @@
+"""A data set's splits, as the engine reads them and as tensors."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurosim.arrays import Shape
+from neurosim.data.dense import Arrays
+from neurosim.data.events.binning import Account, Recordings
+from neurosim.data.events.grid import Grid
+from neurosim.data.inputs import Dataset, load_data
+from neurosim.errors import InputError, at
+from neurosim.network.model import Network
+from neurosim.network.nir_file import with_data_options
+from neurosim.simulation.remembered import glance
+from neurosim.training.settings import EVENT_OPTIONS, Settings
+
+SAMPLED = ("bernoulli", "poisson")
+VALIDATION_SHARE = 0.05
+MAX_VALIDATION = 2000
+_BATCH_VALUES = 2**22
+
+
+class Examples(NamedTuple):
+    values: Tensor
+    """[samples, steps, ...]; a still frame has one step."""
+    labels: Tensor
+
+    def take(self, indices: Tensor) -> "Examples":
+        return Examples(self.values[indices], self.labels[indices])
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(hashlib.sha256(part.numpy().data).digest() for part in self)).hexdigest()
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """The samples to learn from and those to validate on. Every model and seed gets the same."""
+        if len(self.labels) < 3:
+            raise InputError(f"there are {len(self.labels)} training sample(s), and training needs at least 3.")
+        order = torch.randperm(len(self.labels), generator=torch.Generator().manual_seed(0))
+        n = min(math.ceil(VALIDATION_SHARE * len(order)), MAX_VALIDATION)
+        return order[n:], order[:n]
+
+
+def encoded(values: Tensor, encoding: str, steps: int, generator: torch.Generator) -> tuple[Tensor, bool]:
+    """Samples as a layer takes them, with the rows of each step together; and whether they are still."""
+    rows = values.transpose(0, 1).float()
+    if encoding in SAMPLED:
+        rows = rows.expand(steps, *rows.shape[1:])
+        if encoding == "poisson":
+            rows = torch.poisson(rows, generator)
+        else:
+            rows = torch.rand(rows.shape, generator=generator, device=rows.device).lt_(rows)
+    return rows.flatten(0, 1), len(rows) == 1
+
+
+def dense_batches(data: Dataset, shape: Shape, width: int = 0) -> Iterator[Tensor]:
+    """Exactly the engine's input, as [samples, steps, ...], in batches that suit a layer of `width` neurons."""
+    inputs, size = data.for_inputs({"input": shape}), math.prod(shape)
+    for encode in inputs.batches(max(1, _BATCH_VALUES // (inputs.steps * max(size, width)))):
+        starts, neuron, value = encode()
+        frames = np.zeros((len(starts) - 1, size), np.float32)
+        frames[np.repeat(np.arange(len(frames)), np.diff(starts)), neuron] = value
+        yield torch.from_numpy(frames).reshape(-1, inputs.steps, *shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Training data, and test data that nothing learns from."""
+
+    source: Any
+    settings: Settings
+
+    @cached_property
+    def _found(self) -> Any:
+        found = glance(self._unpacked(self.source)[0], self.settings.time_unit)
+        if not found.is_split and self.settings.test is None:
+            raise InputError("the data has no train and test splits. Name the test data with --test.")
+        if isinstance(found.source, Arrays) and len(found.source.parts) > 1:
+            raise InputError("the data has several inputs, and a chain of layers takes one. Join them.")
+        return found
+
+    @staticmethod
+    def _unpacked(source: Any) -> tuple[Any, Any]:
+        if isinstance(source, Dataset | Iterator):
+            raise InputError(
+                f"a {type(source).__name__} will not do, as training reads and encodes the data in several ways. "
+                "Pass a path, a list or data set of (sample, label), or a pair of arrays (samples, labels)."
+            )
+        return source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+
+    @cached_property
+    def kind(self) -> str:
+        """frames, events, or series: arrays that have an axis of steps."""
+        if isinstance(self._found.source, Recordings):
+            return "events"
+        has_steps = self.settings.encoding == "spikes" or len(self._array.shape) > 4
+        return "series" if has_steps and not self._array.are_images else "frames"
+
+    @property
+    def _array(self) -> Any:
+        return next(iter(self._found.source.parts.values()))
+
+    @cached_property
+    def shape(self) -> Shape:
+        """Of one step of one sample."""
+        if self.kind == "events":
+            return self._sensor_shape()
+        shape: Any = self._array.shape[2 if self.kind == "series" else 1 :] or (1,)
+        if len(shape) > 3 or (len(shape) == 3 and shape[2] <= 4 < shape[0]):
+            raise InputError(f"a frame has shape {list(shape)}. Make it [channels, height, width], or flatten it.")
+        return (1, *shape) if len(shape) == 2 else tuple(shape)
+
+    def _sensor_shape(self) -> Shape:
+        recordings: Any = self.load("train", encoding="binary", steps=1, samples=1).source
+        options = recordings.options
+        stated = next((events.sensor for events, _ in recordings.timed(recordings.items[0], Account())), None)
+        if not (sensor := options.sensor or stated) and not options.crop:
+            raise InputError("the recordings do not tell the size of their sensor. Add --sensor WIDTHxHEIGHT.")
+        channels, *sides = Grid(options, sensor, options.crop or (0, 0, *(sensor or ()))).shape
+        return (channels, *(sides[::-1] if "transpose" in (options.flip or ()) else sides))
+
+    def raw_scale(self, encoding: str) -> float:
+        """What the engine gets for an intensity of 1. Only known pictures are divided by 255 for `direct`."""
+        is_raw = self.kind == "frames" and self._array.dtype == np.uint8 and not self._array.are_images
+        return 255.0 if is_raw and encoding == "direct" else 1.0
+
+    def options(self, **chosen: Any) -> dict[str, Any]:
+        """For `load_data`."""
+        merged = self.settings.pick(*EVENT_OPTIONS) | chosen
+        return {key: value for key, value in merged.items() if value is not None}
+
+    def load(self, split: str, **chosen: Any) -> Dataset:
+        settings, is_own = self.settings, split == "train" or self.settings.test is None
+        source, labels = self._unpacked(self.source if is_own else settings.test)
+        limit = settings.train_samples if split == "train" else settings.samples
+        named = split if self._found.is_split and is_own else None
+        data = load_data(source, labels=labels, split=named, seed=settings.seed, **self.options(samples=limit) | chosen)
+        if data.labels is None:
+            raise InputError(f"{data.name}: it has no labels. Add an array 'labels', or use a folder for each class.")
+        return data
+
+    def examples(self, split: str, **chosen: Any) -> Examples:
+        """In memory. Frames are kept as intensities, so that each epoch samples them anew."""
+        encoding = chosen["encoding"]
+        data = self.load(split, **chosen | ({"encoding": "direct", "steps": 1} if self.kind == "frames" else {}))
+        is_counts, scale = data.encoding in ("spikes", "binary"), self.raw_scale("direct")
+        values = torch.cat(
+            [
+                batch.to(torch.uint8) if is_counts and batch.max() < 256 else batch.div_(scale)
+                for batch in dense_batches(data, self.shape)
+            ]
+        )
+        if encoding in SAMPLED and not 0 <= values.min() <= values.max() <= 1:
+            with at(data.name):
+                raise InputError(f"{encoding} coding needs intensities from 0 to 1. Scale them, or use direct.")
+        return Examples(values, torch.tensor(data.labels))
+
+    def remembered_by(self, network: Network, **chosen: Any) -> Network:
+        return replace(network, tree=with_data_options(network.tree, self.kind, self.options(**chosen)))

@@ -1,0 +1,69 @@
+"""One model's accuracy and costs, in the same terms for an ANN and an SNN."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from neurosim.result import Result
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """Per sample. None where a model has no such thing, or the hardware no such price."""
+
+    model: str
+    encoding: str
+    steps: int | None
+    samples: int
+    accuracy: float
+    """As trained, in floating point."""
+    deployed_accuracy: float | None
+    weight_bits: int
+    activation_bits: int | None
+    potential_bits: int | None
+    spike_bits: int | None
+    spikes: float | None
+    multiplies: float
+    adds: float
+    energy_j: float | None
+    latency_s: float | None
+    hardware: str
+
+    @classmethod
+    def of_snn(cls, model: str, result: Result) -> "Row":
+        memory, counts = result.memory_bits, result.per_sample
+        return cls(
+            model=model,
+            encoding=result.setup.encoding,
+            steps=result.steps,
+            samples=result.samples,
+            accuracy=result.trained.accuracy or 0.0,
+            deployed_accuracy=result.accuracy,
+            weight_bits=memory.weights,
+            activation_bits=None,
+            potential_bits=memory.potentials,
+            spike_bits=memory.spikes,
+            spikes=counts["spikes"],
+            multiplies=counts["macs"],
+            adds=counts["synaptic_ops"] + counts["macs"],
+            energy_j=result.energy_j.total,
+            latency_s=result.latency_s,
+            hardware=result.setup.hardware,
+        )
+
+
+def as_json(rows: Sequence[Row], **more: Any) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, "rows": list(map(asdict, rows)), **more}, indent=1) + "\n"
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [field.name for field in fields(Row)], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(map(asdict, rows))
+    return text.getvalue()
