@@ -9,6 +9,7 @@ sources:
     multiply 0.2 pJ, and SRAM of 8 KB, 32 KB and 1 MB at 10, 20 and 100 pJ. That an access is 64 bits is recalled.
   guess: a round guess
 
+process: {value: 45 nm, standing: assumed, source: choice}
 clock: {value: 500 MHz, standing: assumed, source: choice}
 
 mesh:

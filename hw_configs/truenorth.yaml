@@ -26,6 +26,7 @@ sources:
   corner: a corner of the mesh
   guess: no public figure; a round guess
 
+process: {value: 28 nm, standing: specified, source: ibm}
 clock: {value: 1 ns, standing: assumed, source: resolution}
 
 mesh:

@@ -103,13 +103,57 @@ class AnnMemory(Part):
     activations: int
 
 
+class AnnEnergy(Part):
+    arithmetic: float
+    registers: float
+    weights: float
+    activations: float
+    static: float
+
+
 class Ann(Part):
-    """The same network as an ANN, for one pass."""
+    """The same network as an ANN, per sample."""
 
     macs: int
     adds: int
     energy_j: float
+    """Like for like: on the accelerator of the chip's `ann` section."""
+    energy_parts_j: AnnEnergy
+    customary_energy_j: float
+    """32-bit float arithmetic at 45 nm, and nothing else."""
     memory_bits: AnnMemory
+
+
+class Span(Part):
+    value: float | None
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def of(cls, value: float | None, *ends: float | None) -> "Span":
+        low, high = ends or (value, value)
+        return cls(value=value, low=low, high=high)
+
+
+class BreakEven(Part):
+    """Where the SNN stops winning: 0 if it never wins, and None if the run cannot tell."""
+
+    spikes_per_synapse: Span
+    steps: Span
+
+
+class Baseline(Ann):
+    """The whole ANN, and how the SNN stands against it."""
+
+    passes: int
+    energy_low_j: float
+    energy_high_j: float
+    customary_snn_energy_j: float
+    spikes_per_synapse: float | None
+    verdict: str
+    """Who needs less energy over the whole of both ranges: `snn` or `ann`. Else `undecided` or `unknown`."""
+    break_even: BreakEven
+    customary_break_even: BreakEven
 
 
 class Counted(Part):
@@ -203,7 +247,7 @@ class Result(Counted):
     area_mm2: float | None
     trust: Trust
     memory_bits: Memory
-    ann: Ann
+    ann: Baseline
     layers: dict[str, Layer] = Field(repr=False)
     inputs: dict[str, Counted] = Field(repr=False)
     cores: list[Core] = Field(repr=False)

@@ -30,7 +30,7 @@ def test_a_small_mlp():
     assert {key: result.counts[key] for key in expected} == expected
     assert (result.steps, result.chip_steps, result.cores_used) == (2, 4, 3)
     assert dict(result.memory_bits) == {"weights": 9 * 8, "potentials": 4 * 24, "spikes": 2 * 2}
-    assert (result.ann.macs, result.ann.adds, result.ann.energy_j) == (9, 9, close(9 * 4.6e-12))
+    assert (result.ann.macs, result.ann.adds, result.ann.customary_energy_j) == (9, 9, close(9 * 4.6e-12))
     assert dict(result.ann.memory_bits) == {"weights": 72, "activations": 32}
     assert result.energy_j.synapse == close(9 * 17.6e-12)
     assert result.energy_j.soma == close((16 * 15 + 8 * 15.3 + 4 * 10) * 1e-12)

@@ -35,6 +35,8 @@ def event_terms(runs: list[Run], chip: Hardware) -> tuple[list[Term], dict[str, 
     counts, terms, missing = _columns(runs, chip), [], {}
     for total, all_events in _TOTALS.items():
         events = {f"energy.{event}": own for event, own in all_events.items() if _can_occur(event, chip)}
+        if not events and total in counts and counts[total].any():
+            raise InputError(f"it counts {total}, but {chip.name} has one tile. Name the chip that was measured.")
         own_terms = [Term((key,), counts[own]) for key, own in events.items() if own in counts]
         rest = tuple(key for key, own in events.items() if own not in counts)
         terms += own_terms

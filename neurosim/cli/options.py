@@ -113,6 +113,12 @@ class ChipOptions:
     pin: Annotated[
         list[str] | None, Option(metavar="LAYER=CORES", help="Keep a layer on cores such as 0-3,8. May be repeated.")
     ] = None
+    ann: Annotated[
+        Path | None, Option(metavar="FILE", help="A YAML whose ann section changes the ANN accelerator.")
+    ] = None
+    ann_rate: Annotated[
+        str | None, Option(metavar="RATE", help="Run the ANN at this frame rate, such as 100Hz, and not once a sample.")
+    ] = None
 
     def goal(self) -> dict[str, Any]:
         """The mapper's options, as the public functions take them."""
@@ -120,7 +126,10 @@ class ChipOptions:
         return {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
 
     def load(self) -> "Hardware":
-        return neurosim.load_hardware(self.hw, assignments("--set", self.settings))
+        chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), ann=self.ann)
+        if self.ann_rate is None:
+            return chip
+        return neurosim.load_hardware(chip, {"ann.rate": self.ann_rate}, option="--ann-rate, as")
 
 
 @dataclass(frozen=True)

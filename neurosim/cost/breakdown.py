@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from neurosim.arrays import Ints
-from neurosim.cost.ann import as_ann
+from neurosim.cost.ann import Workload
+from neurosim.cost.ann_verdict import Snn, baseline
 from neurosim.cost.counting import Counts, reported
 from neurosim.cost.energy import Prices
 from neurosim.cost.memory import core_memory, model_memory
@@ -16,7 +17,7 @@ from neurosim.deploy.axons import Placement
 from neurosim.deploy.usage import Usage
 from neurosim.engine.fabric import STALL_CYCLES, STALLS, Timing
 from neurosim.network.model import Population
-from neurosim.result import Core, Counted, Layer
+from neurosim.result import Core, Counted, Energy, Layer, Trust
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Breakdown:
     timing: Timing
     peak_spikes: dict[str, int]
     frames: int
+    bin_ns: int | None = None
 
     @property
     def samples(self) -> int:
@@ -40,6 +42,14 @@ class Breakdown:
     def prices(self) -> Prices:
         return Prices.of(self.placement.hardware)
 
+    @property
+    def _steps(self) -> int:
+        return self.frames // self.samples - max(self.placement.pipeline.depths.values())
+
+    @cached_property
+    def _ann(self) -> Workload:
+        return Workload.of(self.placement.pipeline.network, self.placement.hardware, self._steps, self.bin_ns)
+
     @cached_property
     def _held(self) -> dict[str, Ints]:
         """For each layer, its neurons on each core."""
@@ -52,23 +62,31 @@ class Breakdown:
         extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self.timing.overruns}
         whole = self._counted(self.counts.total(), n_cores, extra)
         budget = TimeBudget(self.placement, self.counts, self.timing, self.frames)
+        shares, trusted = budget.shares(), trust(budget, self.samples)
         return dict(whole) | {
             "cores_used": n_cores,
             "cores_available": hardware.system.n_cores,
             "latency_s": self.latency_s,
             "throughput_per_s": 1 / self.latency_s if self.latency_s else None,
             "power_w": self.prices.power(whole.energy_j, n_cores, self.latency_s),
-            "time_shares": budget.shares(),
-            "trust": trust(budget, self.samples),
+            "time_shares": shares,
+            "trust": trusted,
             "area_mm2": self.prices.area_mm2(n_cores),
             "memory_bits": model_memory(network, network.layers, self.peak_spikes, hardware.bits),
-            "ann": as_ann(network, network.layers, hardware.bits),
+            "ann": baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
             "inputs": {
                 p.name: self._counted(self.counts.of_population(network.index[p.name]), 0, {}) for p in network.inputs
             },
             "cores": self._cores() if with_cores else [],
         }
+
+    def _snn(self, energy: Energy, trusted: Trust, shares: dict[str, float]) -> Snn:
+        events = {event: total / self.samples for event, total in self.counts.total().items()}
+        # Under a fixed tick, less traffic only means more waiting.
+        is_paced = self.placement.hardware.sync.tick is not None
+        traffic = 0 if is_paced else shares["synapse_units"] + shares["network"]
+        return Snn(events, self.prices, energy, trusted.energy_j, traffic, self._steps, self.frames // self.samples)
 
     def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:
         counts = reported(events) | extra
@@ -94,7 +112,7 @@ class Breakdown:
             depth=pipeline.depths[layer.name],
             spikes=events["spike_count"],
             memory_bits=model_memory(pipeline.network, [layer], self.peak_spikes, bits),
-            ann=as_ann(pipeline.network, [layer], bits),
+            ann=self._ann.cost([layer.name]),
         )
 
     def _cores(self) -> list[Core]:

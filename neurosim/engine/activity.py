@@ -27,6 +27,8 @@ class Activity:
     active: Ints
     firing: Ints
     """The steps in which it had any event."""
+    bin_ns: int | None = None
+    """The time that a step covers, if the samples are event recordings."""
 
     def layer_spikes(self) -> dict[str, int]:
         network = self.pipeline.network
@@ -55,6 +57,7 @@ def simulate(
     watches = [[Stopwatch(fabric, inputs.samples, dynamics.chip_steps) for fabric in fabrics] for _ in range(threads)]
     observers: list[list[Observer]] = [[tally, *own] for tally, own in zip(tallies, watches, strict=True)]
     outcome = stream(dynamics, inputs, observers, progress)
-    totals = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]
+    events, active, firing = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]
     timings = [sum((watch.timing for watch in rest), first.timing) for first, *rest in zip(*watches, strict=True)]
-    return Activity(pipeline, outcome, inputs.samples * dynamics.chip_steps, *totals), timings
+    frames = inputs.samples * dynamics.chip_steps
+    return Activity(pipeline, outcome, frames, events, active, firing, inputs.data.bin_ns), timings

@@ -20,7 +20,7 @@ def describe_hardware(source: PathLike | Hardware, settings: Mapping[str, object
 
 def _set(key: str, value: object) -> bool:
     """An absent limit is no limit, but an absent cost is no figure."""
-    return value != "" and (value is not None or ("." in key and not key.startswith(COST_SECTIONS)))
+    return value != "" and (value is not None or ("." in key and not key.startswith((*COST_SECTIONS, "ann."))))
 
 
 def as_text(value: Any) -> str:

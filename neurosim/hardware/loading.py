@@ -1,11 +1,13 @@
 """Presets and files, with `extends:` and `--set`, into a checked `Hardware`."""
 
 from collections.abc import Mapping
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from neurosim.files import PathLike
+from neurosim.errors import InputError
+from neurosim.files import PathLike, existing_file
 from neurosim.hardware.reading import Format, Setting, Settings, outside_range
 from neurosim.hardware.schema import Figure, Hardware
 
@@ -15,7 +17,7 @@ COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
 # A wheel carries the presets inside the package; a checkout keeps them at its root.
 _PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
 
-CHIP = Format(Hardware, "a hardware", _PRESETS, "generic", COST_SECTIONS)
+CHIP = Format(Hardware, "a hardware", _PRESETS, "generic", (*COST_SECTIONS, "ann."))
 KEYS = {key: field.is_required() for key, field in CHIP.fields.items()}
 """Each dotted key, and whether it must be given."""
 
@@ -30,14 +32,19 @@ def list_hardware() -> list[Hardware]:
 
 
 def load_hardware(
-    source: PathLike | Hardware = DEFAULT_PRESET, settings: Mapping[str, object] | None = None, *, option: str = "--set"
+    source: PathLike | Hardware = DEFAULT_PRESET,
+    settings: Mapping[str, object] | None = None,
+    *,
+    ann: PathLike | None = None,
+    option: str = "--set",
 ) -> Hardware:
     """A preset by name, a YAML file by path, or a loaded chip, with `settings` such as `{"bits.weight": 4}`.
 
-    Errors blame a bad setting on `option`.
+    `ann` is a YAML file whose `ann` section changes the accelerator. Errors blame a bad setting on `option`.
     """
     origin = source.name if isinstance(source, Hardware) else str(source)
-    found = _settings_of(source) if isinstance(source, Hardware) else CHIP.read(source)
+    found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | CHIP.read(source)
+    found.update({} if ann is None else _ann_section(ann))
     found.update(CHIP.parse(settings or {}, option))
     return _checked(found, origin)
 
@@ -52,6 +59,18 @@ def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
     ranged = CHIP.ranges(settings)
     low, high = (hardware.with_values({key: attrgetter(key)(end) for key in ranged}) for end in _at_ends(settings))
     return low, high
+
+
+@cache
+def _default_ann() -> dict[str, Setting]:
+    return _ann_section(Path(__file__).with_name("ann.yaml"))
+
+
+def _ann_section(path: PathLike) -> dict[str, Setting]:
+    found = {key: setting for key, setting in CHIP.read(existing_file(path)).items() if key.startswith("ann.")}
+    if not found:
+        raise InputError(f"{path}: it has no 'ann' section. 'neurosim hw show generic' lists the keys of one.")
+    return found
 
 
 def _settings_of(hardware: Hardware) -> dict[str, Setting]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from neurosim.hardware.accelerator import Accelerator
 from neurosim.hardware.sections import (
     Area,
     Bits,
@@ -50,7 +51,7 @@ class SettingError(ValueError):
 
 
 class Hardware(Section):
-    name: str
+    name: str = Field(min_length=1)
     description: str = ""
     caveat: str = ""
     """Repeated in every result."""
@@ -71,6 +72,7 @@ class Hardware(Section):
     power: Power
     sram: Sram = Sram()
     area: Area = Area()
+    ann: Accelerator = Field(repr=False)
     figures: dict[str, Figure] = Field(default_factory=dict, repr=False)
     """Every setting that was given, by its dotted key."""
 

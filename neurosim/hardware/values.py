@@ -29,6 +29,12 @@ def _period(value: object) -> float:
     return 1 / number if is_frequency else number
 
 
+def _frequency(value: object) -> float:
+    if (hertz := units.parse(value, "Hz")) == 0:
+        raise ValueError("a rate cannot be 0")
+    return hertz
+
+
 def _word(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -87,6 +93,10 @@ Time = Annotated[Duration, PlainValidator(_duration), _with_unit("s|cycles?", "3
 Period = Annotated[float, BeforeValidator(_period), _with_unit("s|Hz", "500 MHz", "0.1 ns")]
 SquareMillimetres = Annotated[float, BeforeValidator(units.parse_area), _with_unit(r"m(2|\^2|²)", "0.5 mm2")]
 Nanometres = Annotated[float, BeforeValidator(units.parse_node), _with_unit("m", "14 nm")]
+Hertz = Annotated[float, BeforeValidator(_frequency), _with_unit("Hz", "30 Hz")]
+OrChips = Annotated[
+    _T | None, BeforeValidator(lambda value: None if _word(value) == "chip" else value), _Also({"const": "chip"})
+]
 OrUnknown = Annotated[
     _T | None, BeforeValidator(lambda value: None if _word(value) == "unknown" else value), _Also({"const": "unknown"})
 ]

@@ -10,6 +10,8 @@ from neurosim.report.tables import Table
 if TYPE_CHECKING:
     from neurosim.calibration.fitting import Calibration
 
+_PROSE = ("description", "caveat")
+
 
 def presets_table(chips: Sequence[Hardware]) -> Table:
     rows: list[tuple[str, ...]] = [
@@ -20,7 +22,7 @@ def presets_table(chips: Sequence[Hardware]) -> Table:
 
 
 def figures_table(title: str, figures: Mapping[str, Figure]) -> tuple[Table, list[str]]:
-    """The table, and the numbered sources that it refers to."""
+    """The table, and the lines below it: the chip's prose and the numbered sources."""
     sources = dict.fromkeys(figure.source for figure in figures.values() if figure.source not in (None, "default"))
     marks: dict[str | None, str] = {source: f"[{i}]" for i, source in enumerate(sources, start=1)}
     rows: list[tuple[str, ...]] = [
@@ -32,8 +34,10 @@ def figures_table(title: str, figures: Mapping[str, Figure]) -> tuple[Table, lis
             marks.get(figure.source, figure.source or ""),
         )
         for key, figure in figures.items()
+        if key not in ("name", *_PROSE)
     ]
-    notes = [f"{mark} {source}" for source, mark in marks.items()]
+    notes = [str(figures[key].value) for key in _PROSE if key in figures]
+    notes += [f"{mark} {source}" for source, mark in marks.items()]
     return Table(title, ("key", "value", "range", "standing", "source"), rows), notes
 
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from neurosim.hardware.units import render
+from neurosim.report.versus_ann import ann_lines
 from neurosim.result import Certainty, Counted, Layer, Need, Result
 
 COMPONENTS = ("synapse", "soma", "network", "static")
@@ -53,6 +54,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
         ("Power", f"{render(power.total, 'W')} ({idle})"),
         *([("Area", f"{result.area_mm2:.3g} mm² for the cores in use")] if result.area_mm2 else []),
         ("Traffic", f"{traffic} per sample"),
+        *ann_lines(result),
     ]
 
 
@@ -116,6 +118,30 @@ def energy_table(result: Result) -> Table:
         cores = part.cores if isinstance(part, Layer) else part.cores_used
         rows.append((name, f"{cores:,}", *joules(part), render(part.ann.energy_j, "J")))
     return Table("Energy per sample", ("layer", "cores", *COMPONENTS, "SNN total", "ANN*"), rows)
+
+
+def baseline_table(result: Result) -> Table:
+    ann, snn, even = result.ann, result.per_sample, result.ann.customary_break_even.spikes_per_synapse.value
+    operations = ", ".join(
+        f"{number(snn[key])} {name}" for key, name in (("synaptic_ops", "ACs"), ("macs", "MACs")) if snn[key]
+    )
+    like = ann.break_even.spikes_per_synapse.value
+    rows: list[tuple[str, ...]] = [
+        ("operations", operations or "0", f"{number(ann.macs)} MACs", ""),
+        (
+            "customary (45 nm, no memory)",
+            render(ann.customary_snn_energy_j, "J"),
+            render(ann.customary_energy_j, "J"),
+            "" if even is None else number(even),
+        ),
+        (
+            "like for like*",
+            render(result.energy_j.total, "J"),
+            render(ann.energy_j, "J"),
+            "" if like is None else number(like),
+        ),
+    ]
+    return Table("SNN against ANN, per sample", ("measure", "SNN", "ANN", "even at spikes/synapse"), rows)
 
 
 def footnotes(result: Result) -> list[str]:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from neurosim.report.tables import (
     Table,
+    baseline_table,
     compute_table,
     energy_table,
     fit_table,
@@ -41,7 +42,7 @@ def renderable(result: Result) -> Group:
     facts.add_column(overflow="fold")
     for label, text in headline(result):
         facts.add_row(label, plain(text))
-    makers = (compute_table, memory_table, *([] if result.energy_j.total is None else [energy_table]))
+    makers = (compute_table, memory_table, *([] if result.energy_j.total is None else [energy_table]), baseline_table)
     limited = [need for need in result.fit.needs if need.limit is not None]
     tables = [rich_table(fit_table(limited), has_total=False), *(rich_table(make(result)) for make in makers)]
     spaced = [part for table in tables for part in (Text(), table)]

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from neurosim import __version__
-from neurosim.cost import ann
+from neurosim.cost.ann import Workload
+from neurosim.cost.ann_verdict import basis
 from neurosim.cost.breakdown import Breakdown
 from neurosim.cost.counting import count_events
 from neurosim.data.inputs import Inputs
@@ -86,7 +87,7 @@ def run(
         timing=timing,
         mapping="automatic" if mapping is None else "given" if mapping is placed else str(mapping),
         goal=asdict(goal) | {"pins": {layer: list(cores) for layer, cores in goal.pins}} if mapping is None else None,
-        ann_basis=ann.BASIS,
+        ann_basis=basis(Workload.of(deployment.pipeline.network, chip, inputs.steps, inputs.data.bin_ns)),
     )
     wall_s = WallTime(
         load=loaded - started + fitted.loading_s + activity.outcome.loading_s,
@@ -106,7 +107,7 @@ def cost_fields(fitted: Fitted, activity: Activity, timing: Timing, with_cores: 
     """The result's fields on fit, counts, energy, time and memory."""
     peak_spikes = dict(zip(activity.pipeline.network.index, activity.outcome.peak_spikes.tolist(), strict=True))
     counts = count_events(fitted.placement, activity)
-    costs = Breakdown(fitted.placement, fitted.usage, counts, timing, peak_spikes, activity.frames)
+    costs = Breakdown(fitted.placement, fitted.usage, counts, timing, peak_spikes, activity.frames, activity.bin_ns)
     return costs.result_fields(with_cores) | {"fit": fitted.fit}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from neurosim.data.encodings import Batch
 from neurosim.data.events.binning import Recordings
 from neurosim.data.inputs import Inputs
+from neurosim.data.options import EventOptions
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Fabric, Timing
@@ -45,7 +46,8 @@ def batch_size(network: Network, inputs: Inputs) -> int:
 def _holding(inputs: Inputs, events: Batch) -> Inputs:
     feed: Any = _HeldFeed(events, inputs.steps)
     samples = (len(events.starts) - 1) // inputs.steps
-    return Inputs(replace(inputs.data, source=Recordings([]), samples=samples, accounts={}), feed)
+    source = Recordings([], EventOptions(bin=inputs.data.bin_ns))
+    return Inputs(replace(inputs.data, source=source, samples=samples, accounts={}), feed)
 
 
 def in_memory(network: Network, inputs: Inputs) -> Inputs:
@@ -99,7 +101,7 @@ def _join(earlier: _Pass, later: _Pass) -> _Pass:
         _added(one, other, sample_cycles=np.concatenate([one.sample_cycles, other.sample_cycles]))
         for one, other in zip(first_timings, second_timings, strict=True)
     ]
-    return _added(first, second, pipeline=first.pipeline, outcome=outcome), timings
+    return _added(first, second, pipeline=first.pipeline, outcome=outcome, bin_ns=first.bin_ns), timings
 
 
 def _added(first: Any, second: Any, **others: Any) -> Any:
