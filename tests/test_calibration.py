@@ -1,6 +1,7 @@
 """Prices are recovered from boards whose true prices the tests know."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -156,6 +157,10 @@ def test_events_without_a_column_are_not_paid_for_twice(fit):
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace("energy (uJ)", "Measured energy [µJ]").replace("_", " "),
         lambda text: text + "\n1,1,1,1,1,1,,",
+        lambda text: text.replace("energy (uJ),latency (ms)", "energy,latency,power\n,,,,,,[uJ],ms"),
+        lambda text: re.sub(r"\b(\d+)(\d{3})\.0,", r'"\1,\2",', text),
+        lambda text: re.sub(r"\b(\d+)(\d{3}),0;", r"\1.\2;", text.replace(",", ";").replace(".", ",")),
+        lambda text: re.sub(r"\b(\d+)(\d{3})\.0,", "\\1\u00a0\\2,", text),
     ],
 )
 def test_a_table_is_read_as_people_save_it(fit, change):
@@ -170,7 +175,7 @@ def test_a_table_is_read_as_people_save_it(fit, change):
         ("spikes,energy\n1,2", "line 2: energy is '2', which needs a unit"),
         ("spikes,energy_uj\n1,2 mW", "line 2: energy is '2 mW', which needs a unit"),
         ("spikes,energy_uj\n-1,2", "line 2: spikes is '-1'"),
-        ("spikes,energy_uj\n,2", "line 2: spikes is ''"),
+        ("spikes,energy_uj\n,2\n1,2", "line 2: spikes is ''"),
         ("spikes,energy_uj\n1,2,5", "more cells than the header"),
         ("spikes;energy_uj\n1,200;2", "which mark is the decimal one"),
         ("spikes,energy_uj,energy_mj\n1,2,3", "Keep one"),

@@ -1,11 +1,11 @@
 """The CSV of measured runs: each row's counts, its energy and its latency, all for one sample."""
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from neurosim.calibration.numbers import Numbers
 from neurosim.errors import InputError, at
 from neurosim.files import PathLike
 from neurosim.result import load_result
@@ -19,9 +19,7 @@ COUNTS = (
 _UNITS = {"energy": "J", "dynamic_energy": "J", "power": "W", "dynamic_power": "W", "latency": "s"}
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
 _MEASURED = re.compile(rf"(?P<said>measured_)?(?P<name>{'|'.join(_UNITS)})(?:_(?:in_)?(?P<unit>[a-zµμ]{{1,2}}))?")
-_CELL = re.compile(r"(?P<number>[-+]?[0-9.,]+(?:e[-+]?[0-9]+)?)\s*(?P<unit>[a-zµμ]*)")
-_DECIMAL_COMMA = re.compile(r"(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}|[0-9]+(?=e)))(e[-+]?[0-9]+)?\s*[a-zµμ]*")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}((,[0-9]{3}){2,}(\.[0-9]*)?|,[0-9]{3}\.[0-9]*)\s*[a-zµμ]*")
+_UNIT = re.compile(f"({'|'.join(_PREFIXES)})[jws]")
 _REMEDY = (
     "It needs a column 'energy', or 'power' and 'latency', with units as in 'energy (uJ)'; and either 'result', "
     "the path of a saved result, or counts such as 'synaptic_ops'."
@@ -50,8 +48,13 @@ def read_measurements(path: PathLike) -> Measurements:
     rows = list(table)
     if len(rows) > MAX_RUNS:
         raise InputError(f"{path}: {len(rows):,} rows are past the limit of {MAX_RUNS:,}. Keep fewer.")
+    names = [_name(cell) for cell in header]
+    if rows and _is_units(names, rows[0][1]):
+        names = [_with_unit(name, unit) for name, unit in zip(names, rows.pop(0)[1], strict=False)]
+    # A column that was left empty is not there.
+    names = [name if not rows or any(row[i] for _, row in rows) else "" for i, name in enumerate(names)]
     with at(path):
-        sheet = _Sheet([_name(cell) for cell in header], [row for _, row in rows], Path(path).parent)
+        sheet = _Sheet(names, [row for _, row in rows], Path(path).parent)
     runs = []
     for line, row in rows:
         with at(f"{path}, line {line}"):
@@ -72,6 +75,17 @@ def _is_header(cells: list[str]) -> bool:
     return has_counts and any(map(_MEASURED.fullmatch, names))
 
 
+def _is_units(names: list[str], row: list[str]) -> bool:
+    """Instruments write the units in a row below the header."""
+    cells = [_name(cell.lower()) for name, cell in zip(names, row, strict=False) if _MEASURED.fullmatch(name)]
+    return any(_UNIT.fullmatch(cell) for cell in cells) and not re.search("[0-9]", "".join(row))
+
+
+def _with_unit(name: str, cell: str) -> str:
+    unit = _name(cell.lower())
+    return f"{name}_{unit}" if _UNIT.fullmatch(unit) and _MEASURED.fullmatch(f"{name}_{unit}") else name
+
+
 class _Column(NamedTuple):
     at: int
     unit: str
@@ -89,9 +103,7 @@ class _Sheet:
         if not readings or (readings[0].endswith("power") and "latency" not in self.measured):
             raise InputError(f"it has no measured energy. {_REMEDY}")
         self.reading = readings[0]
-        cells = [cell.lower() for row in rows for cell in row if "," in cell]
-        self.decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, cells))
-        self.thousands_comma = any(map(_THOUSANDS.fullmatch, cells))
+        self.numbers = Numbers.of(cell for row in rows for cell in row)
 
     def _measured_columns(self) -> dict[str, _Column]:
         matches = {
@@ -135,14 +147,14 @@ class _Sheet:
         return self._plain(f"counts.{count}", cells) / samples
 
     def _plain(self, name: str, cells: dict[str, str]) -> float:
-        number, unit = self._split(name, cells[name])
+        number, unit = self.numbers.read(name, cells[name])
         if unit:
             raise InputError(f"{name} is '{cells[name]}'. Write a plain number.")
         return number
 
     def _measured(self, name: str, row: list[str]) -> float:
         column, base = self.measured[name], _UNITS[name]
-        number, unit = self._split(name, row[column.at])
+        number, unit = self.numbers.read(name, row[column.at])
         unit = unit or column.unit
         if not unit.endswith(base.lower()) or unit[:-1] not in _PREFIXES:
             raise InputError(
@@ -152,19 +164,3 @@ class _Sheet:
         if number == 0:
             raise InputError(f"{name} is 0. Give the measured value, or remove the row.")
         return number * _PREFIXES[unit[:-1]]
-
-    def _split(self, name: str, cell: str) -> tuple[float, str]:
-        match = _CELL.fullmatch(cell.lower())
-        digits = match["number"] if match else ""
-        if ("," in digits and self.decimal_comma == self.thousands_comma) or ("." in digits and self.decimal_comma):
-            raise InputError(
-                f"{name} is '{cell}', and the file does not show which mark is the decimal one. Write numbers with a "
-                "decimal point and without commas."
-            )
-        try:
-            number = float(digits.replace(",", "." if self.decimal_comma else ""))
-        except ValueError:
-            number = math.nan
-        if not match or not (number == 0 or 1e-30 < number < 1e30):
-            raise InputError(f"{name} is '{cell}'. Write a number of 0 or more.")
-        return number, match["unit"]

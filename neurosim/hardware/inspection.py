@@ -5,17 +5,18 @@ from operator import attrgetter
 from typing import Any
 
 from neurosim.files import PathLike
-from neurosim.hardware.loading import CHIP, COST_SECTIONS, load_hardware
+from neurosim.hardware.loading import COST_SECTIONS, load_hardware
+from neurosim.hardware.reading import FIELDS
 from neurosim.hardware.schema import Figure, Hardware
 
 
 def describe_hardware(source: PathLike | Hardware, settings: Mapping[str, object] | None = None) -> dict[str, Figure]:
     """Every key that has a value after `extends` and `settings`. One that was left out has the source 'default'."""
     chip = load_hardware(source, settings)
-    defaults = {key: attrgetter(key)(chip) for key in CHIP.fields if key not in chip.figures}
+    defaults = {key: attrgetter(key)(chip) for key in FIELDS if key not in chip.figures}
     shown = {key: Figure(value=as_text(value), source="default") for key, value in defaults.items() if _set(key, value)}
     shown |= chip.figures
-    return {key: shown[key] for key in CHIP.fields if key in shown}
+    return {key: shown[key] for key in FIELDS if key in shown}
 
 
 def _set(key: str, value: object) -> bool:

@@ -5,8 +5,9 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from neurosim.hardware.loading import CHIP, presets
+from neurosim.hardware.loading import presets
 from neurosim.hardware.meanings import MEANINGS
+from neurosim.hardware.reading import FIELDS
 from neurosim.hardware.schema import FORMAT_VERSION, Standing
 
 Schema = dict[str, Any]
@@ -36,7 +37,7 @@ def hardware_schema() -> Schema:
             "additionalProperties": {"type": "string"},
         },
     }
-    for key, field in CHIP.fields.items():
+    for key, field in FIELDS.items():
         adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
         value = adapter.json_schema(ref_template="#/definitions/{model}", schema_generator=_Draft7)
         definitions |= value.pop("$defs", {}) | {key: value}

@@ -8,22 +8,18 @@ from typing import Any
 
 from neurosim.errors import InputError
 from neurosim.files import PathLike, existing_file
-from neurosim.hardware.reading import Format, Setting, Settings, outside_range
+from neurosim.hardware import reading
+from neurosim.hardware.reading import Setting, Settings, outside_range
 from neurosim.hardware.schema import Figure, Hardware
 
 DEFAULT_PRESET = "loihi"
-COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
-
-# A wheel carries the presets inside the package; a checkout keeps them at its root.
-_PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
-
-CHIP = Format(Hardware, "a hardware", _PRESETS, "generic", (*COST_SECTIONS, "ann."))
-KEYS = {key: field.is_required() for key, field in CHIP.fields.items()}
+COST_SECTIONS = reading.COST_SECTIONS
+KEYS = {key: field.is_required() for key, field in reading.FIELDS.items()}
 """Each dotted key, and whether it must be given."""
 
 
 def presets() -> list[str]:
-    return CHIP.presets()
+    return reading.presets()
 
 
 def list_hardware() -> list[Hardware]:
@@ -43,9 +39,9 @@ def load_hardware(
     `ann` is a YAML file whose `ann` section changes the accelerator. Errors blame a bad setting on `option`.
     """
     origin = source.name if isinstance(source, Hardware) else str(source)
-    found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | CHIP.read(source)
+    found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | reading.read(source)
     found.update({} if ann is None else _ann_section(ann))
-    found.update(CHIP.parse(settings or {}, option))
+    found.update(reading.parse(settings or {}, option))
     return _checked(found, origin)
 
 
@@ -56,7 +52,7 @@ def with_figures(hardware: Hardware, figures: Mapping[str, Figure]) -> Hardware:
 def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
     """The chip with every cost at the low end of its range, and at the high end."""
     settings = _settings_of(hardware)
-    ranged = CHIP.ranges(settings)
+    ranged = reading.ranges(settings)
     low, high = (hardware.with_values({key: attrgetter(key)(end) for key in ranged}) for end in _at_ends(settings))
     return low, high
 
@@ -67,7 +63,7 @@ def _default_ann() -> dict[str, Setting]:
 
 
 def _ann_section(path: PathLike) -> dict[str, Setting]:
-    found = {key: setting for key, setting in CHIP.read(existing_file(path)).items() if key.startswith("ann.")}
+    found = {key: setting for key, setting in reading.read(existing_file(path)).items() if key.startswith("ann.")}
     if not found:
         raise InputError(f"{path}: it has no 'ann' section. 'neurosim hw show generic' lists the keys of one.")
     return found
@@ -78,16 +74,16 @@ def _settings_of(hardware: Hardware) -> dict[str, Setting]:
 
 
 def _at_ends(settings: Settings) -> tuple[Hardware, Hardware]:
-    ranges = CHIP.ranges(settings)
-    low, high = (CHIP.at_ends(settings, {key: ends[end] for key, ends in ranges.items()}) for end in (0, 1))
+    ranges = reading.ranges(settings)
+    low, high = (reading.at_ends(settings, {key: ends[end] for key, ends in ranges.items()}) for end in (0, 1))
     return low, high
 
 
 def _checked(settings: Settings, origin: str) -> Hardware:
-    hardware = CHIP.validate(settings, origin)
+    hardware = reading.validate(settings, origin)
     low, high = _at_ends(settings)
     chips = [(chip, _longest_times(chip)) for chip in (low, hardware, high)]
-    for key in CHIP.ranges(settings):
+    for key in reading.ranges(settings):
         amounts: list[Any] = [times[key] if key in times else attrgetter(key)(chip) for chip, times in chips]
         if None in amounts or amounts != sorted(amounts):
             raise outside_range(key, settings[key])

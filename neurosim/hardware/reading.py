@@ -1,21 +1,23 @@
-"""A YAML file of figures, with `extends:` and single settings on top, into a checked model."""
+"""A YAML file of figures, with `extends:` and single settings on top, into a `Hardware`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from neurosim.errors import InputError, at, suggest
 from neurosim.files import PathLike, read_text
-from neurosim.hardware.schema import FORMAT_VERSION, Figure, SettingError, Standing
+from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware, SettingError, Standing
 from neurosim.hardware.sections import Section
 from neurosim.hardware.yaml_text import Entry, parse_yaml
 
-Model = TypeVar("Model", bound=Section)
+COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
+_RANGED = (*COST_SECTIONS, "ann.")
+
+# A wheel carries the presets inside the package; a checkout keeps them at its root.
+_PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
 
 
 class Setting(NamedTuple):
@@ -26,113 +28,109 @@ class Setting(NamedTuple):
 Settings = Mapping[str, Setting]
 
 
-@dataclass(frozen=True)
-class Format(Generic[Model]):
-    model: type[Model]
-    noun: str
-    preset_folder: Path
-    starter: str
-    """The preset to start a new file from."""
-    ranged: tuple[str, ...]
-    """How the keys begin whose ranges carry into a result's."""
+def _fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in Hardware.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from ((f"{name}.{key}", own) for key, own in field.annotation.model_fields.items())
+        elif name != "figures":
+            yield name, field
 
-    @cached_property
-    def fields(self) -> dict[str, FieldInfo]:
-        """By dotted key."""
-        found: dict[str, FieldInfo] = {}
-        for name, field in self.model.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-                found |= {f"{name}.{key}": own for key, own in field.annotation.model_fields.items()}
-            elif name != "figures":
-                found[name] = field
-        return found
 
-    @cached_property
-    def required(self) -> list[str]:
-        return [key for key, field in self.fields.items() if field.is_required()]
+FIELDS = dict(_fields())
+"""By dotted key."""
+_REQUIRED = [key for key, field in FIELDS.items() if field.is_required()]
 
-    def presets(self) -> list[str]:
-        return sorted(path.stem for path in self.preset_folder.glob("*.yaml"))
 
-    def read(self, source: PathLike) -> dict[str, Setting]:
-        """A preset by name, or a file by path."""
-        return self._read_file(self._locate(str(source), Path()), extended_by=())
+def presets() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
-    def parse(self, settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Setting]]:
-        for key, value in settings.items():
-            place = f"{option} {key}={value}"
-            entry = parse_yaml(str(list(value) if isinstance(value, tuple) else value), place, with_lines=False)
-            yield from self._settings(key.strip().lower(), entry, sources={})
 
-    def validate(self, settings: Settings, origin: str) -> Model:
-        if missing := [key for key in self.required if key not in settings]:
-            listed = ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
-            raise InputError(
-                f"{origin}: no value for {listed}. Nothing counts as zero by default: give each, or start from "
-                f"a preset with 'extends: {self.starter}'."
-            )
-        tree: dict[str, Any] = {"figures": {key: settings[key].figure for key in self.fields if key in settings}}
-        for key, setting in settings.items():
-            section, _, name = key.rpartition(".")
-            (tree.setdefault(section, {}) if section else tree)[name] = setting.figure.value
-        try:
-            return self.model.model_validate(tree)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            cause = fault.get("ctx", {}).get("error", fault["msg"].replace("Input should", "it should"))
-            key = cause.key if isinstance(cause, SettingError) else ".".join(map(str, fault["loc"][:2]))
-            figure, place = settings[key if key in settings else key.partition(".")[0]]
-            raise InputError(f"{place}: {key} is '{figure.value}': {cause}.") from None
+def read(source: PathLike) -> dict[str, Setting]:
+    """A preset by name, or a file by path."""
+    return _read_file(_locate(str(source), Path()), extended_by=())
 
-    def ranges(self, settings: Settings) -> dict[str, tuple[Any, Any]]:
-        return {key: f.range for key, (f, _) in settings.items() if f.range and key.startswith(self.ranged)}
 
-    def at_ends(self, settings: Settings, ends: Mapping[str, Any]) -> Model:
-        """With some keys at an end of their range."""
-        moved = {key: Setting(Figure(value=end), f"{settings[key].place}, in the range") for key, end in ends.items()}
-        return self.validate({**settings, **moved}, "")
+def parse(settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Setting]]:
+    for key, value in settings.items():
+        place = f"{option} {key}={value}"
+        entry = parse_yaml(str(list(value) if isinstance(value, tuple) else value), place, with_lines=False)
+        yield from _settings(key.strip().lower(), entry, sources={})
 
-    def _locate(self, name: str, folder: Path) -> Path:
-        if name.lower() in self.presets():
-            return self.preset_folder / f"{name.lower()}.yaml"
-        if not (folder / name).exists():
-            raise InputError(f"'{name}' is neither {self.noun} preset nor a file. {suggest(name, self.presets())}")
-        return folder / name
 
-    def _read_file(self, path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
-        if path.resolve() in extended_by:
-            raise InputError(f"{path} extends itself, directly or through other files. Remove one 'extends'.")
-        entries = parse_yaml(read_text(path), str(path)).value
-        if not isinstance(entries, dict):
-            raise InputError(f"{path}: this is not {self.noun} description. Start one with 'extends: {self.starter}'.")
-        _check_version(entries.pop("format_version", None))
-        inherited = {}
-        if parent := entries.pop("extends", None):
-            with at(parent.place):
-                parent_path = self._locate(str(parent.plain()), path.parent)
-            inherited = self._read_file(parent_path, (*extended_by, path.resolve()))
-            inherited.pop("description", None)
-        sources = entries.pop("sources", Entry({}, "")).plain()
-        own: dict[str, Setting] = {}
-        for name, entry in entries.items():
-            for key, setting in self._settings(name, entry, sources if isinstance(sources, dict) else {}):
-                if key in own:
-                    raise InputError(f"{setting.place}: '{key}' is given twice (also at {own[key].place}). Keep one.")
-                own[key] = setting
-        return inherited | {"name": Setting(Figure(value=path.stem), str(path))} | own
+def validate(settings: Settings, origin: str) -> Hardware:
+    if missing := [key for key in _REQUIRED if key not in settings]:
+        listed = ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
+        raise InputError(
+            f"{origin}: no value for {listed}. Nothing counts as zero by default: give each, or start from "
+            f"a preset with 'extends: generic'."
+        )
+    tree: dict[str, Any] = {"figures": {key: settings[key].figure for key in FIELDS if key in settings}}
+    for key, setting in settings.items():
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = setting.figure.value
+    try:
+        return Hardware.model_validate(tree)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = fault.get("ctx", {}).get("error", fault["msg"].replace("Input should", "it should"))
+        key = cause.key if isinstance(cause, SettingError) else ".".join(map(str, fault["loc"][:2]))
+        figure, place = settings[key]
+        raise InputError(f"{place}: {key} is '{figure.value}': {cause}.") from None
 
-    def _settings(self, key: str, entry: Entry, sources: Mapping[str, Any]) -> Iterator[tuple[str, Setting]]:
-        if key in self.fields:
-            yield key, Setting(_figure(entry, sources), entry.place)
-        elif not (example := next((known for known in self.fields if known.startswith(f"{key}.")), None)):
-            sections = sorted({known.partition(".")[0] for known in self.fields if "." in known})
-            known = self.fields if "." in key else [*sections, *self.fields, "extends", "format_version", "sources"]
-            raise InputError(f"{entry.place}: unknown key '{key}'. {suggest(key, known)}")
-        elif not isinstance(entry.value, dict):
-            raise InputError(f"{entry.place}: '{key}' is a section. Set one of its keys, such as {example}.")
-        else:
-            for name, child in entry.value.items():
-                yield from self._settings(f"{key}.{name}", child, sources)
+
+def ranges(settings: Settings) -> dict[str, tuple[Any, Any]]:
+    return {key: f.range for key, (f, _) in settings.items() if f.range and key.startswith(_RANGED)}
+
+
+def at_ends(settings: Settings, ends: Mapping[str, Any]) -> Hardware:
+    """With some keys at an end of their range."""
+    moved = {key: Setting(Figure(value=end), f"{settings[key].place}, in the range") for key, end in ends.items()}
+    return validate({**settings, **moved}, "")
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name.lower() in presets():
+        return _PRESETS / f"{name.lower()}.yaml"
+    if not (folder / name).exists():
+        raise InputError(f"'{name}' is neither a hardware preset nor a file. {suggest(name, presets())}")
+    return folder / name
+
+
+def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
+    if path.resolve() in extended_by:
+        raise InputError(f"{path} extends itself, directly or through other files. Remove one 'extends'.")
+    entries = parse_yaml(read_text(path), str(path)).value
+    if not isinstance(entries, dict):
+        raise InputError(f"{path}: this is not a hardware description. Start one with 'extends: generic'.")
+    _check_version(entries.pop("format_version", None))
+    inherited = {}
+    if parent := entries.pop("extends", None):
+        with at(parent.place):
+            parent_path = _locate(str(parent.plain()), path.parent)
+        inherited = _read_file(parent_path, (*extended_by, path.resolve()))
+        inherited.pop("description", None)
+    sources = entries.pop("sources", Entry({}, "")).plain()
+    own: dict[str, Setting] = {}
+    for name, entry in entries.items():
+        for key, setting in _settings(name, entry, sources if isinstance(sources, dict) else {}):
+            if key in own:
+                raise InputError(f"{setting.place}: '{key}' is given twice (also at {own[key].place}). Keep one.")
+            own[key] = setting
+    return inherited | {"name": Setting(Figure(value=path.stem), str(path))} | own
+
+
+def _settings(key: str, entry: Entry, sources: Mapping[str, Any]) -> Iterator[tuple[str, Setting]]:
+    if key in FIELDS:
+        yield key, Setting(_figure(entry, sources), entry.place)
+    elif not (example := next((known for known in FIELDS if known.startswith(f"{key}.")), None)):
+        sections = sorted({known.partition(".")[0] for known in FIELDS if "." in known})
+        known = FIELDS if "." in key else [*sections, *FIELDS, "extends", "format_version", "sources"]
+        raise InputError(f"{entry.place}: unknown key '{key}'. {suggest(key, known)}")
+    elif not isinstance(entry.value, dict):
+        raise InputError(f"{entry.place}: '{key}' is a section. Set one of its keys, such as {example}.")
+    else:
+        for name, child in entry.value.items():
+            yield from _settings(f"{key}.{name}", child, sources)
 
 
 def outside_range(key: str, setting: Setting) -> InputError:
