@@ -160,9 +160,9 @@ def test_the_ann_runs_at_a_frame_rate_on_events_and_once_on_arrays(cli, tmp_path
 
 def test_a_file_changes_the_accelerator(cli, tmp_path):
     (tmp_path / "npu.yaml").write_text("format_version: 1\nann:\n  weight_bits: 4 bit\n  weight_reuse: 2")
-    assert neurosim.load_hardware("loihi", {"ann.weight_reuse": 3}, ann="npu.yaml").ann.weight_reuse == 3
-    result = json.loads(cli("run", "--samples", 1, "--ann", "npu.yaml", "--json").out)
+    assert neurosim.load_hardware("loihi", {"ann.weight_reuse": 3}, accelerator="npu.yaml").ann.weight_reuse == 3
+    result = json.loads(cli("run", "--samples", 1, "--accelerator", "npu.yaml", "--json").out)
     assert 2 * result["ann"]["memory_bits"]["weights"] == result["memory_bits"]["weights"]
     for text, message in (("extends: loihi", "no 'ann' section"), ("ann.nonzero_inputs: 50", "line 1: ann.nonzero_in")):
         (tmp_path / "npu.yaml").write_text(text)
-        assert message in cli("run", "--ann", "npu.yaml").err
+        assert message in cli("run", "--accelerator", "npu.yaml").err

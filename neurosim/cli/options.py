@@ -113,7 +113,7 @@ class ChipOptions:
     pin: Annotated[
         list[str] | None, Option(metavar="LAYER=CORES", help="Keep a layer on cores such as 0-3,8. May be repeated.")
     ] = None
-    ann: Annotated[
+    accelerator: Annotated[
         Path | None, Option(metavar="FILE", help="A YAML whose ann section changes the ANN accelerator.")
     ] = None
     ann_rate: Annotated[
@@ -126,7 +126,7 @@ class ChipOptions:
         return {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
 
     def load(self) -> "Hardware":
-        chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), ann=self.ann)
+        chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), accelerator=self.accelerator)
         if self.ann_rate is None:
             return chip
         return neurosim.load_hardware(chip, {"ann.rate": self.ann_rate}, option="--ann-rate, as")

@@ -111,7 +111,7 @@ def basis(workload: Workload) -> str:
     return (
         f"The ANN runs {runs}, on an accelerator with {weight}-bit weights and {activation}-bit activations, memory "
         f"traffic and idle power included. It {zeros if ann.skips_zeros else 'does not skip zeros'}. "
-        f"{_technology(workload)} Its accuracy is not simulated."
+        f"{_technology(workload)}"
     )
 
 

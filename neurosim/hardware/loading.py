@@ -31,16 +31,16 @@ def load_hardware(
     source: PathLike | Hardware = DEFAULT_PRESET,
     settings: Mapping[str, object] | None = None,
     *,
-    ann: PathLike | None = None,
+    accelerator: PathLike | None = None,
     option: str = "--set",
 ) -> Hardware:
     """A preset by name, a YAML file by path, or a loaded chip, with `settings` such as `{"bits.weight": 4}`.
 
-    `ann` is a YAML file whose `ann` section changes the accelerator. Errors blame a bad setting on `option`.
+    `accelerator` is a YAML file whose `ann` section changes the chip's. Errors blame a bad setting on `option`.
     """
     origin = source.name if isinstance(source, Hardware) else str(source)
     found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | reading.read(source)
-    found.update({} if ann is None else _ann_section(ann))
+    found.update({} if accelerator is None else _ann_section(accelerator))
     found.update(reading.parse(settings or {}, option))
     return _checked(found, origin)
 

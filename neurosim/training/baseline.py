@@ -1,6 +1,7 @@
 """A trained ANN's row: its own accuracy, and the costs that every result gives for an ANN."""
 
-from neurosim.cost.ann import BASIS, as_ann
+from neurosim.cost.ann import Workload
+from neurosim.cost.ann_verdict import basis
 from neurosim.hardware.schema import Hardware
 from neurosim.training.ann import Ann
 from neurosim.training.codings import ann_coding
@@ -13,7 +14,9 @@ def ann_row(title: str, ann: Ann, splits: Splits, chip: Hardware) -> tuple[Row, 
     known = ann.data_options.get("encoding")
     coding = ann_coding(splits, known or (splits.settings.encoding if splits.kind == "events" else None))
     test, network = splits.load("test", **coding), ann.chain.network(title)
-    costs = as_ann(network, network.layers, chip.bits)
+    # Its accuracy is that of one frame for each sample, so its cost is too.
+    workload = Workload.of(network, chip.with_values({"ann.rate": None}))
+    costs = workload.cost()
     row = Row(
         model=title,
         encoding=test.encoding,
@@ -30,6 +33,6 @@ def ann_row(title: str, ann: Ann, splits: Splits, chip: Hardware) -> tuple[Row, 
         adds=costs.adds,
         energy_j=costs.energy_j,
         latency_s=None,
-        hardware="45 nm arithmetic",
+        hardware="ANN accelerator",
     )
-    return row, [BASIS]
+    return row, [basis(workload)]
