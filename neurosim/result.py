@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, field_validator
 
 from neurosim.errors import InputError
 from neurosim.files import PathLike, read_text, write_whole
@@ -150,10 +150,15 @@ class Baseline(Ann):
     energy_high_j: float
     customary_snn_energy_j: float
     spikes_per_synapse: float | None
-    verdict: str
-    """Who needs less energy over the whole of both ranges: `snn` or `ann`. Else `undecided` or `unknown`."""
+    snn_lead: int | None
+    """1 if the SNN needs less energy over the whole of both ranges, -1 if the ANN does, and 0 if they overlap."""
     break_even: BreakEven
     customary_break_even: BreakEven
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str:
+        return {1: "snn", -1: "ann", 0: "undecided", None: "unknown"}[self.snn_lead]
 
 
 class Counted(Part):

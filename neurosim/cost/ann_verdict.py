@@ -46,9 +46,9 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
         ),
         steps=Span.of(snn.steps * ann.customary_energy_j / customary_snn if customary_snn else None),
     )
-    verdict, break_even = "unknown", BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
+    lead, break_even = None, BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
     if (known := snn.certainty) and (total := snn.energy.total) is not None:
-        verdict = _plain(np.select([known.high < low, known.low > high], ["snn", "ann"], "undecided"))
+        lead = _plain(np.select([known.high < low, known.low > high], [1, -1], 0))
         # A dearer SNN breaks even where this one would against a cheaper ANN.
         budgets = (ann.energy_j, low * _ratio(total, known.high), high * _ratio(total, known.low))
         break_even = _break_even(snn, rate, budgets)
@@ -59,7 +59,7 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
         energy_high_j=high,
         customary_snn_energy_j=customary_snn,
         spikes_per_synapse=rate,
-        verdict=verdict,
+        snn_lead=lead,
         break_even=break_even,
         customary_break_even=customary,
     )
