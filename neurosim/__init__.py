@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from neurosim.simulation.fitting import fit_network, map_network
     from neurosim.simulation.running import run
     from neurosim.simulation.tracing import count, outputs, trace
-    from neurosim.sweep.grid import run_sweep
+    from neurosim.sweep.running import run_sweep
     from neurosim.torch_import import from_torch
     from neurosim.training import compare, convert, train
     from neurosim.verification import verify_network
@@ -79,7 +79,7 @@ _HOMES = {
     "simulation.fitting": ("fit_network", "map_network"),
     "simulation.running": ("run",),
     "simulation.tracing": ("count", "outputs", "trace"),
-    "sweep.grid": ("run_sweep",),
+    "sweep.running": ("run_sweep",),
     "training": ("compare", "convert", "train"),
     "verification": ("verify_network",),
     "torch_import": ("from_torch",),

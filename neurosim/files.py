@@ -1,6 +1,7 @@
 """Reading users' text files, and writing outputs whole or not at all."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from neurosim.errors import InputError
@@ -37,14 +38,16 @@ def check_writable(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path}: {folder} is not a folder that can be written to. Choose another place.")
 
 
-def write_whole(path: Path, content: str | bytes, overwrite: bool) -> Path:
+def write_whole(path: Path, content: str | bytes | Iterable[str], overwrite: bool) -> Path:
     """Write beside the destination and then rename, so that no reader meets half a file."""
     check_writable(path, overwrite)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            with partial.open("wb") as file:
+                parts = [content] if isinstance(content, str | bytes) else content
+                file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import subprocess
@@ -85,25 +84,6 @@ def test_bad_input_gets_one_message_and_leaves_nothing(cli, extra, status, messa
     done = cli("run", *SMALL, "--json", "--out", "out", *extra.split())
     assert (done.status, done.out, done.err.count("\n")) == (status, "", 1)
     assert message in done.err and not Path("out").exists()
-
-
-def test_a_sweep_has_a_row_for_each_point(cli):
-    options = [*SMALL, "--set", "core.max_neurons=2", "--set", "mesh.height=1"]
-    done = cli("sweep", *options, "--vary", "mesh.width=1,2,4", "--vary", "energy.spike=1pJ, 2 pJ", "--out", "sweep")
-    with Path("sweep/results.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert done.status == 0 and list(rows[0])[:4] == ["mesh.width", "energy.spike", "status", "reason"]
-    assert [row["status"] for row in rows] == ["does not fit"] * 2 + ["ok"] * 4
-    assert "needs 3 neurons" in rows[0]["reason"]
-    cli("run", *options, "--set", "mesh.width=4", "--set", "energy.spike=2pJ", "--out", "one")
-    for key, value in neurosim.load_result("one").flat().items():
-        assert key.startswith("wall_s") or rows[-1][key] == str(value)
-
-
-@pytest.mark.parametrize("vary", ["core.neurons=1,2", "energy.spike=1pJ,2ns", "mesh.width=1,,2"])
-def test_a_bad_sweep_is_refused(cli, vary):
-    done = cli("sweep", *SMALL, "--vary", vary, "--out", "sweep")
-    assert done.status == 2 and "--vary" in done.err and not Path("sweep").exists()
 
 
 def test_a_report_has_three_charts_and_keeps_names_as_text(cli):

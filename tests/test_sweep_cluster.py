@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import neurosim
 from neurosim import example
 from neurosim.simulation import cluster as cluster_module
 from tests.conftest import ROOT
+from tests.test_sweep import CHIP, graph, spikes
 
 distributed = pytest.importorskip("distributed")
 OFF = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -51,3 +53,24 @@ def test_a_worker_with_other_code_is_refused(cluster, cli, monkeypatch):
     monkeypatch.setattr(cluster_module, "code_version", lambda: "another")
     done = cli("run", "--samples", 1, "--effort", "low", "--scheduler", cluster[0])
     assert done.status == 2 and "another version of neurosim" in done.err
+
+
+def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(cluster, tmp_path, monkeypatch):
+    """Last, as it leaves the cluster with one worker."""
+    address, workers = cluster
+    monkeypatch.chdir(tmp_path)
+    graph(0).save("model.nir")
+    np.savez("data.npz", **spikes(0))
+    vary = {"network": {"own": (neurosim.load_network("model.nir", "nir", dt=1), "data.npz")}, "steps": [4, 6]}
+    vary |= {"core.max_neurons": [1, 3, 5], "noc.buffer_packets": "1..4", "energy.spike": "1pJ,2pJ"}
+    options = {"vary": vary, "hardware": "generic", "settings": CHIP, "effort": "low"}
+
+    def kill_half_way(done, total):
+        if total / 2 <= done < total:
+            workers[0].kill()
+
+    neurosim.run_sweep(out="local", **options)
+    neurosim.run_sweep(out="spread", scheduler=address, progress=kill_half_way, **options)
+    assert workers[0].wait(10) and workers[1].poll() is None
+    for name in ("results.csv", "best.yaml", *(f"mappings/{path.name}" for path in Path("local/mappings").iterdir())):
+        assert Path("spread", name).read_bytes() == Path("local", name).read_bytes()

@@ -1,11 +1,10 @@
 """Each command is a thin call of a public function. Heavy imports wait until one runs."""
 
-import re
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,7 +13,9 @@ import neurosim
 from neurosim.cli import hardware as hardware_commands
 from neurosim.cli import training
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, assignments, with_option_groups
+from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
+from neurosim.cli.sweep import sweep
+from neurosim.cli.sweep_file import SweepCommand
 from neurosim.files import check_writable
 
 if TYPE_CHECKING:
@@ -117,36 +118,7 @@ def map_(
         _note(f"Saved {fitted.mapping.save(out, overwrite)}")
 
 
-@app.command()
-@with_option_groups
-def sweep(
-    model: NetworkOptions,
-    data: DataOptions,
-    chip: ChipOptions,
-    options: RunOptions,
-    vary: Annotated[list[str], Option(metavar="KEY=A,B,C", help="A hardware key and its values. May be repeated.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="Save results.csv here.")],
-    overwrite: Overwrite = False,
-) -> None:
-    """Run a network on every combination of some hardware settings."""
-    from rich.console import Console
-
-    from neurosim.cli.progress import progress_bar
-    from neurosim.report.tables import sweep_table
-    from neurosim.report.terminal import rich_table
-    from neurosim.sweep.grid import FILE_NAME
-
-    # A comma within brackets belongs to the value, as in io.input_tile=[0,0],[3,1].
-    values = {
-        key: [value.strip() for value in re.split(r",(?![^\[{]*[\]}])", text)]
-        for key, text in assignments("--vary", vary).items()
-    }
-    hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
-    settings: dict[str, Any] = vars(options) | chip.goal() | {"out": out, "overwrite": overwrite}
-    with progress_bar("Sweeping") as bar:
-        rows = neurosim.run_sweep(network, dataset, hardware, vary=values, progress=bar, **settings)
-    Console().print(rich_table(sweep_table(list(values), rows), has_total=False))
-    _note(f"Saved {out / FILE_NAME}")
+app.command(cls=SweepCommand)(sweep)
 
 
 @app.command()

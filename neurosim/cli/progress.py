@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import Progress
@@ -15,7 +16,7 @@ LOG_SECONDS = 10.0
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     """Where standard error is no terminal, a line now and then stands in for the bar."""
     console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, redirect_stdout=False)
+    bar = Progress(console=console, transient=True, redirect_stdout=False, speed_estimate_period=3600)
     task = bar.add_task(label)
     last_shown = time.monotonic()
 
@@ -26,7 +27,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         if console.is_terminal and done and waited > QUIET_SECONDS:
             bar.start()
         elif not console.is_terminal and done and waited > LOG_SECONDS:
-            console.print(f"{label}: {done / total:.0%}")
+            left = bar.tasks[0].time_remaining
+            console.print(f"{label}: {done / total:.0%}" + (f", {timedelta(seconds=left)} left" if left else ""))
             last_shown = time.monotonic()
 
     try:

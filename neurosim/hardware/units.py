@@ -55,6 +55,13 @@ def parse_count(value: object, units: tuple[str, ...] = ()) -> int:
     return int(number)
 
 
+def in_base_unit(text: str) -> tuple[float, str]:
+    """Any value without its prefix: sizes in bits and areas in mm2. NaN if it is no number."""
+    if text.endswith(("m2", "m^2", "m²")):
+        return parse_area(text), "mm2"
+    return (parse_bits(text), "bit") if text.endswith(tuple(_BITS_PER_UNIT)) else _split(text)
+
+
 def render(value: float | None, unit: str) -> str:
     """Three significant digits with an SI prefix."""
     if value is None:

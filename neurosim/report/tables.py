@@ -1,6 +1,6 @@
 """A result as rows of text, which the terminal and the page both show."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from neurosim.hardware.units import render
 from neurosim.report.versus_ann import ann_lines
@@ -154,14 +154,3 @@ def footnotes(result: Result) -> list[str]:
         *([f"Conventions: {conventions}."] if conventions else []),
         f"Encoding: {setup.encoding}. Numerics: {setup.numerics}. Timing: {setup.timing}. Mapping: {setup.mapping}.",
     ]
-
-
-def sweep_table(keys: list[str], rows: list[dict[str, Any]]) -> Table:
-    def figures(row: dict[str, Any]) -> tuple[str, ...]:
-        if row["status"] != "ok":
-            return row["status"], "", "", ""
-        accuracy = "" if row["accuracy"] is None else f"{row['accuracy']:.1%}"
-        return (f"{row['cores_used']:,}", accuracy, render(row["energy_j.total"], "J"), render(row["latency_s"], "s"))
-
-    shown = [(*(str(row[key]) for key in keys), *figures(row)) for row in rows]
-    return Table("Per sample", (*keys, "cores", "accuracy", "energy", "latency"), shown)

@@ -1,0 +1,95 @@
+"""A finished sweep, and the files that it leaves."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from neurosim.arrays import Flags
+from neurosim.errors import InputError
+from neurosim.files import write_whole
+from neurosim.hardware.saving import hardware_yaml
+from neurosim.hardware.schema import Hardware
+from neurosim.sweep import store as stored
+from neurosim.sweep.analysis import Scores, Verdict, importance
+from neurosim.sweep.plan import Plan
+from neurosim.sweep.table import Row, Table, line
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Iterating gives every row. They are read from `folder` as they are needed."""
+
+    folder: Path
+    keys: list[str]
+    """Those that were varied."""
+    metrics: tuple[str, ...]
+    """Those of the front."""
+    best_metric: str
+    best: Row | None
+    """None if no design fits and meets the constraints."""
+    best_hardware: Hardware | None = field(repr=False)
+    importance: dict[str, dict[str, float]]
+    counts: dict[str, int]
+    """The `points`, those that are `ok`, those that meet the constraints, and those on the front."""
+    _table: Table = field(repr=False)
+    _fingerprint: str | None = field(repr=False)
+
+    @classmethod
+    def of(cls, plan: Plan, table: Table, scores: Scores, verdict: Verdict) -> "Sweep":
+        space, best = table.space, verdict.best
+        counts = {"points": len(space.points), "ok": int(scores.ok.sum())}
+        return cls(
+            folder=table.store.folder,
+            keys=[axis.key for axis in space.axes],
+            metrics=verdict.metrics,
+            best_metric=verdict.best_metric,
+            best=next(table.rows(np.arange(len(space.points)) == best), None),
+            best_hardware=None if best is None else plan.hardware(space.points[best]),
+            importance=importance(space, scores, verdict.metrics),
+            counts=counts | {name: int(flags.sum()) for name, flags in table.flags.items()},
+            _table=table,
+            _fingerprint=table.store.fingerprint,
+        )
+
+    def __len__(self) -> int:
+        return self.counts["points"]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._rows(None)
+
+    def front(self) -> Iterator[Row]:
+        return self._rows(self._table.flags["on_front"])
+
+    def _rows(self, only: Flags | None) -> Iterator[Row]:
+        with stored.opened(self.folder) as store:
+            if store.fingerprint != self._fingerprint:
+                raise InputError(f"{self.folder} now holds another sweep. Run this one again, into another folder.")
+            yield from replace(self._table, store=store).rows(only)
+
+
+def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, plot: Sequence[str]) -> None:
+    table.store.remove_outputs()
+    shares = [line([key, *own.values()]) for key, own in sweep.importance.items()]
+    files: dict[str, Iterable[str]] = {stored.TABLE: table.csv(), stored.FRONT: table.csv(verdict.front)}
+    files[stored.IMPORTANCE] = [line(["key", *sweep.metrics]), *shares]
+    if sweep.best and sweep.best_hardware:
+        files[stored.BEST] = [_provenance(sweep, sweep.best), hardware_yaml(sweep.best_hardware)]
+    for name, lines in files.items():
+        write_whole(sweep.folder / name, lines, overwrite=True)
+    if scores.ok.any():
+        from neurosim.sweep.plots import Plots
+
+        varied = {axis.key for axis in table.space.axes if len(axis) > 1} or set(sweep.keys)
+        keys = plot or [key for key in sweep.importance if key in varied][:2]
+        for name, svg in zip(stored.PLOTS, Plots(table.space, scores, verdict).svgs(keys), strict=False):
+            write_whole(sweep.folder / name, svg, overwrite=True)
+
+
+def _provenance(sweep: Sweep, best: Row) -> str:
+    """What a hardware file cannot hold."""
+    others = [*(key for key in ("network", "steps") if key in sweep.keys), "mapping", "timing"]
+    had = ", ".join(f"{key} {json.dumps(best[key])}" for key in others)
+    return f"# The sweep's design with the best {sweep.best_metric}. Its row had {had}.\n"

@@ -1,0 +1,136 @@
+"""Everything that the rows depend on, loaded and checked before any work."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurosim.arrays import Indices
+from neurosim.data.inputs import Inputs
+from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.mapping import Mapping as CoreMapping
+from neurosim.deploy.mapping import read_mapping
+from neurosim.errors import InputError
+from neurosim.files import PathLike
+from neurosim.hardware.loading import load_hardware
+from neurosim.hardware.schema import Hardware
+from neurosim.mapper.goal import Goal
+from neurosim.network.model import Network
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+from neurosim.simulation.cluster import code_version
+from neurosim.simulation.spreading import batch_size, in_memory
+from neurosim.sweep.axes import OTHER_KEYS, Axis
+from neurosim.sweep.digests import digest
+from neurosim.sweep.space import Space
+
+_DESIGNS_TRIED = 200
+
+
+class Workload(NamedTuple):
+    network: Network
+    inputs: Inputs
+    mapping: CoreMapping | None = None
+
+
+def _values(axes: Sequence[Axis], key: str, otherwise: Any) -> tuple[Any, ...]:
+    return next((axis.values for axis in axes if axis.key == key), (otherwise,))
+
+
+def load_workloads(
+    axes: Sequence[Axis], network: NetworkLike | None, data: DataLike | None
+) -> dict[tuple[int, int], Workload]:
+    """By the numbers of the `network` and of the `steps`."""
+    workloads = {}
+    for i, given in enumerate(_values(axes, "network", network)):
+        own, own_data = given if isinstance(given, tuple | list) else (given, data)
+        loaded, inputs = network_and_inputs(own, own_data)
+        for j, steps in enumerate(_values(axes, "steps", inputs.data.requested_steps)):
+            dataset = replace(inputs.data, requested_steps=steps, accounts={})
+            workloads[i, j] = Workload(*network_and_inputs(loaded, dataset))
+    return workloads
+
+
+def load_chips(axes: Sequence[Axis], hardware: HardwareLike, settings: Mapping[str, object] | None) -> list[Hardware]:
+    return [load_hardware(chip, settings) for chip in _values(axes, "hw", hardware)]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A point is a row of `Space.points`."""
+
+    axes: tuple[Axis, ...]
+    workloads: dict[tuple[int, int], Workload]
+    chips: list[Hardware]
+    base_goal: Goal
+    numerics: Numerics
+
+    def _number(self, point: Indices, key: str) -> int:
+        return next((int(n) for axis, n in zip(self.axes, point, strict=True) if axis.key == key), 0)
+
+    def workload_key(self, point: Indices) -> tuple[int, int]:
+        return self._number(point, "network"), self._number(point, "steps")
+
+    def goal(self, point: Indices) -> Goal:
+        objectives = _values(self.axes, "objective", self.base_goal.objective)
+        return replace(self.base_goal, objective=objectives[self._number(point, "objective")])
+
+    def hardware(self, point: Indices) -> Hardware:
+        pairs = zip(self.axes, point, strict=True)
+        settings = {axis.key: axis.labels[n] for axis, n in pairs if axis.key not in OTHER_KEYS}
+        return load_hardware(self.chips[self._number(point, "hw")], settings, option="--vary")
+
+    def design(self, point: Indices) -> Indices:
+        """The point with each varied price at its middle value, at which the design is mapped."""
+        middles = [len(axis) // 2 for axis in self.axes]
+        return np.where([axis.is_price for axis in self.axes], middles, point).astype(np.uint32)
+
+    def check_knows(self, keys: Collection[str]) -> None:
+        """Refuse to judge designs by a figure that none of them will have."""
+        if "accuracy" in keys and all(own.inputs.data.labels is None for own in self.workloads.values()):
+            raise InputError("the input has no labels, so no design has an accuracy. Add labels, or use 'agreement'.")
+        has_area = any(chip.area.core is not None for chip in self.chips) or any(
+            a.key == "area.core" for a in self.axes
+        )
+        if "area_mm2" in keys and not has_area:
+            raise InputError(f"the area of {self.chips[0].name} is unknown. Add --set area.core=..., or use 'cores'.")
+
+    def some_chip(self, space: Space) -> Hardware:
+        """Keys that clash in a few designs make rows with that reason; if they do in all, the sweep is refused."""
+        faults = []
+        for first in np.random.default_rng(0).permutation(space.starts[:-1])[:_DESIGNS_TRIED]:
+            try:
+                return self.hardware(self.design(space.points[first]))
+            except InputError as error:
+                faults.append(error)
+        raise faults[0]
+
+    def with_mapping(self, mapping: CoreMapping | PathLike, chip: Hardware) -> "Plan":
+        for objective in _values(self.axes, "objective", self.base_goal.objective):
+            replace(self.base_goal, objective=objective).refuse_beside_mapping()
+
+        def read(own: Workload) -> CoreMapping:
+            if isinstance(mapping, CoreMapping):
+                return mapping
+            deployed = deploy(own.network, chip, own.inputs.data.real_valued, self.numerics)
+            return read_mapping(mapping, deployed.pipeline.network)
+
+        return replace(self, workloads={key: own._replace(mapping=read(own)) for key, own in self.workloads.items()})
+
+    def portable(self) -> "Plan":
+        """For workers, which cannot open our files."""
+        held = {key: own._replace(inputs=in_memory(own.network, own.inputs)) for key, own in self.workloads.items()}
+        axes = tuple(replace(axis, values=()) if axis.key in ("network", "hw") else axis for axis in self.axes)
+        return replace(self, axes=axes, workloads=held)
+
+    def fingerprint(self, space: Space, timing: str) -> str:
+        """Of contents, not of names or dates: it reads the whole input."""
+        axes = [(axis.key, axis.labels) for axis in self.axes]
+        settings = (axes, space.points, [chip.figures for chip in self.chips], self.base_goal, self.numerics, timing)
+        return digest(code_version(), np.__version__, settings, map(_contents, self.workloads.values()))
+
+
+def _contents(workload: Workload) -> Iterator[object]:
+    network, inputs, mapping = workload
+    yield network, mapping, inputs.steps, inputs.data.real_valued, inputs.data.bin_ns, inputs.data.labels
+    yield from (encode() for encode in inputs.batches(batch_size(network, inputs)))

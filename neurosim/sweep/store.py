@@ -1,0 +1,167 @@
+"""A sweep's folder, in which finished rows outlast an interruption."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Flags, Ints
+from neurosim.deploy.mapping import Mapping
+from neurosim.errors import InputError
+from neurosim.files import check_writable
+from neurosim.sweep.digests import digest
+
+FORMAT_VERSION = 1
+FILE_NAME = "rows.sqlite"
+TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST = (
+    "results.csv",
+    "results.partial.csv",
+    "front.csv",
+    "importance.csv",
+    "best.yaml",
+)
+PLOTS = ("front.svg", "lines.svg", "heatmap.svg")
+_OUTPUTS = (TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST, *PLOTS)
+_NAME_LENGTH = 12
+
+
+def mapping_path(mapping: Mapping) -> str:
+    """Within the folder. Named by its contents, so that designs with the same mapping share a file."""
+    return f"mappings/{digest(mapping)[:_NAME_LENGTH]}.csv"
+
+
+class Rows(NamedTuple):
+    """The rows of one block."""
+
+    first: int
+    n_points: int
+    timing: str
+    cells: dict[str, Any]
+    """What they share, with None for the `priced` keys."""
+    priced: dict[str, list[str]]
+    """The keys that follow from varied prices. One that holds words comes with the list of them."""
+    values: Doubles
+    """[point, priced key]: a figure, NaN for none, or the number of a word."""
+
+    @classmethod
+    def of(cls, first: int, n_points: int, timing: str, cells: dict[str, Any]) -> "Rows":
+        arrays = {key: value for key, value in cells.items() if isinstance(value, np.ndarray)}
+        priced, values = {}, np.zeros((n_points, len(arrays)))
+        for i, (key, array) in enumerate(arrays.items()):
+            priced[key] = sorted(set(array.tolist())) if array.dtype.kind == "U" else []
+            values[:, i] = np.searchsorted(priced[key], array) if priced[key] else array
+        return cls(first, n_points, timing, cells | dict.fromkeys(arrays), priced, values)
+
+    def priced_cells(self, points: slice | Flags, missing: str | None) -> Iterator[tuple[str, list[Any]]]:
+        for (key, words), column in zip(self.priced.items(), self.values[points].T, strict=True):
+            cells = (
+                np.take(words, column.astype(int))
+                if words
+                else np.where(np.isnan(column), np.array(missing, object), column)
+            )
+            yield key, cells.tolist()
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + self.n_points)
+
+    def column(self, key: str) -> Any:
+        """A value for each point or one for all, or None."""
+        return self.values[:, list(self.priced).index(key)] if key in self.priced else self.cells.get(key)
+
+
+class Store:
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder, self._database = folder, database
+
+    @property
+    def fingerprint(self) -> str | None:
+        """None until there are rows."""
+        found = self._database.execute("SELECT fingerprint FROM sweep WHERE EXISTS (SELECT 1 FROM blocks)").fetchone()
+        return str(found[0]) if found else None
+
+    def finished(self, timing: str) -> Ints:
+        firsts = self._database.execute("SELECT first FROM blocks WHERE timing = ?", (timing,))
+        return np.fromiter((first for (first,) in firsts), np.int64)
+
+    def add(self, finished: Iterable[tuple[Rows, Mapping | None]]) -> None:
+        with self._database:
+            for rows, mapping in finished:
+                if mapping and not (path := self.folder / rows.cells["mapping"]).exists():
+                    mapping.save(path)
+                record = (*rows[:3], json.dumps([rows.cells, rows.priced]), rows.values.astype("<f8").tobytes())
+                self._database.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", record)
+
+    def read(self, first: int, timing: str) -> Rows:
+        query = "SELECT n_points, cells, priced FROM blocks WHERE first = ? AND timing = ?"
+        n_points, text, values = self._database.execute(query, (first, timing)).fetchone()
+        cells, priced = json.loads(text)
+        return Rows(first, n_points, timing, cells, priced, np.frombuffer(values, "<f8").reshape(n_points, len(priced)))
+
+    def remove_outputs(self) -> None:
+        for name in _OUTPUTS:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def start_over(self, fingerprint: str) -> None:
+        self.remove_outputs()
+        with self._database:
+            self._database.execute("DELETE FROM blocks")
+            self._database.execute("DELETE FROM sweep")
+            self._database.execute("INSERT INTO sweep VALUES (?)", (fingerprint,))
+        for path in self.folder.glob(f"mappings/{'[0-9a-f]' * _NAME_LENGTH}.csv"):
+            path.unlink()
+
+
+@contextmanager
+def opened(folder: Path, exclusive: bool = False) -> Iterator[Store]:
+    """The operating system lets go of an `exclusive` store when its process dies."""
+    path = folder / FILE_NAME
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            if exclusive:
+                _prepare(database, path)
+            yield Store(folder, database)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise InputError(
+                f"{folder}: another sweep is running here. Wait for it, or choose another --out."
+            ) from None
+        raise InputError(f"{path}: cannot use it ({error}). Check the disk, or delete it to start over.") from None
+
+
+def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        raise InputError(f"{path}: its format version is {version}, not {FORMAT_VERSION}. Choose another --out.")
+    database.executescript(f"""
+        BEGIN EXCLUSIVE;
+        PRAGMA user_version = {FORMAT_VERSION};
+        CREATE TABLE IF NOT EXISTS sweep (fingerprint);
+        CREATE TABLE IF NOT EXISTS blocks (first, n_points, timing, cells, priced, PRIMARY KEY (first, timing));
+        COMMIT;
+    """)
+
+
+def check_folder(folder: Path, overwrite: bool) -> None:
+    """Outputs beside no store are not a sweep's to replace."""
+    check_writable(folder / FILE_NAME, overwrite=True)
+    for name in _OUTPUTS:
+        check_writable(folder / name, overwrite or (folder / FILE_NAME).exists())
+
+
+@contextmanager
+def resumed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with opened(folder, exclusive=True) as store:
+        if store.fingerprint not in (None, fingerprint) and not overwrite:
+            raise InputError(
+                f"{folder} holds a sweep with another network, input, setting or version of neurosim, whose rows "
+                "cannot be reused. Choose another --out, or add --overwrite."
+            )
+        if store.fingerprint != fingerprint:
+            store.start_over(fingerprint)
+        yield store
