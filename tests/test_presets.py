@@ -75,3 +75,12 @@ def test_truenorth_with_no_spikes_draws_the_intercept_of_its_fit():
     chip = neurosim.load_hardware("truenorth", {"io.output_tile": "none"})
     result = neurosim.run(mlp(1, 256).load(), [[[0]]], chip, mapping=placed(n1=[(0, 0, 0)] * 256))
     assert result.power_w.total * 4096 == pytest.approx(64.4e-3, rel=1e-3)
+
+
+def test_few_levels_clip_an_outlier_and_keep_the_other_weights():
+    # A step of 4 would lose a hundred weights of 1. The least squared error is at their mean with it, 104 / 101.
+    graph = chain(101, w=linear([4] + [1] * 100), n=neurons(200.0))
+    potential = neurosim.trace(graph.load(), [[[0] + [1] * 100]], "truenorth", potentials=True)["n"]
+    assert potential.item() == pytest.approx(103, rel=0.05)
+    notes = neurosim.run(graph.load(), [[[1] * 101]], "truenorth").notes
+    assert "n: 0 of 101 weights became zero at 2 bits, and 1 were clipped." in notes

@@ -22,6 +22,9 @@ _EXACT_BITS = 25
 _HEADROOM = 64
 # Whole-number parameters below this were not meant as the chip's own, and would leak too coarsely.
 _LEAST_NATIVE_PEAK = 100
+# A grid that spans every weight is kept while its squared error is below this share of the weights' squares.
+_TOLERATED_ERROR = 0.01
+_SAMPLED_WEIGHTS = 2**15
 
 
 @dataclass(frozen=True)
@@ -44,21 +47,23 @@ def quantise(pipeline: Pipeline, hardware: Hardware) -> Quantised:
         incoming = network.into(layer.name)
         stored = [p.connectivity.weights for p in incoming if not pipeline.is_current(p)]
         quantiser = _Layer(layer, layer.neuron, stored, hardware)
-        lost = 0
+        lost = clipped = 0
         for projection in incoming:
             weights = projection.connectivity.weights
             if pipeline.is_current(projection):
                 scaled[projection] = _with_weights(projection, weights * np.float32(quantiser.scale))
                 continue
             levels = np.rint(weights / np.float32(quantiser.step))
+            clipped += quantiser.clip(levels)
             lost += int(np.count_nonzero(weights != 0) - np.count_nonzero(levels != 0))
             if not np.array_equal(on_grid := levels * np.float32(quantiser.step), weights):
                 rounded[projection] = _with_weights(projection, on_grid)
             levels *= np.float32(quantiser.step * quantiser.scale)
             scaled[projection] = _with_weights(projection, levels)
-        if lost:
+        if lost or clipped:
             total, bits = sum(map(np.size, stored)), hardware.bits.weight
-            notes.append(f"{layer.name}: {lost:,} of {total:,} weights became zero at {bits} bits.")
+            rest = f", and {clipped:,} were clipped" if clipped else ""
+            notes.append(f"{layer.name}: {lost:,} of {total:,} weights became zero at {bits} bits{rest}.")
         populations[network.index[layer.name]] = quantiser.population()
     weights_only = replace(network, projections=tuple(rounded.get(p, p) for p in network.projections))
     weights_only = weights_only if rounded else network
@@ -77,6 +82,13 @@ def _multiples(values: Any, step: float) -> bool:
     return not any(np.fmod(part, step).any() for part in np.split(np.ravel(values), [1024]))
 
 
+def _magnitudes(weights: Floats) -> Doubles:
+    """Of all the weights, or of a fixed random sample."""
+    if weights.size > _SAMPLED_WEIGHTS:
+        weights = weights.flat[np.random.default_rng(0).integers(0, weights.size, _SAMPLED_WEIGHTS)]
+    return np.abs(weights.astype(np.float64))
+
+
 class _Layer:
     """Finds `step`, the grid of the weights, and `scale`, the state's units for each unit of weight."""
 
@@ -91,7 +103,17 @@ class _Layer:
             self.gain = self.gain / self._decay(neuron.syn_decay)
         if (self.gain <= 0).any():
             raise InputError(f"'{layer.name}' has an input gain of 0 or less, which no chip has. Add --numerics float.")
-        self.step, self.scale = self._native() or self._fitted()
+        native = self._native()
+        self.step, self.scale = native or self._fitted()
+        self._clips = not native and round(self.largest / self.step) >= self.levels
+
+    def clip(self, levels: Floats) -> int:
+        """Bring weights, counted in steps, onto the grid in place. Returns how many lay beyond it."""
+        if not self._clips:
+            return 0
+        beyond = int(np.count_nonzero(np.abs(levels) >= self.levels))
+        np.clip(levels, 1 - self.levels, self.levels - 1, out=levels)
+        return beyond
 
     @property
     def _peak(self) -> float:
@@ -127,13 +149,26 @@ class _Layer:
         peak = self._peak
         step = self.largest / (self.levels - 1) or 2.0 ** math.floor(math.log2(peak / self.levels))
         binary = 2.0 ** math.ceil(math.log2(step))
-        step = binary if self._holds(binary) else step
+        step = binary if self._holds(binary) else self._least_error(step)
         if self.chip.arithmetic == "float":
             return step, 1.0
         # A narrow state must hold two thresholds, even if that leaves some of the weights' levels unused.
         step = max(step, 2 * peak / self.limit)
         shift = math.floor(math.log2(self.limit * step / (_HEADROOM * peak)))
         return step, 2.0 ** min(max(shift, 0), self.bits.weight_shift) / step
+
+    def _least_error(self, spanning: float) -> float:
+        """With few levels, a grid that reaches the largest weight rounds most others to zero. A finer one clips it."""
+        samples = [_magnitudes(array) for array in self.weights]
+
+        def error(step: float) -> float:
+            # Each projection counts alike, however few synapses it has.
+            rounded = (np.minimum(np.rint(sample / step), self.levels - 1) * step for sample in samples)
+            return sum(((r - s) ** 2).sum() / ((s**2).sum() or 1) for r, s in zip(rounded, samples, strict=True))
+
+        if error(spanning) <= _TOLERATED_ERROR * len(samples):
+            return spanning
+        return min((spanning * 2 ** (-i / 8) for i in range(48)), key=error)
 
     def _decay(self, decay: Any) -> Any:
         if self.chip.leak == "shift":
