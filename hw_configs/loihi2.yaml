@@ -79,10 +79,10 @@ sync:
   tick: {value: none, standing: specified, source: intel}
 
 energy:
-  dense_op: {value: 20 pJ, range: [5 pJ, 35.5 pJ], standing: assumed, source: as_conv}
-  sparse_op: {value: 20 pJ, range: [5 pJ, 33.6 pJ], standing: assumed, source: as_conv}
-  conv_op: {value: 20 pJ, range: [20 pJ, 30 pJ], standing: fitted, source: remainder}
-  mac: {value: 20 pJ, range: [5 pJ, 71 pJ], standing: assumed, source: no public figure; priced as a synaptic op}
+  dense_op: {value: 22.3 pJ, range: [5 pJ, 35.5 pJ], standing: assumed, source: as_conv}
+  sparse_op: {value: 22.3 pJ, range: [5 pJ, 33.6 pJ], standing: assumed, source: as_conv}
+  conv_op: {value: 22.3 pJ, range: [22.3 pJ, 30 pJ], standing: fitted, source: remainder}
+  mac: {value: 22.3 pJ, range: [5 pJ, 71 pJ], standing: assumed, source: no public figure; priced as a synaptic op}
   neuron_update: {value: 51.2 pJ, range: [12.8 pJ, 51.2 pJ], standing: assumed, source: as_loihi}
   active_update: {value: 21.6 pJ, range: [5.4 pJ, 21.6 pJ], standing: assumed, source: as_loihi}
   spike: {value: 69.3 pJ, range: [17.3 pJ, 69.3 pJ], standing: assumed, source: as_loihi}
@@ -97,7 +97,7 @@ energy:
 time:
   dense_op: {value: 0.76 ns, range: [0.5 ns, 3.8 ns], standing: assumed, source: speed_up}
   sparse_op: {value: 0.94 ns, range: [0.5 ns, 4.7 ns], standing: assumed, source: speed_up}
-  conv_op: {value: 0.9 ns, range: [0.62 ns, 1.02 ns], standing: fitted, source: remainder}
+  conv_op: {value: 0.76 ns, range: [0.62 ns, 1.02 ns], standing: fitted, source: remainder}
   mac: {value: 0.76 ns, range: [0.5 ns, 7.6 ns], standing: assumed, source: no public figure; timed as a dense synaptic op}
   neuron_update: {value: 3.0 ns, range: [2.65 ns, 7.4 ns], standing: assumed, source: speed_up}
   active_update: {value: 1.85 ns, range: [0 ns, 3.7 ns], standing: assumed, source: speed_up}

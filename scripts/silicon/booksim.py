@@ -1,0 +1,78 @@
+"""The routers against BookSim 2, through the kernel that `run` uses."""
+
+import csv
+
+import numpy as np
+
+import neurosim
+from neurosim.engine.mesh import PACKET, build_mesh
+from neurosim.engine.routers import route
+
+from .page import compared, paragraphs, table, verdict
+
+SIDE, WARM_UP = 8, 1000
+SATURATION = {"uniform": (0.40, 0.40), "transpose": (0.14, 0.14), "bitcomp": (0.225, 0.25)}
+"""BookSim's, as the loads between which it lies."""
+# BookSim takes 3 cycles for each router crossed, the last included, and 2 more.
+ROUTER = {"time.hop_x": "3 cycles", "time.hop_y": "3 cycles", "time.eject": "3 cycles", "time.inject": "2 cycles"}
+ROUTER |= {"time.link_x": "1 cycle", "time.link_y": "1 cycle", "noc.buffer_packets": 16}
+
+
+def traffic(pattern, load, cycles):
+    """The mean latency, and the cycles for which the slowest sender was held up."""
+    rng, nodes = np.random.default_rng(0), np.arange(SIDE * SIDE)
+    mesh = build_mesh(np.column_stack([*divmod(nodes, SIDE), 0 * nodes]), neurosim.load_hardware("generic", ROUTER))
+    sender, made = np.nonzero(rng.random((len(nodes), cycles)) < load)
+    targets = {
+        "uniform": rng.integers(0, len(nodes), len(sender)),
+        "transpose": sender % SIDE * SIDE + sender // SIDE,
+        "bitcomp": len(nodes) - 1 - sender,
+    }
+    packets = np.zeros(len(sender), PACKET)
+    packets["target"], packets["time"], packets["end"] = targets[pattern], made, np.arange(len(sender)) + 1
+    mesh.endpoints["first"], mesh.endpoints["end"] = (
+        np.searchsorted(sender, nodes, side) for side in ("left", "right")
+    )
+    route(mesh, packets)
+    return (packets["time"] - made)[made >= WARM_UP].mean(), mesh.endpoints["stalled"].max()
+
+
+def saturation(pattern, cycles):
+    """The highest load at which no sender is held up for more than 1 % of the time."""
+    low, high = 0.0, 0.64
+    while high - low > 0.001:
+        load = (low + high) / 2
+        low, high = (load, high) if traffic(pattern, load, cycles)[1] <= cycles / 100 else (low, load)
+    return low
+
+
+def stable_points(cases):
+    """BookSim's pattern, load and latency, up to 85 % of the highest load at which it may saturate."""
+    with (cases / "booksim/mesh8x8.csv").open() as file:
+        rows = [(r["pattern"], float(r["offered"]), float(r["mean_latency_cycles"])) for r in csv.DictReader(file)]
+    return [row for row in rows if row[1] <= 0.85 * SATURATION[row[0]][1]]
+
+
+def section(cases):
+    latencies, limits = [], []
+    for pattern, load, theirs in stable_points(cases):
+        ours = traffic(pattern, load, 50_000)[0]
+        latencies.append((pattern, load, f"{theirs:.2f}", f"{ours:.2f}", *compared(ours, theirs, 0.02)))
+    for pattern, (low, high) in SATURATION.items():
+        ours = saturation(pattern, 20_000)
+        if low == high:
+            limits.append((pattern, f"{low:.2f}", f"{ours:.3f}", *compared(ours, low, 0.05)))
+        else:
+            outcome = (
+                ("inside", verdict(True)) if low <= ours <= high else compared(ours, np.clip(ours, low, high), 0.05)
+            )
+            limits.append((pattern, f"{low} to {high}", f"{ours:.3f}", *outcome))
+    return paragraphs(
+        """Against BookSim 2 on an 8 × 8 mesh with XY routing, buffers of 16 and random single-flit packets, through the
+        kernel that `run` uses. The times are set to BookSim's unloaded latency. Loads are packets per node and cycle,
+        up to 85 % of saturation, for 50,000 cycles.""",
+        table(("Pattern", "Load", "BookSim, cycles", "neurosim", "Error", "Within 2 %"), latencies),
+        """BookSim's senders queue without limit, while a core stalls. So saturation here is the highest load at which
+        no sender is held up for more than 1 % of 20,000 cycles.""",
+        table(("Pattern", "BookSim saturates at", "neurosim", "Error", "Within 5 %"), limits),
+    )

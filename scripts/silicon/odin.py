@@ -1,0 +1,35 @@
+"""ODIN's two measured operating points."""
+
+import numpy as np
+
+import neurosim
+
+from .page import compared, paragraphs, table
+
+MEASURED = {"75 MHz": (37.5e6, 477e-6), "1.3 MHz": (0.65e6, 35e-6)}
+"""Ops a second, and watts."""
+
+
+def busy_crossbar(clock):
+    """Ops a second and watts, with a spike on every row in every step."""
+    builder = neurosim.NetworkBuilder()
+    builder.input("rows", 256)
+    builder.neurons("columns", 256, threshold=60)
+    builder.connect("rows", "columns", np.random.default_rng(0).integers(-7, 8, (256, 256)))
+    chip = neurosim.load_hardware("odin", {"clock": clock})
+    result = neurosim.run(builder.build("columns"), np.ones((1, 50, 256), int), chip)
+    return result.counts["synaptic_ops"] / result.latency_s, result.power_w.total
+
+
+def section(_cases):
+    rows = []
+    for clock, (rate, watts) in MEASURED.items():
+        our_rate, our_watts = busy_crossbar(clock)
+        figures = (f"{rate / 1e6:.3g}", f"{our_rate / 1e6:.3g}", f"{watts * 1e6:.0f}", f"{our_watts * 1e6:.1f}")
+        rows.append((clock, *figures, *compared(our_watts, watts, 0.05)))
+    return paragraphs(
+        """A full crossbar on `odin`, kept busy for 50 steps. The prices are the terms of its authors' power model, and
+        the measurements are from the same paper (Frenkel et al., IEEE TBioCAS 13(1), 2019, as transcribed in
+        [mimarsinan](https://github.com/dyigitpolat/mimarsinan)).""",
+        table(("Clock", "Chip, M ops/s", "neurosim", "Chip, µW", "neurosim", "Error in power", "Within 5 %"), rows),
+    )

@@ -1,0 +1,64 @@
+"""Compare neurosim with chips and their reference simulators, and write docs/silicon.md.
+
+    pip install nir xylosim                            # the second is optional, and needs a C++ compiler
+    python scripts/validate_silicon.py [SECTION ...]   # the other sections stay as they are
+
+NEUROSIM_REFERENCE_DIR names the folder that holds cases/. The section `truenorth` takes minutes and 8 GB.
+"""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+from silicon import accuracy, booksim, loihi, neighbours, odin, speed, truenorth, xylo
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/silicon.md"
+CASES = Path(os.environ.get("NEUROSIM_REFERENCE_DIR") or ROOT.parent / "shared") / "cases"
+SECTIONS = {
+    "loihi-bits": ("Loihi's arithmetic", loihi.arithmetic_section),
+    "xylo": ("Xylo's arithmetic", xylo.section),
+    "loihi2": ("Loihi 2: counters, and calibration", loihi.cost_section),
+    "truenorth": ("TrueNorth: calibration", truenorth.section),
+    "odin": ("ODIN: calibration", odin.section),
+    "loihi-energy": ("Loihi 1: a prediction", neighbours.section),
+    "booksim": ("Routers", booksim.section),
+    "accuracy": ("Accuracy as deployed", accuracy.section),
+    "speed": ("The speed of chip arithmetic", speed.section),
+}
+INTRODUCTION = """# Against silicon
+
+`python scripts/validate_silicon.py` writes this page, or with section names only those; `--help` lists them. It needs
+the [reference cases](validation.md).
+
+A **calibration** reproduces the measurement that a preset's prices were taken from, so it checks only the counting. A
+**prediction** uses a measurement that set no price. There is one prediction of energy, on Loihi 1. Nothing public was
+found to check the energy of SpiNNaker 2, Tianjic, Speck or Xylo, or congestion on any chip."""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    chosen = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(chosen) - set(SECTIONS):
+        parser.error(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    if not CASES.is_dir():
+        sys.exit("No reference cases. Set NEUROSIM_REFERENCE_DIR to the folder that holds cases/.")
+    for name in chosen:
+        title, measure = SECTIONS[name]
+        text = measure(CASES)
+        print(f"## {title}\n\n{text}\n", flush=True)
+        rewrite(title, text)
+
+
+def rewrite(title, text):
+    parts = re.split(r"^## (.*)\n", PAGE.read_text(encoding="utf-8") if PAGE.exists() else "", flags=re.MULTILINE)
+    bodies = dict(zip(parts[1::2], parts[2::2], strict=True)) | {title: text}
+    sections = [f"## {name}\n\n{bodies.get(name, 'Not run.').strip()}" for name, _ in SECTIONS.values()]
+    PAGE.write_text("\n\n".join([INTRODUCTION, *sections]) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
