@@ -3,7 +3,8 @@ name: loihi
 description: Intel Loihi 1 (14 nm), with costs fitted on silicon and the chip's real limits.
 caveat: >-
   Only Loihi's neuron cores and mesh are priced. On a board, the embedded x86 cores and the host's transfers can take
-  most of a small network's energy and time.
+  most of a small network's energy and time. Against the one independent measurement, of a large network, even the low
+  end of the energy's range was too high.
 
 sources:
   davies: >-

@@ -12,7 +12,7 @@ sources:
   overview: open-neuromorphic.org/neuromorphic-computing/hardware/tianjic-tsinghua-university
   recalled: recalled from Pei et al., Nature 572, 2019
   all_in: only the whole chip's peak efficiency is public, about 650 GSOPS/W, which is no price for an event
-  row: a packet works through one row of 256 weights on 16 multipliers, as recalled
+  row: a packet only marks its axon; each update then sums 256 weights on 16 multipliers, as recalled
   corner: a corner of the mesh
   guess: no public figure; a round guess
 
@@ -80,11 +80,11 @@ time:
   sparse_op: {value: 0 cycles, range: [0 cycles, 0 cycles], standing: assumed, source: row}
   conv_op: {value: 0 cycles, range: [0 cycles, 0 cycles], standing: assumed, source: row}
   mac: {value: 0 cycles, range: [0 cycles, 0 cycles], standing: assumed, source: row}
-  neuron_update: {value: 2 cycles, range: [1 cycle, 16 cycles], standing: assumed, source: guess}
+  neuron_update: {value: 16 cycles, range: [1 cycle, 18 cycles], standing: assumed, source: row}
   active_update: {value: 0 cycles, range: [0 cycles, 1 cycle], standing: assumed, source: guess}
   spike: {value: 0 cycles, range: [0 cycles, 1 cycle], standing: assumed, source: guess}
   packet_send: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: guess}
-  packet_receive: {value: 16 cycles, range: [1 cycle, 19 cycles], standing: assumed, source: row}
+  packet_receive: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: row}
   hop_x: {value: 3 cycles, range: [1 cycle, 6 cycles], standing: assumed, source: guess}
   hop_y: {value: 3 cycles, range: [1 cycle, 6 cycles], standing: assumed, source: guess}
   link_x: {value: 1 cycle, range: [1 cycle, 2 cycles], standing: assumed, source: guess}

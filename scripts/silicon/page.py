@@ -18,7 +18,7 @@ def table(header, rows):
 
 
 def error(ours, theirs):
-    return f"{100 * (ours / theirs - 1):+.1f} %".replace("-", "−")
+    return f"{100 * (ours / theirs - 1):+z.1f} %".replace("-", "−")
 
 
 def verdict(met):
