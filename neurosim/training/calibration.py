@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ OUTPUT_FLOORS = (0.0, 0.15, 0.3)
 """The output neurons may ignore scores below such a share of the percentile."""
 _KEPT_SPIKES = 2**28
 _CHUNK_VALUES = 2**21
-_TUNING_VALUES = 2**26
+_TUNING_VALUES = 2**23
 
 
 def calibration_samples(structure: Structure, steps: int) -> int:
@@ -54,10 +55,10 @@ class Calibrator:
             exact = [weigh(layer, values, weight, bias).relu_() for values in exact]
             weight = weight * scale
             fit = _LayerFit(self, layer, weight, bias, arriving, exact)
-            scale, shift = fit.for_output() if is_last else fit.for_hidden()
-            weights.append(weight / scale)
-            biases.append((bias + shift.flatten()) / scale)
-            arriving = [self.spikes((current + shift) / scale).flatten(0, 1) for current in fit.currents()]
+            threshold, shift, scale, _ = fit.for_output() if is_last else fit.for_hidden()
+            weights.append(weight / threshold)
+            biases.append((bias + shift.flatten()) / threshold)
+            arriving = [self.spikes((current + shift) / threshold).flatten(0, 1) for current in fit.currents()]
         return Chain(ann.structure, weights, biases)
 
     def _firing(self, currents: Tensor, threshold: float) -> Iterator[Tensor]:
@@ -73,18 +74,26 @@ class Calibrator:
     def spikes(self, currents: Tensor) -> Tensor:
         return torch.stack([fired.bool() for fired in self._firing(currents, 1.0)])
 
-    def decoded(self, currents: Tensor, threshold: float) -> Tensor:
-        """The activations that the firing rates stand for."""
+    def rates(self, currents: Tensor, threshold: float) -> Tensor:
         count = torch.zeros_like(currents[0])
         for fired in self._firing(currents, threshold):
             count += fired
-        return count * (threshold / self.steps)
+        return count / self.steps
+
+
+class _Fit(NamedTuple):
+    """In the units of the ANN's activations."""
+
+    threshold: float
+    shift: Tensor
+    """Of each channel's bias."""
+    unit: float
+    """What a spike in every step stands for."""
+    error: float = math.inf
 
 
 @dataclass(frozen=True)
 class _LayerFit:
-    """Finds a layer's threshold, and the shift of each channel's bias, in the units of the ANN's activations."""
-
     neurons: Calibrator
     layer: Layer
     weight: Tensor
@@ -102,40 +111,43 @@ class _LayerFit:
         active = torch.cat([exact[exact > 0] for exact in self.exact]).cpu().numpy()
         return float(np.percentile(active, self.neurons.percentile)) if active.size else 1.0
 
-    def for_hidden(self) -> tuple[float, Tensor]:
-        """Bias and threshold depend on each other, so the shift is found for each threshold, and then refined."""
-        n_chunks = math.ceil(_TUNING_VALUES / len(THRESHOLD_FACTORS) / (self.neurons.steps * self.exact[0].numel()))
-        trials, peak = list(itertools.islice(zip(self.currents(), self.exact, strict=True), n_chunks)), self._peak()
-        none = torch.zeros_like(self.bias).reshape(-1, *[1] * (self.exact[0].ndim - 2))
-        fits = []
-        for threshold in (factor * peak for factor in THRESHOLD_FACTORS):
-            shift = self._compensated(trials, threshold, none)
-            error = sum(float((self.neurons.decoded(x + shift, threshold) - y).square().sum()) for x, y in trials)
-            fits.append((error, threshold, shift))
-        _, threshold, shift = min(fits, key=lambda fit: fit[0])
+    def for_hidden(self) -> _Fit:
+        """The threshold that comes nearest to the ANN's activations, once the rest is compensated for it."""
+        n_chunks = math.ceil(_TUNING_VALUES / (self.neurons.steps * self.exact[0].numel()))
+        trials, peak = list(itertools.islice(self._pairs(), n_chunks)), self._peak()
+        no_shift = torch.zeros_like(self.bias).reshape(-1, *[1] * (self.exact[0].ndim - 2))
+        fits = [_Fit(factor * peak, no_shift, factor * peak) for factor in THRESHOLD_FACTORS]
         for _ in range(2):
-            shift = self._compensated(zip(self.currents(), self.exact, strict=True), threshold, shift)
-        return threshold, shift
+            fits = [self._compensated(trials, fit) for fit in fits]
+        best = min(fits, key=lambda fit: fit.error)
+        return self._compensated(self._pairs(), self._compensated(self._pairs(), best))
 
-    def _compensated(self, pairs: Iterable[tuple[Tensor, Tensor]], threshold: float, shift: Tensor) -> Tensor:
-        """Noisy input makes a neuron fire where the ReLU is silent, and a reset to zero loses charge.
+    def _pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return zip(self.currents(), self.exact, strict=True)
 
-        Either moves a channel's mean rate, which its bias takes back.
+    def _compensated(self, pairs: Iterable[tuple[Tensor, Tensor]], fit: _Fit) -> _Fit:
+        """A reset to zero loses charge, which the next layer's weights make up for.
+
+        Noisy input makes a neuron fire where the ReLU is silent, which its channel's bias takes back.
         """
-        errors = torch.cat([exact - self.neurons.decoded(current + shift, threshold) for current, exact in pairs])
-        return shift + errors.transpose(0, 1).flatten(1).mean(1).reshape(shift.shape)
+        found = [(self.neurons.rates(current + fit.shift, fit.threshold), exact) for current, exact in pairs]
+        rates, exact = (torch.cat(part) for part in zip(*found, strict=True))
+        unit = float((rates * exact).sum() / rates.square().sum().clamp(min=1e-12)) or fit.threshold
+        errors = exact - unit * rates
+        shift = fit.shift + errors.transpose(0, 1).flatten(1).mean(1).reshape(fit.shift.shape) * fit.threshold / unit
+        return _Fit(fit.threshold, shift, unit, float(errors.square().mean()))
 
-    def for_output(self) -> tuple[float, Tensor]:
+    def for_output(self) -> _Fit:
         """Only the winner matters here, so this is tuned to give the ANN's class most often, with no tie."""
         currents, exact = torch.cat(list(self.currents()), 1), torch.cat(self.exact)
         peak, classes = self._peak(), exact.argmax(1, keepdim=True)
 
         def merit(choice: tuple[float, float]) -> float:
-            rates = self.neurons.decoded(currents - choice[1], choice[0])
+            rates = self.neurons.rates(currents - choice[1], choice[0])
             lead = rates.gather(1, classes)[:, 0] - rates.scatter(1, classes, 0).amax(1)
             # Counting a lead of one spike as less than a safe one keeps the choice steady on few samples.
-            return float((lead * self.neurons.steps / choice[0]).clamp(-2, 2).mean())
+            return float((lead * self.neurons.steps).clamp(-2, 2).mean())
 
         choices = itertools.product((f * peak for f in THRESHOLD_FACTORS), (f * peak for f in OUTPUT_FLOORS))
         threshold, floor = max(choices, key=merit)
-        return threshold, torch.full_like(self.bias, -floor)
+        return _Fit(threshold, torch.full_like(self.bias, -floor), threshold)
