@@ -133,6 +133,8 @@ def test_series_keep_their_steps():
     data = list(zip(spikes, np.arange(90) % 2, strict=True))
     outcome = neurosim.train("8FC-2", data[:60], test=data[60:], encoding="spikes", batch_size=4, threads=1)
     assert outcome.accuracy > 0.9 and neurosim.trace(outcome.model, spikes)["fc2"].shape == (90, 5, 2)
+    with pytest.raises(InputError, match="could be spikes by step or an image"):
+        neurosim.train("8FC-2", data[:60], test=data[60:])
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 import neurosim
 from neurosim import InputError
+from neurosim.training.structure import parse_structure
 from tests import recordings
 from tests.test_training import CNN, bars, files, trained  # noqa: F401
 
@@ -15,6 +16,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from neurosim.training.calibration import Calibrator  # noqa: E402
+from neurosim.training.chain import Chain  # noqa: E402
 from neurosim.training.following import follow  # noqa: E402
 
 QUICK = {"test": bars(60, 1), "threads": 1, "timing": "analytic", "effort": "low"}
@@ -83,20 +85,37 @@ def test_conversion_keeps_the_accuracy_and_cost_grows_with_steps(ann, encoding, 
     assert (snns[0].multiplies > 0) == (encoding == "direct")
 
 
-def test_compensation_removes_the_rate_that_sampling_noise_adds(ann):
-    images = bars(60, 0)[0]
-    frames = torch.tensor(images / 255).float()[:, None, None]
-    chain = Calibrator("bernoulli", 8, True, 99.9).converted(ann.chain, frames, torch.Generator().manual_seed(0))
-    scale = ann.chain.weights[0].norm() / chain.weights[0].norm()
-    exact = next(ann.chain.activations(frames[:, 0])).mean((0, 2, 3))
+def test_the_ann_is_priced_on_its_own_zeros_and_tested_at_its_own_widths():
+    model = nn.Sequential(nn.Linear(4, 5, bias=False), nn.ReLU(), nn.Linear(5, 2, bias=False))
+    model[0].weight.data = torch.tensor([[1.0], [1], [-1], [-1], [-1]]).repeat(1, 4)
+    model[2].weight.data = torch.tensor([[1, 0, 0, 0, 0], [1, 0.1, 0, 0, 0]])
+    data = (np.array([[0.5, 0, 0, 0]] * 4), np.ones(4))
 
-    def error():
+    def row(settings):
+        chip = neurosim.load_hardware("generic", {"ann.mac_rate": "1 MHz", "ann.skips_zeros": True} | settings)
+        return neurosim.convert(model, data, chip, **QUICK | {"test": data, "steps": 2}).rows[0]
+
+    # A quarter of the first layer's 20 MACs, and two fifths of the second's 10.
+    wide, narrow = row({}), row({"ann.weight_bits": 3, "ann.nonzero_inputs": 1})
+    assert (wide.multiplies, wide.latency_s, wide.deployed_accuracy) == (30, pytest.approx(9e-6), 1)
+    assert (narrow.accuracy, narrow.latency_s, narrow.deployed_accuracy) == (1, pytest.approx(24e-6), 0)
+
+
+def test_compensation_removes_the_rate_that_sampling_noise_adds():
+    """The first hidden neuron takes the difference of equal pixels, so in the ANN it is silent."""
+    images = np.random.default_rng(0).random((200, 1)).repeat(8, 1)
+    weights = [torch.tensor([[1.0, -1] * 4, [0.125] * 8]), torch.eye(2)]
+    ann = Chain(parse_structure("2FC-2", (8,), 2), weights, [torch.zeros(2)] * 2)
+    frames = torch.tensor(images).float()[:, None]
+    chain = Calibrator("bernoulli", 8, True, 99.9).converted(ann, frames, torch.Generator().manual_seed(0))
+
+    def rates():
         data = neurosim.load_data(images, encoding="bernoulli", steps=8, seed=1)
-        rates = neurosim.trace(chain.network("snn", v_rest=0.5, reset="subtract"), data)["conv1"].mean((0, 1, 3, 4))
-        return float((torch.tensor(rates) * scale - exact).abs().mean())
+        return neurosim.trace(chain.network("snn", v_rest=0.5, reset="subtract"), data)["fc1"].mean((0, 1))
 
-    compensated, chain.biases[0] = error(), ann.chain.biases[0] / scale
-    assert compensated < error() / 4
+    compensated = rates()
+    chain.biases[0].zero_()
+    assert compensated[0] < 0.6 * rates()[0] and compensated[1] > 0.3
 
 
 def test_convert_takes_a_python_file_and_its_weights(cli, files, tmp_path):  # noqa: F811

@@ -20,10 +20,10 @@ from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
 from neurosim.training.baseline import ann_row
 from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
-from neurosim.training.epochs import seeded, torch_session
 from neurosim.training.examples import Splits
 from neurosim.training.learner import Learner
 from neurosim.training.rows import Row, as_csv, as_json
+from neurosim.training.session import seeded, torch_session
 from neurosim.training.structure import Structure
 from neurosim.training.teaching import Place, structure_for, teach_ann, teach_snn
 

@@ -13,6 +13,7 @@ from neurosim.errors import InputError
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import Hardware
+from neurosim.mapper.goal import Goal
 from neurosim.network.model import Network
 from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike, choice
@@ -21,9 +22,9 @@ from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
 from neurosim.training.baseline import ann_row
 from neurosim.training.calibration import START, Calibrator, calibration_samples
 from neurosim.training.codings import FOR_CONVERTED, choose
-from neurosim.training.epochs import seeded, torch_session
 from neurosim.training.examples import Splits
 from neurosim.training.rows import Row, as_json
+from neurosim.training.session import seeded, torch_session
 from neurosim.training.settings import EVENT_OPTIONS, RUN_OPTIONS, Settings
 
 STEPS = 32
@@ -58,7 +59,7 @@ def convert_model(
     splits = splits_for(model, data, settings)
     with torch_session(settings) as device:
         ann = fitted_to(splits, model)
-        coding = converted_coding(splits, ann, settings.encoding, settings.steps)
+        coding = converted_coding(splits, ann, settings.encoding, settings.steps or settings.converted_steps)
         test = splits.load("test", **coding)
         network = convert_ann(ann, splits, coding, chip, device)
         if out is not None:
@@ -77,6 +78,7 @@ def checked_settings(options: dict[str, Any]) -> Settings:
     settings = Settings.of(options)
     choice("--numerics", settings.numerics, get_args(Numerics))
     choice("--timing", settings.timing, get_args(TimingModel))
+    Goal.of(**{key: getattr(settings, key) for key in ("objective", "effort", "max_cores", "pins", "seed")})
     return settings
 
 

@@ -2,21 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurosim.engine.runner import thread_count
 from neurosim.errors import InputError
 from neurosim.training.examples import Examples, encoded
 from neurosim.training.learner import Learner
+from neurosim.training.session import seeded
 from neurosim.training.settings import RECIPE, STBP, Settings
 from neurosim.training.storage import restore, store
 
@@ -24,32 +21,6 @@ WARM_UP = 0.15
 """The share of training in which the learning rate rises to its peak. It then falls in a line to 0."""
 WEIGHT_DECAY = 0.05
 _START_ANEW = "Start anew with --overwrite, without --resume."
-
-
-@contextmanager
-def torch_session(settings: Settings) -> Iterator[torch.device]:
-    """Torch's settings are global, so the caller gets its own back."""
-    kind, _, index = settings.device.partition(":")
-    if settings.device != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise InputError(f"--device {settings.device} is unknown. Choose cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"--device {settings.device}: PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA "
-            "device(s). Install its CUDA build, or use --device cpu."
-        )
-    before, cudnn = torch.get_num_threads(), torch.backends.cudnn
-    torch.set_num_threads(before if settings.threads is None else thread_count(settings.threads))
-    try:
-        with cudnn.flags(enabled=cudnn.enabled, deterministic=True):
-            yield torch.device(settings.device)
-    except torch.OutOfMemoryError:
-        raise InputError("the device is out of memory. Lower --batch-size or --steps.") from None
-    finally:
-        torch.set_num_threads(before)
-
-
-def seeded(device: torch.device | str, *keys: int) -> torch.Generator:
-    return torch.Generator(device).manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
 
 
 def augmented(values: Tensor, shift: int, mirror: bool, generator: torch.Generator) -> Tensor:

@@ -3,12 +3,13 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from neurosim.arrays import Shape
@@ -26,6 +27,7 @@ SAMPLED = ("bernoulli", "poisson")
 VALIDATION_SHARE = 0.05
 MAX_VALIDATION = 2000
 _BATCH_VALUES = 2**22
+_BRIGHT_PIXEL = 128
 
 
 class Examples(NamedTuple):
@@ -60,6 +62,10 @@ def encoded(values: Tensor, encoding: str, steps: int, generator: torch.Generato
     return rows.flatten(0, 1), len(rows) == 1
 
 
+def _could_be_spikes(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "b" or bool(((values % 1 == 0) & (values >= 0) & (values < _BRIGHT_PIXEL)).all())
+
+
 def dense_batches(data: Dataset, shape: Shape, width: int = 0) -> Iterator[Tensor]:
     """Exactly the engine's input, as [samples, steps, ...], in batches that suit a layer of `width` neurons."""
     inputs, size = data.for_inputs({"input": shape}), math.prod(shape)
@@ -76,6 +82,7 @@ class Splits:
 
     source: Any
     settings: Settings
+    _loaded: dict[str, Dataset] = field(default_factory=dict)
 
     @cached_property
     def _found(self) -> Any:
@@ -100,8 +107,17 @@ class Splits:
         """frames, events, or series: arrays that have an axis of steps."""
         if isinstance(self._found.source, Recordings):
             return "events"
-        has_steps = self.settings.encoding == "spikes" or len(self._array.shape) > 4
-        return "series" if has_steps and not self._array.are_images else "frames"
+        array, encoding = self._array, self.settings.encoding
+        if array.are_images or len(array.shape) < 3:
+            return "frames"
+        if encoding == "spikes" or len(array.shape) > 4:
+            return "series"
+        if encoding is None and _could_be_spikes(next(array.scan())):
+            raise InputError(
+                f"the data holds small whole numbers in shape {list(array.shape[1:])}, which could be spikes by step "
+                "or an image. Add --encoding spikes; or for an image, bernoulli or direct."
+            )
+        return "frames"
 
     @property
     def _array(self) -> Any:
@@ -137,6 +153,12 @@ class Splits:
         return {key: value for key, value in merged.items() if value is not None}
 
     def load(self, split: str, **chosen: Any) -> Dataset:
+        """Each way is opened once, as that may mean unpacking an archive."""
+        if (key := repr((split, sorted(self.options(**chosen).items())))) not in self._loaded:
+            self._loaded[key] = self._opened(split, chosen)
+        return self._loaded[key]
+
+    def _opened(self, split: str, chosen: dict[str, Any]) -> Dataset:
         settings, is_own = self.settings, split == "train" or self.settings.test is None
         source, labels = self._unpacked(self.source if is_own else settings.test)
         limit = settings.train_samples if split == "train" else settings.samples

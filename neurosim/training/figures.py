@@ -23,7 +23,7 @@ _PANELS = {
     "Accuracy": ("%", _ACCURACY),
     "Memory": ("bit", _MEMORY),
     "Operations": ("", _OPERATIONS),
-    "Energy": ("J", {"energy": "energy_j"}),
+    "Energy": ("J", {"like for like": "energy_j", "45 nm arithmetic only": "customary_energy_j"}),
     "Latency": ("s", {"latency": "latency_s"}),
 }
 

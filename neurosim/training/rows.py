@@ -31,12 +31,17 @@ class Row:
     multiplies: float
     adds: float
     energy_j: float | None
+    energy_low_j: float | None
+    energy_high_j: float | None
+    """With the hardware's figures at the ends of their ranges."""
+    customary_energy_j: float
+    """32-bit float arithmetic at 45 nm, and nothing else."""
     latency_s: float | None
     hardware: str
 
     @classmethod
     def of_snn(cls, model: str, result: Result) -> "Row":
-        memory, counts = result.memory_bits, result.per_sample
+        memory, counts, known = result.memory_bits, result.per_sample, result.trust.energy_j
         return cls(
             model=model,
             encoding=result.setup.encoding,
@@ -52,6 +57,9 @@ class Row:
             multiplies=counts["macs"],
             adds=counts["synaptic_ops"] + counts["macs"],
             energy_j=result.energy_j.total,
+            energy_low_j=known.low if known else None,
+            energy_high_j=known.high if known else None,
+            customary_energy_j=result.ann.customary_snn_energy_j,
             latency_s=result.latency_s,
             hardware=result.setup.hardware,
         )

@@ -21,6 +21,9 @@ _LINES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "multiplies": ("Multiplies", number),
     "adds": ("Adds", number),
     "energy_j": ("Energy", partial(render, unit="J")),
+    "energy_low_j": ("  at least", partial(render, unit="J")),
+    "energy_high_j": ("  at most", partial(render, unit="J")),
+    "customary_energy_j": ("45 nm arithmetic only", partial(render, unit="J")),
     "latency_s": ("Latency", partial(render, unit="s")),
     "hardware": ("Priced on", str),
 }

@@ -18,10 +18,11 @@ from neurosim.network.model import Network
 from neurosim.simulation.arguments import choice, network_and_inputs
 from neurosim.training.ann import Ann
 from neurosim.training.codings import ann_coding, snn_coding
-from neurosim.training.epochs import Course, seeded, torch_session
+from neurosim.training.epochs import Course
 from neurosim.training.examples import Splits, dense_batches
 from neurosim.training.learner import Learner
 from neurosim.training.neurons import Lif
+from neurosim.training.session import seeded, torch_session
 from neurosim.training.settings import Settings
 from neurosim.training.structure import Structure, parse_structure
 
