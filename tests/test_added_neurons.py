@@ -23,6 +23,7 @@ def test_five_inputs_on_cores_of_four_axons():
     assert (split.counts["synaptic_ops"], split.counts["macs"], split.chip_steps) == (9, 4, whole.chip_steps + 1)
     assert split.energy_j.total > whole.energy_j.total and split.loss["added_neurons"] == 0
     assert (split.memory_bits, split.ann.memory_bits) == (whole.memory_bits, whole.ann.memory_bits)
+    assert split.ann.energy_j == whole.ann.energy_j
 
 
 def test_sums_of_sums():

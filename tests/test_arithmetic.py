@@ -7,7 +7,7 @@ import neurosim
 from tests.graphs import RandomGraph, chain, linear, neurons, node
 
 SHIFTING = {"bits.potential": 16, "bits.weight_shift": 0, "neuron.leak": "shift", "neuron.max_spikes": 31}
-SHIFTING |= {"neuron.current": "decays_after_input", "neuron.compare": "'>='"}
+SHIFTING |= {"neuron.current": "decays_after_input", "neuron.compare": ">="}
 
 
 def potentials(network, spikes, chip, settings=None):
@@ -59,7 +59,7 @@ def test_a_shift_always_reaches_zero():
 
 
 @pytest.mark.parametrize("compare", [">", ">="])
-@pytest.mark.parametrize("chip_compare", ["'>'", "'>='"])
+@pytest.mark.parametrize("chip_compare", [">", ">="])
 def test_ties_with_the_threshold_survive_another_comparison(compare, chip_compare):
     network, data = chain(1, w=linear(0.5), n=neurons(1.0)).load(compare=compare), np.ones((1, 12, 1), int)
     result = neurosim.run(network, data, neurosim.load_hardware("loihi", {"neuron.compare": chip_compare}))

@@ -85,8 +85,8 @@ class Workload:
         return float(((self.hardware.process or ann.process) / ann.process) ** ann.process_exponent)
 
     def cost(self, names: Sequence[str] | None = None) -> Ann:
-        """Per sample, for some layers or all."""
-        layers = [self.layers[name] for name in names or self.layers]
+        """Per sample, for some layers or all. The chip's relays and partial sums cost an ANN nothing."""
+        layers = [self.layers.get(name, Work(0, 0, 0, 0, 0, is_first=False)) for name in names or self.layers]
         macs, adds = (self.passes * sum(counts) for counts in zip(*((w.macs, w.adds) for w in layers), strict=True))
         parts, (weight, activation) = self._joules(layers), self.widths
         return Ann(

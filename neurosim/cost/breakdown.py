@@ -48,7 +48,8 @@ class Breakdown:
 
     @cached_property
     def _ann(self) -> Workload:
-        return Workload.of(self.placement.pipeline.network, self.placement.hardware, self._steps, self.bin_ns)
+        pipeline = self.placement.pipeline
+        return Workload.of(pipeline.origin or pipeline.network, self.placement.hardware, self._steps, self.bin_ns)
 
     @cached_property
     def _held(self) -> dict[str, Ints]:

@@ -23,6 +23,8 @@ class Pipeline:
     depths: Mapping[str, int]
     notes: tuple[str, ...] = ()
     """On loops that had to be given more delay than they were trained with, and on added layers."""
+    origin: Network | None = None
+    """The network before any layers were added to it."""
 
     @classmethod
     def unskewed(cls, network: Network, real_input: bool) -> "Pipeline":
@@ -89,7 +91,7 @@ def with_added(
     kept = [projection for projection in network.projections if projection not in removed]
     populations, projections = in_step_order([*network.populations, *layers], [*kept, *added])
     skewed = skew(replace(network, populations=populations, projections=projections), pipeline.real_input)
-    return replace(skewed, notes=(*pipeline.notes, note, *skewed.notes))
+    return replace(skewed, notes=(*pipeline.notes, note, *skewed.notes), origin=pipeline.origin or network)
 
 
 def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 from numba.cpython.unsafe import numbers
 from platformdirs import user_cache_path
 
@@ -20,6 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # and call. There is no fastmath: results must repeat exactly.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
+FunctionCache: Any = caching.FunctionCache
 config: Any = numba.config  # Its settings are made at run time, out of mypy's sight.
 
 # Conversions inside kernels. An unsigned index spares the check for a negative one, which would keep a loop
@@ -42,6 +44,22 @@ def _cache_folder() -> Path:
 _CACHE = _cache_folder()
 
 
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """A damaged file or a full disk costs a compilation, not the run."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except (pickle.UnpicklingError, EOFError, ValueError, RuntimeError, OSError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(pickle.UnpicklingError, EOFError, OSError):
+            super().save_overload(*arguments)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, on first use, and keep the code on disk."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
@@ -49,7 +67,7 @@ def kernel(function: _Function) -> _Function:
     try:
         # Where no folder can be written to, each process compiles for itself.
         with suppress(RuntimeError):
-            compiled.enable_caching()
+            compiled._cache = _ForgivingCache(function)
     finally:
         config.CACHE_DIR = others
     return cast(_Function, compiled)

@@ -53,7 +53,9 @@ def read(source: PathLike) -> dict[str, Setting]:
 def parse(settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Setting]]:
     for key, value in settings.items():
         place = f"{option} {key}={value}"
-        entry = parse_yaml(str(list(value) if isinstance(value, tuple) else value), place, with_lines=False)
+        text = str(list(value) if isinstance(value, tuple) else value).strip()
+        # To YAML, a bare >= would open a block of text.
+        entry = Entry(text, place) if text.startswith(">") else parse_yaml(text, place, with_lines=False)
         yield from _settings(key.strip().lower(), entry, sources={})
 
 

@@ -4,6 +4,7 @@ Every scalar stays a string, so `1e-12`, `010` and `off` mean what the schema sa
 guesses. Duplicate keys are errors.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
@@ -23,6 +24,12 @@ class Entry(NamedTuple):
         if isinstance(self.value, dict):
             return {key: entry.plain() for key, entry in self.value.items()}
         return self.value if isinstance(self.value, str) else [entry.plain() for entry in self.value]
+
+
+@lru_cache(maxsize=64)
+def _compose(text: str) -> Any:
+    """Kept, because parsing a preset takes longer than a small run."""
+    return yaml.compose(text, yaml.BaseLoader)
 
 
 def parse_yaml(text: str, name: str, with_lines: bool = True) -> Entry:
@@ -54,7 +61,7 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> Entry:
     if len(text) > MAX_CHARACTERS:
         raise InputError(too_big)
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = _compose(text)
     except RecursionError:
         raise InputError(too_big) from None
     except yaml.YAMLError as error:

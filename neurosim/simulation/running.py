@@ -87,7 +87,7 @@ def run(
         timing=timing,
         mapping="automatic" if mapping is None else "given" if mapping is placed else str(mapping),
         goal=asdict(goal) | {"pins": {layer: list(cores) for layer, cores in goal.pins}} if mapping is None else None,
-        ann_basis=basis(Workload.of(deployment.pipeline.network, chip, inputs.steps, inputs.data.bin_ns)),
+        ann_basis=basis(Workload.of(trained, chip, inputs.steps, inputs.data.bin_ns)),
     )
     wall_s = WallTime(
         load=loaded - started + fitted.loading_s + activity.outcome.loading_s,
