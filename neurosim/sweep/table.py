@@ -49,16 +49,14 @@ class Table:
         for i in order if among is None else order[np.isin(firsts[order], among)]:
             yield self.store.read(int(firsts[i]), names[timing[i]])
 
-    def _parts(self, only: Flags | None, missing: str | None) -> Iterator[tuple[Row, dict[str, list[Any]]]]:
+    def _parts(self, only: Flags | None, as_csv: bool) -> Iterator[tuple[Row, dict[str, list[Any]]]]:
         """For each block, the cells that its rows share, and the columns in which they differ."""
+        labels = {axis.key: list(map(cell if as_csv else _plain, axis.labels)) for axis in self.space.axes}
         for rows in self.blocks(None if only is None else self.space.blocks_of(np.flatnonzero(only))):
             kept = slice(None) if only is None else only[rows.span]
             numbers = self.space.points[rows.span][kept].T.tolist()
-            own = {
-                axis.key: [_plain(axis.labels[n]) for n in ns]
-                for axis, ns in zip(self.space.axes, numbers, strict=True)
-            }
-            own |= dict(rows.priced_cells(kept, missing))
+            own = {key: [labels[key][n] for n in ns] for key, ns in zip(labels, numbers, strict=True)}
+            own |= dict(rows.priced_cells(kept, "" if as_csv else None))
             own |= {name: flags[rows.span][kept].tolist() for name, flags in self.flags.items()}
             yield rows.cells | ({"timing": rows.timing} if rows.cells["status"] == "ok" else {}), own
 
@@ -72,17 +70,16 @@ class Table:
 
     def rows(self, only: Flags | None = None) -> Iterator[Row]:
         first = dict.fromkeys(axis.key for axis in self.space.axes)
-        for shared, own in self._parts(only, None):
+        for shared, own in self._parts(only, as_csv=False):
             yield from (
                 first | shared | dict(zip(own, values, strict=True)) for values in zip(*own.values(), strict=True)
             )
 
     def csv(self, only: Flags | None = None) -> Iterator[str]:
         yield line(self.columns)
-        labels = {axis.key for axis in self.space.axes}
-        for shared, own in self._parts(only, ""):
+        for shared, own in self._parts(only, as_csv=True):
             # Most cells are the same throughout a block, so they are formatted once.
             cells = ("%s" if key in own else cell(shared.get(key)).replace("%", "%%") for key in self.columns)
             template = ",".join(cells) + "\n"
-            columns = (map(cell, own[key]) if key in labels else own[key] for key in self.columns if key in own)
+            columns = (own[key] for key in self.columns if key in own)
             yield from (template % values for values in zip(*columns, strict=True))
