@@ -244,7 +244,7 @@ def test_names_stay_text(cli):
 def test_a_yaml_file_means_what_the_options_mean(cli):
     Path("study").mkdir()
     Path("study/sweep.yaml").write_text(
-        "format_version: 1\nnetwork: ../model.nir\ninput: ../data.npz\nfrom: nir\ndt: 1s\neffort: low\nout: found\n"
+        "format_version: 1\nnetwork: ../model.nir\ninput: ../data.npz\nfrom: nir\ndt: 1s\neffort: low\n"
         "set:\n  core: {max_neurons: 4}\n  io.output_tile: [1, 1]\nVary:\n  hw: [generic, loihi]\n  steps: 2..3\n"
         "  io.input_tile: [[0, 0], [1, 0]]\n  energy:\n    spike: 1 pJ, 2 pJ\npoints: 7\nscreen: yes\n"
         "require: [accuracy >= 10%]\nfront: [energy, cores]\n"
@@ -253,7 +253,7 @@ def test_a_yaml_file_means_what_the_options_mean(cli):
     options = "--set core.max_neurons=4 --set io.output_tile=[1,1] --vary hw=generic,loihi --vary steps=2..3 --points 5"
     options += " --screen --require accuracy>=0.1 --front energy,cores"
     cli("sweep", *SMALL, *options.split(), "--vary", "io.input_tile=[0, 0],[1, 0]", "--vary", "energy.spike=1 pJ,2 pJ")
-    assert table("study/found/results.csv") == table() and len(table()) == 5
+    assert table("study/sweep/results.csv") == table() and len(table()) == 5
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,14 @@ def test_a_worker_with_other_code_is_refused(cluster, cli, monkeypatch):
     monkeypatch.setattr(cluster_module, "code_version", lambda: "another")
     done = cli("run", "--samples", 1, "--effort", "low", "--scheduler", cluster[0])
     assert done.status == 2 and "another version of neurosim" in done.err
+
+
+def test_an_absent_scheduler_is_named(cli, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        done = cli("sweep", "--vary", "steps=1", "--out", "out", "--scheduler", f"127.0.0.1:{deaf.getsockname()[1]}")
+    assert done.status == 2 and "no scheduler answers" in done.err and not Path("out").exists()
 
 
 def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(cluster, tmp_path, monkeypatch):

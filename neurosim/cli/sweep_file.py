@@ -44,6 +44,7 @@ class SweepCommand(TyperCommand):
 
     def _arguments(self, path: Path) -> Iterator[str]:
         parameters = {parameter.opts[0].lstrip("-"): parameter for parameter in self.params}
+        yield f"--out={path.with_suffix('')}"
         for name, entry in _entries(path).items():
             with at(entry.place):
                 if (key := name.replace("_", "-")) not in parameters:

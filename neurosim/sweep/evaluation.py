@@ -144,7 +144,8 @@ class Evaluator:
         found: list[Fitted] = []
 
         def search() -> Mapping | _Failed:
-            profile = self._profiles.get(key, lambda: activity_profile(network, chip, inputs))
+            as_trained = deploy(network, chip, inputs.data.real_valued, "float").pipeline
+            profile = self._profiles.get((key, digest(as_trained)), lambda: activity_profile(network, chip, inputs))
             try:
                 found.append(place(deployment, chip, goal, inputs, profile=profile))
             except DoesNotFitError as error:

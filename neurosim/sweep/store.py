@@ -126,7 +126,7 @@ def opened(folder: Path, exclusive: bool = False) -> Iterator[Store]:
                 _prepare(database, path)
             yield Store(folder, database)
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise InputError(
                 f"{folder}: another sweep is running here. Wait for it, or choose another --out."
             ) from None
