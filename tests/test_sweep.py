@@ -33,6 +33,7 @@ CHOICES = {
     "energy.dense_op": ["0 pJ", "7 pJ"],
     "energy.hop_x": "1pJ..1nJ:3:log",
     "energy.spike": ["unknown", "3 pJ"],
+    "ann.weight_bits": [4, 8],
     "power.idle": ["1 mW", "2 W"],
     "power.per_cycle": ["0 pJ", "5 pJ"],
     "area.core": ["1 mm2", "900 um2"],
@@ -125,7 +126,8 @@ def test_work_is_done_once(calls):
     assert sum(len(arguments[4:]) for arguments in calls["simulate"]) == 8, "prices are not timed"
     calls["simulate"].clear()
     sweep({"noc.buffer_packets": [1, 2], "core.max_neurons": [3, 4], "bits.weight": [3, 4]})
-    assert [len(arguments[4:]) for arguments in calls["simulate"] if arguments[4:]] == [4, 4]
+    sweep({"ann.weight_bits": [2, 4, 8]})
+    assert [len(arguments[4:]) for arguments in calls["simulate"] if arguments[4:]] == [4, 4, 1]
 
 
 def test_prices_past_one_block_are_still_timed_once(calls, monkeypatch):

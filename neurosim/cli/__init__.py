@@ -10,6 +10,8 @@ def main() -> None:
     from neurosim.cli.commands import app
 
     logging.basicConfig(format="%(message)s")
+    # It logs a traceback for a lost connection, which has a message of ours.
+    logging.getLogger("distributed.client").disabled = True
     try:
         app(prog_name="neurosim")
     except NeurosimError as error:

@@ -33,6 +33,7 @@ from neurosim.sweep.store import Rows, mapping_path
 _KEPT_NEURONS = 2**23
 """Over all the mappings that are kept for reuse."""
 _FEW = 8
+_UNTIMED = ("name", "figures", "process", "energy", "power", "sram", "area", "ann")
 Report = Callable[[float], None]
 """Called with the share of a batch that is done. It may raise, to stop the work."""
 Finished = list[tuple[Rows, Mapping | None]]
@@ -169,7 +170,8 @@ class Evaluator:
             return self._activities.get((key, digest(stage)), lambda: run()[0])
 
         try:
-            fabrics = [Fabric(placed.fitted.placement, timing) for placed in group]
+            placements = {_timing_key(placed.fitted): placed.fitted.placement for placed in group}
+            fabrics = [Fabric(placement, timing) for placement in placements.values()]
             activity, timings = simulate(pipeline, inputs, threads, progress, *fabrics)
             answers = {
                 deployment: compare_stages(deployment, activity, inputs, earlier_stage) | size_fields(inputs, activity)
@@ -179,8 +181,8 @@ class Evaluator:
             if len(group) == 1:
                 return [_Failed.of(error)]
             return [alone for placed in group for alone in self._time([placed], timing, threads, progress)]
-        pairs = zip(group, timings, strict=True)
-        return [_Timed(placed.fitted, activity, own, answers[placed.deployment]) for placed, own in pairs]
+        timed = dict(zip(placements, timings, strict=True))
+        return [_Timed(own.fitted, activity, timed[_timing_key(own.fitted)], answers[own.deployment]) for own in group]
 
     def _rows(self, block: Block, timing: TimingModel, timed: _Timed | _Failed) -> tuple[Rows, Mapping | None]:
         if isinstance(timed, _Failed):
@@ -190,6 +192,10 @@ class Evaluator:
         figures = Result.model_construct(**costs | timed.answers).flat()
         cells = {"status": "ok", "reason": ""} | figures | {"mapping": mapping_path(timed.fitted.mapping)}
         return Rows.of(block.first, len(block.points), timing, cells), timed.fitted.mapping
+
+
+def _timing_key(fitted: Fitted) -> str:
+    return digest(fitted.mapping, {name: part for name, part in fitted.placement.hardware if name not in _UNTIMED})
 
 
 def _repriced(fitted: Fitted, prices: dict[str, Doubles]) -> Fitted:
