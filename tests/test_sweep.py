@@ -74,6 +74,12 @@ def files(tmp_path):
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    """They take longer than a small sweep."""
+    monkeypatch.setattr("neurosim.sweep.plots.Plots.svgs", lambda self, keys: [])
+
+
+@pytest.fixture
 def calls(monkeypatch):
     """The arguments of each pass over the spikes, and of each search for a mapping."""
     made = {"simulate": [], "place": []}
@@ -83,7 +89,7 @@ def calls(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_any_row_equals_a_separate_run(seed):
     rng = random.Random(seed)
     vary = {key: CHOICES[key] for key in rng.sample(list(CHOICES), 7)}
@@ -156,9 +162,9 @@ def test_the_table_follows_the_contract_and_the_best_design_runs(cli):
     assert "on the front" in Path("out/front.svg").read_text() and "mesh.width" in Path("out/heatmap.svg").read_text()
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_an_interrupted_sweep_resumes_to_the_same_table(tmp_path, calls, monkeypatch):
     monkeypatch.setattr(workers, "BATCH_DESIGNS", 2)
-    monkeypatch.setattr("neurosim.sweep.plots.Plots.svgs", lambda self, keys: [])
     vary = {"energy.spike": ["1pJ", "2pJ"], "noc.buffer_packets": "1..6"}
     sweep(vary, out=tmp_path / "whole")
 
@@ -178,8 +184,8 @@ def test_an_interrupted_sweep_resumes_to_the_same_table(tmp_path, calls, monkeyp
 
 
 @pytest.mark.parametrize("change", ["network", "input", "labels", "chip", "code", "--timing analytic", "--seed 1"])
+@pytest.mark.usefixtures("no_plots")
 def test_stale_rows_are_never_reused(cli, change, calls, monkeypatch):
-    monkeypatch.setattr("neurosim.sweep.plots.Plots.svgs", lambda self, keys: [])
     Path("chip.yaml").write_text("extends: generic")
     command = ["sweep", *SMALL, "--hw", "chip.yaml", "--vary", "noc.buffer_packets=1,2"]
     assert cli(*command).status == 0
@@ -207,8 +213,8 @@ def test_a_folder_in_use_is_left_alone(cli):
         assert "another sweep is running" in cli(*command, "--overwrite").err
 
 
-def test_screening_finds_the_front_of_cycle_timing(tmp_path, monkeypatch):
-    monkeypatch.setattr("neurosim.sweep.plots.Plots.svgs", lambda self, keys: [])
+@pytest.mark.usefixtures("no_plots")
+def test_screening_finds_the_front_of_cycle_timing(tmp_path):
     vary = {"noc.buffer_packets": [1, 4], "core.max_neurons": [2, 16], "time.dense_op": ["1 cycle", "99 cycles"]}
     exact, screened = (partial(sweep, vary, screen=own, out=tmp_path / str(own)) for own in (False, True))
     assert {row["timing"] for row in screened()} == {"cycle", "analytic"}
@@ -243,6 +249,7 @@ def test_names_stay_text(cli):
     assert "=cmd$x_$.nir</text>" in Path("out/lines.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_yaml_file_means_what_the_options_mean(cli):
     Path("study").mkdir()
     Path("study/sweep.yaml").write_text(

@@ -42,28 +42,31 @@ class Rows(NamedTuple):
     timing: str
     cells: dict[str, Any]
     """What they share, with None for the `priced` keys."""
-    priced: dict[str, list[str]]
-    """The keys that follow from varied prices. One that holds words comes with the list of them."""
+    priced: dict[str, list[Any]]
+    """The keys that follow from varied prices. One that holds words or whole numbers comes with a list of them."""
     values: Doubles
-    """[point, priced key]: a figure, NaN for none, or the number of a word."""
+    """[point, priced key]: a figure, NaN for none, or a place in that list."""
 
     @classmethod
     def of(cls, first: int, n_points: int, timing: str, cells: dict[str, Any]) -> "Rows":
         arrays = {key: value for key, value in cells.items() if isinstance(value, np.ndarray)}
         priced, values = {}, np.zeros((n_points, len(arrays)))
         for i, (key, array) in enumerate(arrays.items()):
-            priced[key] = sorted(set(array.tolist())) if array.dtype.kind == "U" else []
+            priced[key] = sorted(set(array.tolist())) if array.dtype.kind in "Uib" else []
             values[:, i] = np.searchsorted(priced[key], array) if priced[key] else array
         return cls(first, n_points, timing, cells | dict.fromkeys(arrays), priced, values)
 
     def priced_cells(self, points: slice | Flags, missing: str | None) -> Iterator[tuple[str, list[Any]]]:
-        for (key, words), column in zip(self.priced.items(), self.values[points].T, strict=True):
-            cells = (
-                np.take(words, column.astype(int))
-                if words
-                else np.where(np.isnan(column), np.array(missing, object), column)
+        for key in self.priced:
+            column = self.column(key)[points]
+            yield (
+                key,
+                (
+                    column
+                    if self.priced[key]
+                    else np.where(np.isnan(column), np.array(missing, object), column.astype(object))
+                ).tolist(),
             )
-            yield key, cells.tolist()
 
     @property
     def span(self) -> slice:
@@ -71,7 +74,10 @@ class Rows(NamedTuple):
 
     def column(self, key: str) -> Any:
         """A value for each point or one for all, or None."""
-        return self.values[:, list(self.priced).index(key)] if key in self.priced else self.cells.get(key)
+        if key not in self.priced:
+            return self.cells.get(key)
+        column = self.values[:, list(self.priced).index(key)]
+        return np.take(self.priced[key], column.astype(int)) if self.priced[key] else column
 
 
 class Store:
