@@ -101,7 +101,10 @@ def convert(
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the SNN here, and its figure as FILE.svg.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Convert an ANN to an SNN, and show its accuracy and cost by steps."""
+    """Convert an ANN to an SNN.
+
+    Shows its accuracy and cost against the number of steps, up to --steps (by default 32).
+    """
     with _options("Simulating", data, splits, conversion) as options:
         model, options = _ann("convert", ann, conversion.weights), options | chip.goal()
         converted = neurosim.convert(model, data.input, chip.load(), out=out, overwrite=overwrite, **options)
@@ -132,7 +135,11 @@ def compare(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare an ANN, a converted SNN and a trained SNN; for events, two ANNs and an SNN."""
+    """Train three models, and compare their accuracy and cost.
+
+    For frames: an ANN, the SNN converted from it, and an SNN by STBP. For events: ANNs on binary and on intensity
+    images, and an SNN by STBP.
+    """
     with _options("Working", data, splits, recipe, conversion) as options:
         options |= chip.goal() | {"ann_epochs": ann_epochs, "converted_steps": converted_steps, "overwrite": overwrite}
         options["anns"] = [_ann("compare", source, conversion.weights) for source in ann or ()]

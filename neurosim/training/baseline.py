@@ -56,7 +56,7 @@ def ann_row(title: str, ann: Ann, splits: Splits, chip: Hardware) -> tuple[Row, 
     )
     counted = f" {' and '.join(measured)} were set from the test data." if measured and chip.ann.skips_zeros else ""
     unused = ["ann.rate is not used, as the ANN's accuracy is that of one pass."] if chip.ann.rate else []
-    return row, [f"{title}: {basis(workload)}{counted}", *unused]
+    return row, [f"{title}: {basis(workload)}{counted}".removeprefix("ANN: "), *unused]
 
 
 def _seconds(workload: Workload) -> float:

@@ -22,7 +22,7 @@ from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
 from neurosim.training.examples import Splits
 from neurosim.training.learner import Learner
-from neurosim.training.rows import Row, as_csv, as_json
+from neurosim.training.rows import Row, as_csv, as_json, notes_of
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.structure import Structure
 from neurosim.training.teaching import Place, structure_for, teach_ann, teach_snn
@@ -165,7 +165,10 @@ class _Plan:
             test = self.splits.load("test", **entry.coding)
             result = results[entry.title] = run_on(self.chip, entry.model, test, self.splits.settings)
             rows.append(Row.of_snn(entry.title, result))
-            notes += [note if note in test.notes else f"{entry.title}: {note}" for note in result.notes]
+        for title, result in results.items():
+            for note in notes_of(result):
+                is_shared = all(note in notes_of(other) for other in results.values())
+                notes.append(note if is_shared else f"{title}: {note}")
         models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
         return Comparison(rows, list(dict.fromkeys(notes)), models, results)
 

@@ -23,7 +23,7 @@ from neurosim.training.baseline import ann_row
 from neurosim.training.calibration import START, Calibrator, calibration_samples
 from neurosim.training.codings import FOR_CONVERTED, choose
 from neurosim.training.examples import Splits
-from neurosim.training.rows import Row, as_json
+from neurosim.training.rows import Row, as_json, notes_of
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.settings import EVENT_OPTIONS, RUN_OPTIONS, Settings
 
@@ -70,7 +70,7 @@ def convert_model(
     rows = [baseline, *(Row.of_snn("converted", result) for result in results)]
     if out is not None:
         write_whole(figure_beside(out), steps_figure(rows), settings.overwrite)
-    return Converted(network, rows, [*notes, *results[-1].notes], results)
+    return Converted(network, rows, [*notes, *notes_of(results[-1])], results)
 
 
 def checked_settings(options: dict[str, Any]) -> Settings:

@@ -47,8 +47,10 @@ def _formatter(unit: str) -> Any:
     return PercentFormatter(1, decimals=1) if unit == "%" else EngFormatter(unit)
 
 
-def _label(value: float, unit: str) -> str:
-    return "" if np.isnan(value) else f"{value:.2%}" if unit == "%" else EngFormatter(unit)(float(f"{value:.3g}"))
+def _label(value: float, unit: str, name: str) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:.2%}" if unit == "%" else EngFormatter(unit)(float(f"{value:.3g}")) + name
 
 
 def comparison_figure(rows: Sequence[Row]) -> str:
@@ -60,7 +62,9 @@ def comparison_figure(rows: Sequence[Row]) -> str:
             for i, (label, key) in enumerate(series.items()):
                 values, places = _values(rows, key), np.arange(len(rows)) + (i - (len(series) - 1) / 2) * thickness
                 bars = axes.barh(places, np.nan_to_num(values), thickness, color=_COLOURS[i], label=label)
-                axes.bar_label(bars, [_label(value, unit) for value in values], padding=2, fontsize=7)
+                # Beside the weights, the other bars of memory are too short to show their colour.
+                named = f" {label}" if title == "Memory" and i else ""
+                axes.bar_label(bars, [_label(value, unit, named) for value in values], padding=2, fontsize=7)
             axes.set(title=title, xticks=[], xlim=(0, 1.4 * axes.dataLim.xmax or 1))
             axes.spines["bottom"].set_visible(False)
             if len(series) > 1:
@@ -74,15 +78,16 @@ def steps_figure(rows: Sequence[Row]) -> str:
     """The first row is the ANN's, which is a dashed line."""
     text, (ann, *snns) = io.StringIO(), rows
     steps, shown = _values(snns, "steps"), {title: panel for title, panel in _PANELS.items() if title != "Memory"}
-    with _drawing(text, rows, (12, 3.2)) as figure:
+    with _drawing(text, rows, (12, 4)) as figure:
         for axes, (title, (unit, series)) in zip(figure.subplots(1, len(shown)), shown.items(), strict=True):
             for colour, (label, key) in zip(_COLOURS, series.items(), strict=False):
                 axes.plot(steps, _values(snns, key), "o-", color=colour, label=f"SNN {label}")
                 if getattr(ann, key) is not None:
                     axes.axhline(getattr(ann, key), linestyle="--", color=colour, label=f"ANN {label}")
-            axes.set(title=title, xlabel="steps", xscale="log")
+            axes.set(title=title, xlabel="steps", xscale="log", yscale="log" if unit in ("J", "s") else "linear")
             axes.set_xticks(steps, [f"{n:g}" for n in steps])
             axes.xaxis.set_minor_formatter(NullFormatter())
             axes.yaxis.set_major_formatter(_formatter(unit))
-            axes.legend()
+            axes.yaxis.set_minor_formatter(NullFormatter())
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return text.getvalue()

@@ -65,6 +65,11 @@ class Row:
         )
 
 
+def notes_of(result: Result) -> list[str]:
+    """Without the advice on --split, which these commands do not take."""
+    return [note.replace("; --split chooses another", "") for note in result.notes]
+
+
 def as_json(rows: Sequence[Row], **more: Any) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, "rows": list(map(asdict, rows)), **more}, indent=1) + "\n"
 
