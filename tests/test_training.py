@@ -14,7 +14,9 @@ torch = pytest.importorskip("torch")
 
 from neurosim.training.ann import load_ann  # noqa: E402
 from neurosim.training.epochs import augmented  # noqa: E402
+from neurosim.training.examples import Splits  # noqa: E402
 from neurosim.training.neurons import Lif  # noqa: E402
+from neurosim.training.settings import Settings  # noqa: E402
 
 CNN = "4C3-AP2-6C3S2P0-AP2-12FC-3"
 
@@ -170,6 +172,17 @@ def test_run_takes_the_file_with_no_flags(cli, files):
 def test_bad_options_are_explained(cli, files, arguments, message):
     finished = cli("train", "4FC-3", *files, "--out", "model.nir", *arguments.split())
     assert finished.status == 2 and message in finished.err
+
+
+def test_a_batch_past_the_machines_memory_is_refused():
+    with pytest.raises(InputError, match=r"a batch needs [\d,]+ GB.* Lower --batch-size"):
+        trained("9999C3-AP14-3", steps=10_000, batch_size=1000)
+
+
+def test_large_spike_counts_are_kept():
+    counts = np.array([1, 300, 2], np.int32).reshape(3, 1, 1)
+    splits = Splits((counts, [0, 1, 0]), Settings(encoding="spikes", test="unused"))
+    assert splits.examples("train", encoding="spikes").values.flatten().tolist() == [1, 300, 2]
 
 
 def test_data_without_splits_needs_test_data(cli, files):

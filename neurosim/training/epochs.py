@@ -13,13 +13,15 @@ from torch.nn import functional
 from neurosim.errors import InputError
 from neurosim.training.examples import Examples, encoded
 from neurosim.training.learner import Learner
-from neurosim.training.session import seeded
+from neurosim.training.session import check_memory, seeded
 from neurosim.training.settings import RECIPE, STBP, Settings
 from neurosim.training.storage import restore, store
 
 WARM_UP = 0.15
 """The share of training in which the learning rate rises to its peak. It then falls in a line to 0."""
 WEIGHT_DECAY = 0.05
+_BYTES_PER_NEURON = 16
+"""At the least, in each step: what the backward pass keeps of it, and a gradient."""
 _START_ANEW = "Start anew with --overwrite, without --resume."
 
 
@@ -50,6 +52,10 @@ class Course:
     def __post_init__(self) -> None:
         self.learner.to(self.device)
         self.training, self.validation = self.examples.held_out()
+        rows = len(self._batches(self.training)[0]) * self.coding["steps"]
+        neurons = sum(map(math.prod, self.learner.structure.shapes))
+        if self.device.type == "cpu":
+            check_memory("a batch", rows * neurons * _BYTES_PER_NEURON, "Lower --batch-size or --steps.")
         self.history: list[dict[str, float]] = []
         groups = [
             {"params": list(self.learner.weights), "weight_decay": WEIGHT_DECAY},

@@ -21,6 +21,7 @@ from neurosim.errors import InputError, at
 from neurosim.network.model import Network
 from neurosim.network.nir_file import with_data_options
 from neurosim.simulation.remembered import glance
+from neurosim.training.session import check_memory
 from neurosim.training.settings import EVENT_OPTIONS, Settings
 
 SAMPLED = ("bernoulli", "poisson")
@@ -74,6 +75,20 @@ def dense_batches(data: Dataset, shape: Shape, width: int = 0) -> Iterator[Tenso
         frames = np.zeros((len(starts) - 1, size), np.float32)
         frames[np.repeat(np.arange(len(frames)), np.diff(starts)), neuron] = value
         yield torch.from_numpy(frames).reshape(-1, inputs.steps, *shape)
+
+
+def _in_memory(data: Dataset, shape: Shape) -> Tensor:
+    """Spike counts take a byte each, unless one is larger."""
+    size, filled = (data.samples, data.for_inputs({"input": shape}).steps, *shape), 0
+    dtype = torch.float32 if data.real_valued else torch.uint8
+    check_memory("the training data", math.prod(size) * dtype.itemsize, "Lower --train-samples or --steps.")
+    values = torch.empty(size, dtype=dtype)
+    for batch in dense_batches(data, shape):
+        if values.dtype == torch.uint8 and batch.max() > 255:
+            values = values.to(torch.int16)
+        values[filled : filled + len(batch)] = batch
+        filled += len(batch)
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,13 +187,9 @@ class Splits:
         """In memory. Frames are kept as intensities, so that each epoch samples them anew."""
         encoding = chosen["encoding"]
         data = self.load(split, **chosen | ({"encoding": "direct", "steps": 1} if self.kind == "frames" else {}))
-        is_counts, scale = data.encoding in ("spikes", "binary"), self.raw_scale("direct")
-        values = torch.cat(
-            [
-                batch.to(torch.uint8) if is_counts and batch.max() < 256 else batch.div_(scale)
-                for batch in dense_batches(data, self.shape)
-            ]
-        )
+        values = _in_memory(data, self.shape)
+        if (scale := self.raw_scale("direct")) != 1:
+            values /= scale
         if encoding in SAMPLED and not 0 <= values.min() <= values.max() <= 1:
             with at(data.name):
                 raise InputError(f"{encoding} coding needs intensities from 0 to 1. Scale them, or use direct.")

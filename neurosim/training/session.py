@@ -1,6 +1,7 @@
 """The device, threads and memory that torch works with. These are global, so the caller gets its own back."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,12 @@ def _reusing_memory() -> Iterator[None]:
         for option, value in _USUAL.items():
             libc.mallopt(option, value)
         libc.malloc_trim(0)
+
+
+def check_memory(what: str, n_bytes: int, remedy: str) -> None:
+    """Memory is granted before it is there, so without this the system would end the process with no message."""
+    if hasattr(os, "sysconf") and n_bytes > (present := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise InputError(f"{what} needs {n_bytes / 1e9:,.0f} GB, and the machine has {present / 1e9:,.0f} GB. {remedy}")
 
 
 def seeded(device: torch.device | str, *keys: int) -> torch.Generator:
