@@ -43,7 +43,7 @@ def test_a_graded_spike_is_one_packet():
 
 
 def test_a_shared_unit_does_one_thing_at_a_time():
-    two, one = (run(mlp(1, 50, weight=0), [[[1]]], {"core.shared_unit": on}) for on in (False, True))
+    two, one = (run(mlp(1, 50, weight=0), [[[1]]], {"core.shared_unit": on}, objective="cores") for on in (False, True))
     # In the first step 50 updates overlap with a packet that arrives at 3 and takes 52, or come before it.
     assert one.latency_s - two.latency_s == close((50 + 52 - 55) * 2e-9)
 

@@ -80,7 +80,7 @@ def test_the_mapper_keeps_random_limits():
     ],
 )
 def test_the_mapper_takes_the_cores_that_are_needed(graph, settings, cores):
-    assert neurosim.map_network(graph.load(), chip(settings)).n_cores == cores
+    assert neurosim.map_network(graph.load(), chip(settings), objective="cores").n_cores == cores
 
 
 @pytest.mark.parametrize(

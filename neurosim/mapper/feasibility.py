@@ -7,14 +7,24 @@ import numpy as np
 from neurosim.deploy.axons import storage
 from neurosim.deploy.limits import RESOURCES, network_needs, refuse_unmet
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.relays import can_relay
 from neurosim.deploy.usage import synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Population
 from neurosim.result import Need
 
 
-def refuse_hopeless(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> None:
-    refuse_unmet("network", [*_least_needs(pipeline, hardware, n_cores), *network_needs(pipeline, hardware)], hardware)
+def refuse_hopeless(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> int:
+    """Returns a lower bound on the cores."""
+    least, fixed = list(_least_needs(pipeline, hardware, n_cores)), network_needs(pipeline, hardware)
+    # Relays may yet cure a fan-out.
+    fixed = [need for need in fixed if need.key != "core.max_fan_out" or not can_relay(hardware)]
+    refuse_unmet("network", [*least, *fixed], hardware)
+    variants, fewest = hardware.core.variants, 1
+    for need, key in zip(least, ("max_neurons", "synapse_memory"), strict=False):
+        if usual := getattr(hardware.core, key):
+            fewest = max(fewest, -(-need.need // max([usual, *(getattr(variant, key) or 0 for variant in variants)])))
+    return min(fewest, n_cores)
 
 
 def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterator[Need]:

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Literal, get_args
 
 from neurosim.cost.energy import Prices
+from neurosim.deploy.relays import can_relay
 from neurosim.errors import InputError, suggest
 from neurosim.hardware.schema import MAX_CORES, Hardware
 
@@ -47,6 +48,9 @@ class Goal:
         pinned = tuple(sorted((layer, _core_numbers(layer, cores)) for layer, cores in (pins or {}).items()))
         return cls(**words, max_cores=max_cores, pins=pinned, seed=seed)  # type: ignore[arg-type]
 
+    def available(self, hardware: Hardware) -> int:
+        return min(self.max_cores or MAX_CORES, hardware.system.n_cores)
+
     def refuse_beside_mapping(self) -> None:
         options = {"--objective": "objective", "--effort": "effort", "--max-cores": "max_cores", "--pin": "pins"}
         for option, field in options.items():
@@ -67,10 +71,14 @@ def _core_numbers(layer: str, cores: str | int | Iterable[int]) -> tuple[int, ..
     return tuple(sorted(set(map(int, numbers))))
 
 
+def with_nominal_buffers(hardware: Hardware) -> Hardware:
+    """The search sees queues of one size, so that comparing sizes never compares mappings too."""
+    return hardware.model_copy(update={"noc": hardware.noc.model_copy(update={"buffer_packets": _NOMINAL_BUFFER})})
+
+
 def search_prices(hardware: Hardware, goal: Goal) -> Prices | None:
-    """None if the goal needs no prices. Queues are priced at one size, so that theirs never changes a mapping."""
-    nominal = hardware.noc.model_copy(update={"buffer_packets": _NOMINAL_BUFFER})
-    return None if goal.objective == "latency" else Prices.of(hardware.model_copy(update={"noc": nominal}))
+    """None if the goal needs no prices."""
+    return None if goal.objective == "latency" else Prices.of(with_nominal_buffers(hardware))
 
 
 def mapping_key(hardware: Hardware, goal: Goal) -> Hashable:
@@ -78,9 +86,10 @@ def mapping_key(hardware: Hardware, goal: Goal) -> Hashable:
     bits, neuron, prices = hardware.bits, hardware.neuron, search_prices(hardware, goal)
     layout = (hardware.mesh, hardware.chips, hardware.core, hardware.layer, hardware.io, hardware.noc.multicast)
     sizes = (bits.weight, bits.synapse_index, neuron.real_values, neuron.graded_spikes, neuron.max_spikes)
+    relays = can_relay(hardware)
     # Where zero weights are skipped, rounding decides which synapses there are.
     rounding = (bits, neuron) if hardware.core.synapses_read == "nonzero" else None
     barriers = {tiles: hardware.barrier_cycles(tiles) for tiles in hardware.sync.barrier}
     times = (hardware.event_cycles(), barriers, hardware.tick_cycles())
     energies = prices and (prices.events, prices.core_power and prices.core_power * hardware.clock)
-    return repr((layout, sizes, rounding, times, energies))
+    return repr((layout, sizes, relays, rounding, times, energies))

@@ -1,156 +1,166 @@
-"""Cutting layers into pieces that each fit a core.
-
-Each layer starts in as few pieces as its neurons allow, and is cut finer until the checker finds no limit
-broken. If that takes more cores than there are, the pieces are poured in order into the cores that exist.
-"""
+"""Dealing the pieces to a given set of cores, and estimating what the result costs."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Doubles, Ints
-from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.limits import mapping_needs, refuse_unmet, shares
-from neurosim.deploy.mapping import Mapping
-from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import Usage, measure_usage
-from neurosim.errors import DoesNotFitError, InputError
-from neurosim.hardware.schema import Hardware
-from neurosim.mapper.feasibility import refuse_hopeless
-from neurosim.mapper.floorplan import snake
-from neurosim.result import Need
+from neurosim.arrays import Doubles
+from neurosim.deploy.relays import can_relay
+from neurosim.mapper.floorplan import Floor
+from neurosim.mapper.moving_kernel import anneal
+from neurosim.mapper.state_kernel import LIMITED, Graph, State, Weights
+from neurosim.mapper.workload import Workload
 
-_POURING_ROUNDS = 16
-
-
-@dataclass
-class _Cut:
-    """A layer as groups of channels, each cut pixel by pixel into slices."""
-
-    channels: int
-    pixels: int
-    shares_kernels: bool
-    slices: int
-    groups: int = 1
-
-    def pieces(self) -> tuple[Ints, Ints]:
-        """The neurons in order, and the piece of each neuron."""
-        group = np.repeat(np.arange(self.channels) * self.groups // self.channels, self.pixels)
-        order = np.lexsort((np.tile(np.arange(self.pixels), self.channels), group))
-        sizes = np.bincount(group)
-        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[group]
-        return order, np.unique(group * self.slices + rank * self.slices // sizes[group], return_inverse=True)[1]
-
-    def refine(self, resource: str, share: float) -> bool:
-        """Cut finer, by about the `share` of a limit that a piece needs. False if it cannot be."""
-        # A core holds a whole kernel for each of its channels, however few pixels it has.
-        if resource == "synapse_bits" and self.shares_kernels and self.groups < self.channels:
-            groups = min(self.channels, math.ceil(self.groups * share))
-            self.groups, self.slices = groups, math.ceil(self.slices * self.groups / groups)
-            return True
-        finest = math.ceil(self.channels / self.groups) * self.pixels
-        before, self.slices = self.slices, min(finest, math.ceil(self.slices * max(share, 1.05)))
-        return self.slices > before
+_OVERLAP = 3.0
+"""Units and links work side by side, but not perfectly: a step lasts this norm of their times."""
+_HOT, _COLD = 0.3, 0.005
+_POWERS = (8, 16, 32, 32)
+_FREE = np.zeros(0, np.int64)
 
 
-def find_mapping(pipeline: Pipeline, hardware: Hardware, max_cores: int | None = None) -> Mapping:
-    if max_cores is not None and max_cores < 1:
-        raise InputError(f"--max-cores is {max_cores}, but must be at least 1.")
-    available = min(max_cores or hardware.system.n_cores, hardware.system.n_cores)
-    if hardware.core.whole_layers:
-        # Imported late, as SciPy's optimisers are slow to load.
-        from neurosim.mapper.whole_layers import assign_layers
+class Estimate(NamedTuple):
+    """Of a mean step."""
 
-        return assign_layers(pipeline, hardware, available)
-    mapping = _Search(pipeline, hardware, available).run()
-    return Mapping.from_places({name: mapping.places[cores] for name, cores in mapping.layers.items()})
+    dynamic: float
+    """Energy, without that of hops."""
+    hop_energy: float
+    packets: float
+    cycles: float
+    cores: int
+    synapse_units: Doubles
+    """[core, scenario]"""
+    neuron_units: Doubles
+    slopes: Doubles
+    """[3, scenario]: the mean step's cycles for each of the busiest synapse unit, neuron unit and link."""
 
 
-class _Search:
-    def __init__(self, pipeline: Pipeline, hardware: Hardware, available: int) -> None:
-        self.pipeline, self.hardware, self.available = pipeline, hardware, available
-        self.cuts = {layer.name: self._first_cut(layer.name) for layer in pipeline.network.layers}
+class Partition:
+    def __init__(self, work: Workload, graph: Graph, floor: Floor, seed: int) -> None:
+        self.work, self.graph, self.floor = work, graph, floor
+        self._rng, n_cores = np.random.default_rng(seed), len(floor.places)
+        self.state = State.empty(graph, n_cores, floor.choices, floor.choice_spans, int(self._rng.integers(2**62)))
+        for name, limits in zip(LIMITED, floor.limits, strict=True):
+            # Half a unit of slack keeps rounding from breaking a limit that is just met.
+            self.state.cores[f"per_{name}"][:-1] = 1 / (limits + 0.5)
+        self._shares, totals = work.scenarios.shares, graph.load.sum(axis=0) + 1e-9
+        self._intensity = totals / (totals * self._shares).sum()
+        self._noise = np.sqrt(2 * math.log(n_cores) * self._intensity)
+        self._shared = float(work.hardware.core.shared_unit)
+        self._weights = Weights(np.zeros((len(totals), 3)))
+        side, cycles = math.sqrt(floor.n_tiles), work.tariff.cycles
+        self._hops = 2 / 3 * (side - 1 / side)
+        self._link_cycles = (cycles["link_x"] + cycles["link_y"]) / 2 * (side - 1) / (4 * side**2)
 
-    def run(self) -> Mapping:
-        refuse_hopeless(self.pipeline, self.hardware, self.available)
-        refined = True
-        while refined:
-            order, piece = self._pieces()
-            mapping, usage = self._measure(piece)
-            refined = self._refine(mapping, usage)
-        load = self._load(usage)
-        if load.max() <= 1 and mapping.n_cores <= self.available:
-            return mapping
-        return self._pour(order, (load / usage["neurons"])[piece]) or self._refuse(mapping, usage)
+    def deal(self, scattered: bool) -> None:
+        """In order or at random, with an equal weight on every core."""
+        pieces, n_cores = self.graph.pieces[:-1], len(self.floor.places)
+        weight = self._start_weights()
+        order = self._rng.permutation(len(weight)) if scattered else np.arange(len(weight))
+        core = np.full(len(weight) + 1, n_cores)
+        core[order] = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum() * n_cores
+        for layer, (first, end) in enumerate(self.floor.choice_spans):
+            if end > first and (own := np.flatnonzero(pieces["layer"] == layer)).size:
+                core[own] = self.floor.choices[first + np.arange(len(own)) * (end - first) // len(own)]
+        anneal(self.graph, self.state, self._weights, np.arange(len(core)), core)
 
-    def _first_cut(self, name: str) -> _Cut:
-        network = self.pipeline.network
-        shared = any(storage(p.connectivity, self.hardware) == "conv_op" for p in network.into(name))
-        slices = math.ceil(network[name].size / self.hardware.core.max_neurons)
-        return _Cut(*network.channels_and_pixels(name), shared, slices)
+    def _start_weights(self) -> Doubles:
+        """Each piece's share of a core: what it needs of the limits, or more for its work if cores are left."""
+        (pieces, nets, pins, *_), n_cores = self.graph, len(self.floor.places)
+        piece = np.repeat(np.arange(len(pieces)), pieces["end_pin"] - pieces["first_pin"])
+        # A core's run of pieces begins and ends within a kernel's, so it stores more than its share of them.
+        shared = 1.5 * nets["bits"] / np.maximum(nets["end_pin"] - nets["first_pin"], 1)
+        bits, room = (
+            pieces["bits"] + np.bincount(piece, shared[pins["net"]], len(pieces)),
+            self.floor.limits.mean(axis=1),
+        )
+        weight: Doubles = np.maximum(pieces["neurons"] / room[0], bits / room[1])[:-1]
+        needed, work = weight, np.maximum(pieces["synapses"], pieces["walk"])[:-1] + 1e-9
+        work *= n_cores / work.sum()
+        for _ in range(6):
+            weight = np.maximum(needed, work)
+            work *= (n_cores / weight.sum()) ** 2
+        return weight
 
-    def _pieces(self) -> tuple[Ints, Ints]:
-        orders, pieces, n_neurons, n_pieces = [], [], 0, 0
-        for cut in self.cuts.values():
-            order, piece = cut.pieces()
-            orders.append(order + n_neurons)
-            pieces.append(piece + n_pieces)
-            n_neurons, n_pieces = n_neurons + len(order), n_pieces + int(piece.max()) + 1
-        return np.concatenate(orders), np.concatenate(pieces)
-
-    def _measure(self, core: Ints) -> tuple[Mapping, Usage]:
-        ends = np.cumsum([layer.size for layer in self.pipeline.network.layers])
-        layers = dict(zip(self.cuts, np.split(core, ends[:-1]), strict=True))
-        mapping = Mapping(snake(int(core.max()) + 1, self.hardware), layers)
-        return mapping, measure_usage(Placement(self.pipeline, self.hardware, mapping))
-
-    def _shares(self, usage: Usage) -> dict[str, Doubles]:
-        # Cutting a layer finer does nothing for the number of cores that one of its neurons reaches.
-        by_resource = shares(usage, self.hardware, snake(len(usage["neurons"]), self.hardware))
-        return {name: share for name, share in by_resource.items() if name != "target_cores"}
-
-    def _load(self, usage: Usage) -> Doubles:
-        """Each core's share of its tightest limit."""
-        load: Doubles = np.max(list(self._shares(usage).values()), axis=0)
-        return load
-
-    def _tightest(self, cores: Ints, usage: Usage) -> tuple[str, int, float]:
-        """The resource, the core and the share of the limit."""
-        own = slice(cores.min(), cores.max() + 1)
-        by_resource = {name: share[own] for name, share in self._shares(usage).items()}
-        name = max(by_resource, key=lambda name: by_resource[name].max())
-        return name, int(own.start + by_resource[name].argmax()), float(by_resource[name].max())
-
-    def _refine(self, mapping: Mapping, usage: Usage) -> bool:
-        refined = False
-        for name, cut in self.cuts.items():
-            resource, _, share = self._tightest(mapping.layers[name], usage)
-            if share > 1 and cut.groups * cut.slices <= 2 * self.available:
-                refined |= cut.refine(resource, share)
-        return refined
-
-    def _pour(self, order: Ints, weight: Doubles) -> Mapping | None:
-        """Give every core an equal weight of neurons, and make those on crowded cores weigh more."""
-        core = np.zeros(len(order), np.int64)
-        for _ in range(_POURING_ROUNDS):
-            middles = np.cumsum(weight[order]) - weight[order] / 2
-            core[order] = np.unique((middles / weight.sum() * self.available).astype(int), return_inverse=True)[1]
-            mapping, usage = self._measure(core)
-            load = self._load(usage)
-            if load.max() <= 1:
-                return mapping
-            if load.min() > 1:
+    def improve(self, sweeps: int) -> None:
+        n_pieces, n_cores = len(self.graph.pieces) - 1, len(self.floor.places)
+        stages = min(sweeps, 2 + sweeps // 4, 40) if n_cores > 1 else 0
+        for progress in np.linspace(0, 1, stages):
+            temperature = _HOT ** (1 - progress) * _COLD**progress / n_pieces
+            # Limits start soft, so that pieces can pass each other on full cores.
+            self._sweep(
+                sweeps // stages, temperature, min(3 * 1e4**progress, 1e4) / n_cores, _POWERS[int(progress * 3)]
+            )
+        excess = math.inf
+        for _ in range(min(stages * 2, 12)):
+            before, excess = excess, self.excess()
+            if not 0 < excess < 0.95 * before:
                 break
-            weight = (load / usage["neurons"])[core]
-        return None
+            self._sweep(2, _COLD / n_pieces, 1e9, 8)
 
-    def _refuse(self, mapping: Mapping, usage: Usage) -> Mapping:
-        """No mapping was found: name the limit that a piece still breaks, or else the lack of cores."""
-        _, *per_core = mapping_needs(Placement(self.pipeline, self.hardware, mapping), usage)
-        needs = [need.model_copy(update={"remedy": "Shrink the layers"}) for need in per_core]
-        refuse_unmet("network", needs, self.hardware)
-        tightest = max(needs, key=lambda need: need.use)
-        remedy = f"They are short of {tightest.resource} ({tightest.key}): add cores"
-        cores = Need.of("cores", "mesh", "the mapper", mapping.n_cores, self.available, remedy)
-        raise DoesNotFitError(f"The network does not fit {self.hardware.name}: {cores.explain()}", [cores, *needs])
+    def _sweep(self, times: int, temperature: float, per_excess: float, power: int) -> None:
+        self._weights = self._weigh(temperature, per_excess, power)
+        order = np.tile(self._rng.permutation(len(self.graph.pieces) - 1), times)
+        anneal(self.graph, self.state, self._weights, order, _FREE)
+
+    def excess(self) -> float:
+        """The shares by which limits are broken, added up. Relays can make up for too many target cores."""
+        cores, broken = self.state.cores, self.state.reached - self.graph.nets["max_cores"]
+        shares = np.array([cores[name] * cores[f"per_{name}"] for name in LIMITED])
+        return float(
+            np.maximum(shares - 1, 0).sum() + 0.1 * np.maximum(broken, 0).sum() * (not can_relay(self.work.hardware))
+        )
+
+    def estimate(self) -> Estimate:
+        work, cores, nets, reached = self.work, self.state.cores, self.graph.nets, self.state.reached
+        noise = np.sqrt(np.maximum(cores["variance"], 0))[:, None] * self._noise
+        synapse_units = self.state.load + cores["receive"][:, None] * self._intensity + noise
+        synapse_units = np.maximum(synapse_units + self._shared * cores["walk"][:, None], 1e-9)
+        neuron_units = np.maximum(cores["walk"] + self._shared * (cores["synapses"] + cores["receive"]), 1e-9)
+        packets = float((nets["rate"] * reached).sum())
+        if work.hardware.noc.multicast:
+            packets = math.sqrt(packets * work.events)
+        busiest = np.maximum(synapse_units.max(axis=0), work.port_cycles * self._intensity)
+        times = np.array(
+            [busiest, np.full(len(busiest), neuron_units.max()), packets * self._link_cycles * self._intensity]
+        )
+        norm, longest = 12.0 if self._shared else _OVERLAP, times.max(axis=0)
+        busy = longest * ((times / longest) ** norm).sum(axis=0) ** (1 / norm)
+        tariff, used = work.tariff, np.flatnonzero(cores["neurons"][:-1])
+        flight = min(packets, 1) * self._hops * tariff.cycles["hop_x"]
+        waiting = work.hardware.barrier_cycles(len(set(self.floor.tile[self.floor.packed(used)].tolist()))) + flight
+        # Within a scenario the steps vary, so one that only just meets a tick would often overrun it.
+        steps = (busy + waiting) * (1.3 if tariff.tick else 1)
+        cycles = float((np.maximum(steps, tariff.tick) * self._shares).sum())
+        slopes = (times / busy) ** (norm - 1) * np.where(steps > tariff.tick, 1, 0.01) * self._shares
+        dynamic = work.fixed_energy + float((nets["energy"] * reached).sum())
+        hop_energy = packets * self._hops * tariff.energy["hop_x"]
+        return Estimate(dynamic, hop_energy, packets, cycles, len(used), synapse_units, neuron_units, slopes)
+
+    def _weigh(self, temperature: float, per_excess: float, power: int) -> Weights:
+        """The slope of the objective at the present state."""
+        now, tariff = self.estimate(), self.work.tariff
+        per_energy, per_cycle = tariff.elasticities(now.dynamic + now.hop_energy, now.cycles, now.cores)
+        synapses, neurons, links = per_cycle * now.slopes
+        scales = _scale(now.synapse_units, synapses, power)
+        per_packet = (links * self._intensity).sum() * self._link_cycles + per_energy * self._hops * tariff.energy[
+            "hop_x"
+        ]
+        return Weights(
+            scenarios=np.column_stack([scales, self._intensity, self._noise]),
+            walk_scale=float(_scale(now.neuron_units, neurons.sum(), power)),
+            shared_unit=self._shared,
+            per_energy=per_energy,
+            per_packet=float(per_packet) * (0.3 if self.work.hardware.noc.multicast else 1.0),
+            per_excess=float(per_excess),
+            per_fill=0.01 / len(self.floor.places),
+            temperature=float(temperature),
+            power=float(power),
+        )
+
+
+def _scale(loads: Doubles, per_cycle: Doubles, power: int) -> Doubles:
+    """Makes the sum of (scale * load) ** power over the cores grow by `per_cycle` with the busiest one's load."""
+    most = loads.max(axis=0)
+    scale: Doubles = (per_cycle * most / power / ((loads / most) ** power).sum(axis=0)) ** (1 / power) / most
+    return scale

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from neurosim.arrays import Floats, Ints
+from neurosim.arrays import Doubles, Floats, Ints
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.dynamics import Dynamics, Window
+from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.observers import Tally
 from neurosim.engine.program import slots
 from neurosim.engine.runner import stream
 
 MAX_SAMPLES = 16
-MAX_FRAMES = 128
+MAX_FRAMES = 256
+MAX_SCENARIOS = 16
+_REGIONS = 16
 _UPDATES = 2**24
 """Samples are taken until they make this many neuron updates."""
 _KEPT_VALUES = 2**24
@@ -31,15 +35,19 @@ class Profile:
     """The share of steps with any event."""
     active: Floats
     frames: NDArray[np.uint16]
-    """[frame, neuron]: some chip steps, as in `Window.activity`."""
+    """Some chip steps, as in `Window.activity`."""
+    spikes: "sparse.csr_array[np.float32]"
+    """[neuron, frame]: their events."""
+    scenario: Ints
+    """For each frame, a number that it shares with those like it."""
     loading_s: float = 0.0
 
     def suits(self, pipeline: Pipeline) -> bool:
         """False where another chip has split the layers in another way."""
-        return self.layout == _layout(pipeline)
+        return self.layout == layout(pipeline)
 
 
-def _layout(pipeline: Pipeline) -> Hashable:
+def layout(pipeline: Pipeline) -> Hashable:
     network = pipeline.network
     populations = tuple((p.name, p.shape, pipeline.depths[p.name]) for p in network.populations)
     return populations, tuple((p.source, p.target, p.delay) for p in network.projections)
@@ -67,4 +75,40 @@ def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)
     outcome = stream(dynamics, head, [[tally, keeper]])
     events, active, firing = (tally.totals[:, slot] / n_frames).astype(np.float32)
-    return Profile(_layout(pipeline), events, firing, active, keeper.frames.take(slot, axis=1), outcome.loading_s)
+    frame, place = np.divmod(np.flatnonzero(keeper.frames > ACTIVE), dynamics.n_slots)
+    counts, neuron = (keeper.frames[frame, place] >> 1).astype(np.float32), np.argsort(slot)[place]
+    spikes = sparse.csr_array((counts, (neuron, frame)), (dynamics.n_slots, n_kept))
+    scenario = _cluster(_regional_load(pipeline, frame, place, counts, n_kept))
+    return Profile(layout(pipeline), events, firing, active, keeper.frames, spikes, scenario, outcome.loading_s)
+
+
+def _regional_load(pipeline: Pipeline, frame: Ints, slot: Ints, counts: Floats, n_frames: int) -> Doubles:
+    """[frame, region]: the synapses that the events of each part of each layer reach."""
+    network = pipeline.network
+    sizes, fan_out = np.diff(network.starts), np.zeros(len(network.populations))
+    for projection in network.projections:
+        fan_out[network.index[projection.source]] += projection.connectivity.n_synapses
+    layer = np.searchsorted(network.starts, slot, "right") - 1
+    region = layer * _REGIONS + (slot - network.starts[layer]) * _REGIONS // sizes[layer]
+    width = len(sizes) * _REGIONS
+    load = np.bincount(frame * width + region, counts * (fan_out / sizes)[layer], n_frames * width)
+    return load.reshape(n_frames, width).astype(float)
+
+
+def _cluster(points: Doubles) -> Ints:
+    """Halve the most scattered cluster across its main axis, until there are enough."""
+    label, scatter = np.zeros(len(points), np.int64), [1.0]
+    while len(scatter) < min(MAX_SCENARIOS, len(points) // 2) and max(scatter) > 0:
+        old = int(np.argmax(scatter))
+        own = np.flatnonzero(label == old)
+        centred = points[own] - points[own].mean(axis=0)
+        along = centred.sum(axis=1)
+        for _ in range(3):
+            along = (centred * (centred * np.sign(along)[:, None]).sum(axis=0)).sum(axis=1)
+        if not along.min() <= 0 < along.max():
+            scatter[old] = 0.0
+            continue
+        label[own[along > 0]] = len(scatter)
+        scatter[old], new = (float(centred[side].var(axis=0).sum() * side.sum()) for side in (along <= 0, along > 0))
+        scatter.append(new)
+    return label

@@ -1,6 +1,8 @@
 """Putting a network on a chip, and the verdict on it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
@@ -10,11 +12,14 @@ from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import with_relays
 from neurosim.deploy.usage import Usage, measure_usage
+from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
+from neurosim.mapper.feasibility import refuse_hopeless
 from neurosim.mapper.goal import Effort, Goal, Objective, Pins
-from neurosim.mapper.partition import find_mapping
-from neurosim.mapper.profile import Profile, measure_profile
+from neurosim.mapper.loading import load_kernels
+from neurosim.mapper.profile import Profile, layout, measure_profile
+from neurosim.mapper.search import candidates
 from neurosim.network.model import Network
 from neurosim.result import Fit
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_network, network_and_inputs
@@ -51,7 +56,42 @@ def place(
     if mapping is not None:
         goal.refuse_beside_mapping()
         return judge(deployment.pipeline, hardware, mapping)
-    return judge(deployment.pipeline, hardware, find_mapping(deployment.pipeline, hardware, goal.max_cores), "network")
+    pipeline = deployment.pipeline
+    if hardware.core.whole_layers:
+        # Imported late, as SciPy's optimisers are slow to load.
+        from neurosim.mapper.whole_layers import assign_layers
+
+        return judge(pipeline, hardware, assign_layers(pipeline, hardware, goal), "network")
+    trained = deployment.stages["trained"].network
+    if hardware.core.synapses_read == "nonzero" and deployment.stages["weights"] is deployment.stages["neuron_model"]:
+        # No weight was rounded, which on this chip could drop synapses. Use its own mapping, if that holds them all.
+        with suppress(NeurosimError):
+            rounded = deploy(trained, hardware, pipeline.real_input).pipeline
+            own = _search(trained, rounded, hardware, goal, inputs, profile)
+            return replace(judge(pipeline, hardware, own.mapping, "network", goal.max_cores), loading_s=own.loading_s)
+    return _search(trained, pipeline, hardware, goal, inputs, profile)
+
+
+def _search(
+    trained: Network, pipeline: Pipeline, hardware: Hardware, goal: Goal, inputs: Inputs | None, profile: Profile | None
+) -> Fitted:
+    fewest, loading_s = refuse_hopeless(pipeline, hardware, goal.available(hardware)), load_kernels()
+    if inputs is not None and not (profile and profile.suits(pipeline)):
+        as_trained = deploy(trained, hardware, pipeline.real_input, "float").pipeline
+        profile = measure_profile(as_trained if layout(as_trained) == layout(pipeline) else pipeline, inputs)
+        loading_s += profile.loading_s
+    offered = candidates(pipeline, hardware, goal, profile if inputs else None, fewest)
+    return replace(_first_accepted(offered, pipeline, hardware, goal), loading_s=loading_s)
+
+
+def _first_accepted(offered: Iterable[Mapping], pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Fitted:
+    refusal: NeurosimError = InputError("the network is too large to map with --pin. Leave it out.")
+    for mapping in offered:
+        try:
+            return judge(pipeline, hardware, mapping, "pinned network" if goal.pins else "network", goal.max_cores)
+        except DoesNotFitError as error:
+            refusal = error
+    raise refusal
 
 
 def judge(

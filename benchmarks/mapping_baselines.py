@@ -1,0 +1,131 @@
+"""The mapper against sequential fill and METIS, on samples that none of them has seen.
+
+pip install ".[benchmark]"
+python benchmarks/mapping_baselines.py
+"""
+
+import math
+import statistics
+import time
+from contextlib import suppress
+from functools import cache
+
+import mapping_networks
+import numpy as np
+import pymetis
+from common import print_machine, verdict
+from hilbertcurve.hilbertcurve import HilbertCurve
+from scipy import sparse
+
+import neurosim
+from neurosim.deploy.deployment import deploy
+from neurosim.deploy.mapping import Mapping
+from neurosim.engine.activity import simulate
+from neurosim.engine.fabric import Fabric
+from neurosim.engine.program import slots
+from neurosim.simulation.arguments import network_and_inputs
+from neurosim.simulation.fitting import activity_profile, judge
+from neurosim.simulation.running import cost_fields
+
+NETWORKS = ("mlp", "cnn", "recurrent", "residual", "random_sparse")
+CHIPS = ("loihi", "generic", "spinnaker2")
+SEEN, UNSEEN_STEPS = 16, 1200
+SHARES_OF_CORES = (1, 0.7, 0.4)
+
+
+def hilbert_places(chip):
+    """Every core, along a Hilbert curve from the input's corner."""
+    mesh = chip.mesh
+    places = np.argwhere(np.ones((mesh.width, mesh.height, mesh.cores_per_tile)))
+    curve = HilbertCurve(max(mesh.width, mesh.height).bit_length(), 2)
+    return places[np.argsort(curve.distances_from_points(places[:, :2].tolist()), kind="stable")]
+
+
+class Baselines:
+    """Each gives the core of every neuron, once for each of its settings. They see the same samples as the mapper."""
+
+    def __init__(self, pipeline, rate):
+        network, size = pipeline.network, len(rate)
+        first, synapses = sum(p.size for p in network.inputs), sparse.csr_array((size, size))
+        for p in pipeline.routed:
+            source, target = p.connectivity.to_sparse().matrix.tocoo().coords
+            ends = source + network.span(p.source).start, target + network.span(p.target).start
+            synapses += sparse.csr_array((np.ones(len(source)), ends), (size, size))
+        traffic = sparse.diags_array(rate + 1e-4) @ synapses
+        self.weights = [np.ones(size - first), 1 + traffic.sum(axis=0)[first:], 1 + synapses.sum(axis=0)[first:]]
+        self.orders = [np.arange(size - first), np.argsort(slots(network)[first:])]
+        graph = sparse.csr_array((traffic + traffic.T)[first:, first:])
+        graph.setdiag(0)
+        graph.eliminate_zeros()
+        self.graph = graph
+        self.metis = cache(self._metis)
+
+    def fill(self, n_cores):
+        """By channel or by pixel; with equal neurons, work or synapses on each core."""
+        for order in self.orders:
+            for weight in self.weights:
+                core, running = np.zeros(len(order), int), np.cumsum(weight[order]) - weight[order] / 2
+                core[order] = running / weight.sum() * n_cores
+                yield core
+
+    def _metis(self, n_cores):
+        """Cut the fewest spikes; balance neurons, work or synapses."""
+        adjacency = pymetis.CSRAdjacency(self.graph.indptr, self.graph.indices)
+        edges = np.ceil(self.graph.data * 100).astype(int)
+        options = {"eweights": edges, "recursive": True, "options": pymetis.Options(seed=0)}
+        parts = (
+            pymetis.part_graph(n_cores, adjacency, vweights=np.ceil(10 * weight).astype(int), **options)
+            for weight in self.weights
+        )
+        return [np.array(part.vertex_part) for part in parts]
+
+
+def fitting(pipeline, chip, method, n_cores):
+    """A baseline's mappings that fit on up to so many cores, or on the fewest more on which any does."""
+    places, layers, found = hilbert_places(chip), pipeline.network.layers, []
+    ends, counts = np.cumsum([layer.size for layer in layers])[:-1], {math.ceil(n_cores * s) for s in SHARES_OF_CORES}
+    while not found and max(counts) <= len(places):
+        for core in (core for count in counts for core in method(count)):
+            rows = dict(zip((layer.name for layer in layers), np.split(places[core], ends), strict=True))
+            with suppress(neurosim.DoesNotFitError):
+                found.append(judge(pipeline, chip, Mapping.from_places(rows)))
+        counts = {math.ceil(max(counts) * 1.2)}
+    return found
+
+
+def compare(network, spikes, chip):
+    """Our cores and CPU time; and for each baseline, its best energy-delay product over ours."""
+    _, seen = network_and_inputs(network, spikes[:SEEN])
+    _, unseen = network_and_inputs(network, spikes[SEEN : SEEN + UNSEEN_STEPS // spikes.shape[1]])
+    started = time.process_time()
+    ours = neurosim.fit_network(network, chip, data=seen.data)
+    seconds, pipeline = time.process_time() - started, deploy(network, chip, False).pipeline
+    baselines = Baselines(pipeline, activity_profile(network, chip, seen).events)
+
+    def best(group):
+        activity, timings = simulate(pipeline, unseen, 2, None, *(Fabric(one.placement, "cycle") for one in group))
+        costs = [cost_fields(one, activity, timing) for one, timing in zip(group, timings, strict=True)]
+        return min((cost["energy_j"].total * cost["latency_s"] for cost in costs), default=math.inf)
+
+    own, n_cores = best([judge(pipeline, chip, ours.mapping)]), ours.mapping.n_cores
+    ratios = [best(fitting(pipeline, chip, method, n_cores)) / own for method in (baselines.fill, baselines.metis)]
+    return n_cores, seconds, *ratios
+
+
+def main():
+    print_machine()
+    neurosim.run()  # Compiles the kernels.
+    print("| Network | Chip | Cores | Mapping, CPU s | Sequential fill | METIS |\n|---|---|---|---|---|---|")
+    gains = []
+    for name in NETWORKS:
+        network, spikes = getattr(mapping_networks, name)()
+        for chip in CHIPS:
+            cores, seconds, fill, metis = compare(network, spikes, neurosim.load_hardware(chip))
+            print(f"| {name} | {chip} | {cores} | {seconds:.1f} | {fill:.2f} | {metis:.2f} |", flush=True)
+            gains.append(min(fill, metis))
+    verdict("Geometric mean against the better baseline", statistics.geometric_mean(gains), 1.5)
+    verdict("Worst case", min(gains), round(1 / 1.05, 4))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Pieces, and the nets that join them.
+
+A net is whatever a core pays for once, however many of the net's pieces it holds: the packets and axons of the
+neurons that reach just those pieces, or the weights of a kernel that they share.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from neurosim.arrays import Doubles, Ints, Records
+from neurosim.mapper.state_kernel import FEED, NET, PIECE, PIN, Graph
+from neurosim.mapper.workload import Matrix, Workload, matrix
+
+
+def build_graph(work: Workload, piece: Ints) -> Graph:
+    """The input port is one more piece, after the others."""
+    n_pieces = int(piece.max()) + 1
+    piece = np.where(piece < 0, n_pieces, piece)
+    salt = np.random.default_rng(0).integers(2**62, size=n_pieces + 1 + len(work.network.populations))
+    net, layer, pins = _sender_nets(work, piece, n_pieces + 1, salt)
+    carried = matrix(1.0, net[work.sender_carries], work.sender_neuron[work.sender_carries], (len(layer), len(piece)))
+    rates, variance = work.scenarios.of_groups(carried, layer)
+    kernel_pins, bits = _kernel_nets(work, piece, n_pieces + 1, salt)
+
+    nets = np.zeros(len(layer) + len(bits), NET)
+    own, is_input = nets[: len(layer)], layer < len(work.network.inputs)
+    own["rate"], own["variance"] = carried @ work.scenarios.rate, variance
+    own["receive"], nets["bits"][len(layer) :] = work.packet_cycles[layer], bits
+    energy, unicast = work.tariff.energy, not work.hardware.noc.multicast
+    sending = np.where(is_input, energy["input_packet"], energy["packet_send"])
+    own["energy"] = own["rate"] * (energy["packet_receive"] + unicast * sending)
+    nets["max_cores"] = np.inf
+    if most := work.hardware.core.max_target_cores:
+        own["max_cores"] = np.where(is_input, np.inf, most - work.leaves[work.network.starts[layer]])
+    feeds = _feeds(work, piece, net, n_pieces + 1)
+    nets["axons"] = np.bincount(feeds["net"], feeds["axons"], len(nets))
+
+    by_net = sparse.vstack([pins, kernel_pins], format="csr") if len(bits) else pins
+    by_piece = by_net.T.tocsr()
+    pin_list = np.zeros(by_piece.nnz, PIN)
+    pin_list["net"], pin_list["cycles"] = by_piece.indices, by_piece.data
+    sent = feeds[np.argsort(feeds["piece"], kind="stable")]
+    pieces = _describe_pieces(work, piece)
+    _set_spans(pieces, "pin", by_piece.indptr)
+    _set_spans(pieces, "feed", np.searchsorted(sent["piece"], np.arange(n_pieces + 2)))
+    _set_spans(nets, "pin", by_net.indptr)
+    _set_spans(nets, "feed", np.searchsorted(feeds["net"], np.arange(len(nets) + 1)))
+    load = np.ascontiguousarray(pins.T @ rates, np.float64)
+    pieces["synapses"] = (load * work.scenarios.shares).sum(axis=1)
+    return Graph(pieces, nets, pin_list, by_net.indices.astype(np.uint32), sent, feeds, load)
+
+
+def _set_spans(records: Records, name: str, starts: Any) -> None:
+    records[f"first_{name}"], records[f"end_{name}"] = starts[:-1], starts[1:]
+
+
+def _fingerprints(pins: Matrix, salt: Ints) -> Ints:
+    """Equal for rows that reach the same pieces."""
+    sums = np.concatenate([[0], np.cumsum(salt[pins.indices])])
+    prints: Ints = np.diff(sums[pins.indptr])
+    return prints
+
+
+def _sender_nets(work: Workload, piece: Ints, n_pieces: int, salt: Ints) -> tuple[Ints, Ints, Matrix]:
+    """Each sender's net; each net's layer; and [net, piece], the cycles of synaptic work for one event."""
+    held = matrix(1.0, work.site, piece[work.site_neuron], (work.class_to_site.shape[1], n_pieces))
+    class_pins, classes, layer = work.class_to_site @ held, work.sender_to_class, work.layer[work.sender_neuron]
+    prints = _fingerprints(classes, _fingerprints(class_pins, salt)) + salt[n_pieces + layer]
+    _, first, net = np.unique(prints, return_index=True, return_inverse=True)
+    # In the order of their senders, neighbouring nets lie together in memory.
+    net, first = np.argsort(np.argsort(first))[net], np.sort(first)
+    rate = work.scenarios.rate[work.sender_neuron] * np.where(work.sender_carries, 1, 1e-6)
+    mean = matrix(rate / np.bincount(net, rate)[net], net, np.arange(len(net)), (len(first), len(net)))
+    return net, layer[first], (mean @ classes) @ class_pins
+
+
+def _kernel_nets(work: Workload, piece: Ints, n_pieces: int, salt: Ints) -> tuple[Matrix, Doubles]:
+    shared = {name: bits for name, bits in work.channel_bits.items() if bits.any()}
+    if not shared:
+        return None, np.zeros(0)
+    bits = np.concatenate(list(shared.values()))
+    pixels = np.concatenate([np.full(len(own), work.network[name].size // len(own)) for name, own in shared.items()])
+    pieces = np.concatenate([piece[work.network.span(name)] for name in shared])
+    pins = matrix(1.0, np.repeat(np.arange(len(bits)), pixels), pieces, (len(bits), n_pieces))
+    _, first, net = np.unique(_fingerprints(pins, salt), return_index=True, return_inverse=True)
+    return pins[first], np.bincount(net, bits).astype(float)
+
+
+def _feeds(work: Workload, piece: Ints, net: Ints, n_pieces: int) -> Records:
+    """What each piece sends into each net, in the order of the nets."""
+    pairs, feed = np.unique(net * n_pieces + piece[work.sender_neuron], return_inverse=True)
+    feeds, cycles = np.zeros(len(pairs), FEED), work.tariff.cycles
+    feeds["net"], feeds["piece"] = np.divmod(pairs, n_pieces)
+    feeds["rate"] = np.bincount(feed, work.scenarios.rate[work.sender_neuron] * work.sender_carries)
+    if not work.hardware.noc.multicast:
+        is_port = feeds["piece"] == n_pieces - 1
+        feeds["cycles"] = feeds["rate"] * np.where(is_port, cycles["input_packet"], cycles["packet_send"])
+    axons = np.sort((feed * len(piece) + work.sender_axon)[work.sender_axon >= 0])
+    feeds["axons"] = np.bincount(axons[np.diff(axons, prepend=-1) > 0] // len(piece), minlength=len(feeds))
+    return feeds
+
+
+def _describe_pieces(work: Workload, piece: Ints) -> Records:
+    pieces = np.zeros(max(piece.max(), piece[work.n_inputs :].max() + 1) + 1, PIECE)
+    owns = {"neurons": None, "bits": work.own_bits, "axons_out": work.leaves, "walk": work.walk_cycles}
+    for field, amounts in owns.items():
+        pieces[field] = np.bincount(piece, amounts, len(pieces))
+    pieces["layer"][piece] = work.layer
+    pieces["leaving"] = np.bincount(piece, work.leaves * work.scenarios.rate, len(pieces))
+    return pieces

@@ -1,0 +1,204 @@
+"""The search over the number of cores, and the mappings that it offers to the checker."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.errors import DoesNotFitError
+from neurosim.hardware.schema import Hardware
+from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
+from neurosim.mapper.floorplan import pinned_places
+from neurosim.mapper.goal import Goal
+from neurosim.mapper.profile import Profile
+from neurosim.mapper.scenarios import Scenarios
+from neurosim.mapper.slicing import slice_layers
+from neurosim.mapper.tariff import Tariff
+from neurosim.mapper.workload import Workload
+
+TOLERANCE = 1.05
+"""Of the mappings that come this close to the best, the one on the fewest cores wins."""
+_SMALL_SYNAPSES = 2**14
+_REHEARSED_NEURONS = 2**16
+_IN_ORDER, _SCATTERED = Style(False), Style(True)
+_TIGHT = (Style(False, 2.0, 1.0), Style(False, 3.0, 0.25))
+_VARIANTS = (
+    Style(True, 0.6),
+    Style(True, 2.5, 0.25),
+    Style(False, 0.3),
+    Style(False, 2.5, 0.25),
+    _SCATTERED,
+    _IN_ORDER,
+)
+
+
+class _Plan(NamedTuple):
+    ratio: float
+    """Between neighbouring numbers of cores."""
+    trials: int
+    """Wins in a row after which a way to start is taken to be the best."""
+    bisections: int
+    quick: Budget
+    thorough: Budget
+    variants: int
+    work: float
+    """After so much, no further attempt starts once one fits."""
+
+
+_PLANS = {
+    "low": _Plan(2.0, 1, 1, Budget(8, 5e5), Budget(24, 1.5e6), 1, 2e7),
+    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(150, 8e6), 4, 1.2e8),
+    "high": _Plan(1.3, 8, 5, Budget(100, 1e7), Budget(600, 5e7), 12, 1.2e9),
+}
+
+
+def candidates(
+    pipeline: Pipeline, hardware: Hardware, goal: Goal, profile: Profile | None, fewest: int
+) -> Iterator[Mapping]:
+    """The best first. The last is the one whose faults to report, if the checker accepts none."""
+    pinned, available = pinned_places(goal, pipeline.network, hardware), goal.available(hardware)
+    scenarios = Scenarios.measured(profile, pipeline, hardware) if profile else Scenarios.assumed(pipeline)
+    work = Workload(pipeline, hardware, Tariff.of(hardware, goal), scenarios)
+    is_small = sum(p.connectivity.n_synapses for p in pipeline.routed) < _SMALL_SYNAPSES and goal.effort != "high"
+    plan = _PLANS[goal.effort]._replace(ratio=2.0, variants=0) if is_small else _PLANS[goal.effort]
+    rehearses = goal.effort != "low" and not is_small and len(work.layer) <= _REHEARSED_NEURONS
+    shop = Workshop(work, pinned, goal.seed, profile if rehearses else None)
+    fewest = max(fewest, len({tuple(place) for own in pinned.values() for place in own.tolist()}))
+    search = _Search(shop, plan, fewest, max(fewest, min(available, len(work.layer) - work.n_inputs)))
+    ranked = search.fewest_cores() if goal.objective == "cores" else search.best()
+    if not pinned and goal.objective == "cores" and ranked and ranked[0].cores > fewest:
+        yield from _sliced_within(pipeline, hardware, ranked[0].cores - 1)
+    yield from (attempt.placed[0] for attempt in ranked[:3])
+    # The search counts shared axons with caution, so the checker may accept what it could not.
+    if failed := [attempt for attempt in search.made if attempt.excess]:
+        yield min(failed, key=lambda attempt: attempt.excess).placed[0]
+    if not pinned:
+        yield slice_layers(pipeline, hardware, available)
+
+
+def _sliced_within(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterator[Mapping]:
+    with suppress(DoesNotFitError):
+        yield slice_layers(pipeline, hardware, n_cores)
+
+
+class _Search:
+    def __init__(self, shop: Workshop, plan: _Plan, fewest: int, most: int) -> None:
+        self.shop, self.plan, self.fewest, self.most = shop, plan, fewest, most
+        self.made: list[Attempt] = []
+        self._scores: dict[int, float] = {}
+        self._used: dict[int, int] = {}
+        self._winners: list[Style] = []
+        self._styles = [_IN_ORDER, _SCATTERED] if plan.variants else [_IN_ORDER]
+
+    def best(self) -> list[Attempt]:
+        first = self._first_fit(self._first_guess())
+        for direction in (1 / self.plan.ratio, self.plan.ratio):
+            self._walk(first, direction)
+        best = min(self._scores, key=self._scores.__getitem__)
+        for n_cores in self._barrier_steps():
+            if best / self.plan.ratio < n_cores < best * self.plan.ratio and self._has_time():
+                self._score(n_cores)
+        self._bisect(TOLERANCE * min(self._scores.values()), self.plan.bisections)
+        return self._finish(TOLERANCE)
+
+    def fewest_cores(self) -> list[Attempt]:
+        self._first_fit(self.fewest)
+        self._bisect(math.inf, 2 + 2 * self.plan.bisections)
+        return self._finish(math.inf)
+
+    def _has_time(self) -> bool:
+        return self.shop.spent < self.plan.work
+
+    def _try(self, n_cores: int, style: Style, budget: Budget, variation: int = 0) -> Attempt | None:
+        made = self.shop.attempt(n_cores, style, budget, variation)
+        self.made += [made] if made else []
+        return made
+
+    def _score(self, n_cores: int) -> float:
+        """Of a quick attempt; infinite if it does not fit."""
+        if n_cores not in self._scores:
+            made: list[Attempt] = []
+            for style in (*self._styles, *_TIGHT):
+                nearly = any(0 < one.excess < 0.1 * n_cores + 1 for one in made)
+                fits = any(not one.excess for one in made)
+                if not made or (self._has_time() and (style in self._styles or (nearly and not fits))):
+                    made += filter(None, [self._try(n_cores, style, self.plan.quick)])
+            self._scores[n_cores], self._used[n_cores] = math.inf, n_cores
+            if fitting := [one for one in made if not one.excess]:
+                self._note(n_cores, min(fitting, key=lambda one: one.score))
+        return self._scores[n_cores]
+
+    def _note(self, n_cores: int, best: Attempt) -> None:
+        """Annealing may leave cores empty. A start that keeps winning is the only one tried after that."""
+        self._scores[n_cores], self._used[n_cores] = best.score, best.cores
+        self._winners.append(best.style)
+        if self._winners[-self.plan.trials :] == [best.style] * self.plan.trials:
+            self._styles = [best.style]
+
+    def _ideal(self, n_cores: int) -> float:
+        """The score with perfect balance and no packets."""
+        work = self.shop.work
+        busy = max(work.synapse_cycles.sum(), work.walk_cycles.sum()) / n_cores
+        barrier = work.hardware.barrier_cycles(math.ceil(n_cores / work.hardware.mesh.cores_per_tile))
+        return work.tariff.score(work.fixed_energy, max(busy + barrier, work.tariff.tick), n_cores)
+
+    def _barrier_steps(self) -> list[int]:
+        """The most cores before each rise in the barrier's time."""
+        hardware = self.shop.work.hardware
+        steps = ((tiles - 1) * hardware.mesh.cores_per_tile for tiles in hardware.sync.barrier)
+        return [n_cores for n_cores in steps if self.fewest <= n_cores <= self.most]
+
+    def _first_guess(self) -> int:
+        ladder = sorted(
+            {*np.geomspace(self.fewest, self.most, 24).round().astype(int).tolist(), *self._barrier_steps()}
+        )
+        ideal = [self._ideal(n_cores) for n_cores in ladder]
+        return int(next(n for n, score in zip(ladder, ideal, strict=True) if score <= 1.01 * min(ideal)))
+
+    def _first_fit(self, n_cores: int) -> int:
+        growth = 1.1
+        while self._score(n_cores) == math.inf and n_cores < self.most:
+            n_cores, growth = min(math.ceil(n_cores * growth), self.most), growth**2
+        # On fewer cores, a network that was too large to anneal may not be.
+        while not self.made and n_cores > self.fewest:
+            self._score(n_cores := max(n_cores // 2, self.fewest))
+        return n_cores
+
+    def _walk(self, n_cores: int, factor: float) -> None:
+        """Go on while the score stays near the best. More cores must earn their place."""
+        while self._has_time() and (factor < 1 or self._used[n_cores] > 0.9 * n_cores):
+            before, n_cores = n_cores, math.ceil(n_cores * factor) if factor > 1 else int(self._used[n_cores] * factor)
+            n_cores, best = min(max(n_cores, self.fewest), self.most), min(self._scores.values())
+            if n_cores == before or self._ideal(n_cores) > best * (1 / TOLERANCE if factor > 1 else TOLERANCE):
+                return
+            if self._scores[before] > best * (TOLERANCE if factor > 1 else 1.15) or self._score(n_cores) == math.inf:
+                return
+
+    def _bisect(self, limit: float, steps: int) -> None:
+        """Look for fewer cores that still score within the `limit`."""
+        for _ in range(steps):
+            good = min((n for n, score in self._scores.items() if score <= limit and score < math.inf), default=0)
+            bad = max((n for n in self._scores if n < good), default=max(self.fewest - 1, int(good / self.plan.ratio)))
+            if good - bad <= max(1, good // 50) or not self._has_time():
+                return
+            self._score((good + bad) // 2)
+
+    def _ranked(self, tolerance: float) -> list[Attempt]:
+        fitting = [attempt for attempt in self.made if not attempt.excess]
+        limit = tolerance * min((attempt.score for attempt in fitting), default=0)
+        return sorted(fitting, key=lambda one: (one.cores if one.score <= limit else math.inf, one.score))
+
+    def _finish(self, tolerance: float) -> list[Attempt]:
+        """Spend the rest on the winner's cores, or on all of them if nothing fits yet."""
+        if not self.made:
+            return []
+        winner = (self._ranked(tolerance) or [min(self.made, key=lambda attempt: attempt.excess)])[0]
+        others = [style for style in _VARIANTS if style != winner.style] * 3
+        for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):
+            if self._has_time():
+                self._try(len(winner.floor.places), style, self.plan.thorough, variation)
+        return self._ranked(tolerance)

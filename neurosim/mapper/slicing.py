@@ -1,0 +1,146 @@
+"""The plain mapper behind the search: it only seeks a fit, by cutting layers into pieces that each fit a core.
+
+Each layer starts in as few pieces as its neurons allow, and is cut finer until the checker finds no limit
+broken. If that takes more cores than there are, the pieces are poured in order into the cores that exist.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.deploy.axons import Placement, storage
+from neurosim.deploy.limits import mapping_needs, refuse_unmet, shares
+from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.usage import Usage, measure_usage
+from neurosim.errors import DoesNotFitError
+from neurosim.hardware.schema import Hardware
+from neurosim.mapper.floorplan import snake
+from neurosim.result import Need
+
+_POURING_ROUNDS = 16
+
+
+@dataclass
+class _Cut:
+    """A layer as groups of channels, each cut pixel by pixel into slices."""
+
+    channels: int
+    pixels: int
+    shares_kernels: bool
+    slices: int
+    groups: int = 1
+
+    def pieces(self) -> tuple[Ints, Ints]:
+        """The neurons in order, and the piece of each neuron."""
+        group = np.repeat(np.arange(self.channels) * self.groups // self.channels, self.pixels)
+        order = np.lexsort((np.tile(np.arange(self.pixels), self.channels), group))
+        sizes = np.bincount(group)
+        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[group]
+        return order, np.unique(group * self.slices + rank * self.slices // sizes[group], return_inverse=True)[1]
+
+    def refine(self, resource: str, share: float) -> bool:
+        """Cut finer, by about the `share` of a limit that a piece needs. False if it cannot be."""
+        # A core holds a whole kernel for each of its channels, however few pixels it has.
+        if resource == "synapse_bits" and self.shares_kernels and self.groups < self.channels:
+            groups = min(self.channels, math.ceil(self.groups * share))
+            self.groups, self.slices = groups, math.ceil(self.slices * self.groups / groups)
+            return True
+        finest = math.ceil(self.channels / self.groups) * self.pixels
+        before, self.slices = self.slices, min(finest, math.ceil(self.slices * max(share, 1.05)))
+        return self.slices > before
+
+
+def slice_layers(pipeline: Pipeline, hardware: Hardware, available: int) -> Mapping:
+    mapping = _Search(pipeline, hardware, available).run()
+    return Mapping.from_places({name: mapping.places[cores] for name, cores in mapping.layers.items()})
+
+
+class _Search:
+    def __init__(self, pipeline: Pipeline, hardware: Hardware, available: int) -> None:
+        self.pipeline, self.hardware, self.available = pipeline, hardware, available
+        self.cuts = {layer.name: self._first_cut(layer.name) for layer in pipeline.network.layers}
+
+    def run(self) -> Mapping:
+        refined = True
+        while refined:
+            order, piece = self._pieces()
+            mapping, usage = self._measure(piece)
+            refined = self._refine(mapping, usage)
+        load = self._load(usage)
+        if load.max() <= 1 and mapping.n_cores <= self.available:
+            return mapping
+        return self._pour(order, (load / usage["neurons"])[piece]) or self._refuse(mapping, usage)
+
+    def _first_cut(self, name: str) -> _Cut:
+        network = self.pipeline.network
+        shared = any(storage(p.connectivity, self.hardware) == "conv_op" for p in network.into(name))
+        slices = math.ceil(network[name].size / self.hardware.core.max_neurons)
+        return _Cut(*network.channels_and_pixels(name), shared, slices)
+
+    def _pieces(self) -> tuple[Ints, Ints]:
+        orders, pieces, n_neurons, n_pieces = [], [], 0, 0
+        for cut in self.cuts.values():
+            order, piece = cut.pieces()
+            orders.append(order + n_neurons)
+            pieces.append(piece + n_pieces)
+            n_neurons, n_pieces = n_neurons + len(order), n_pieces + int(piece.max()) + 1
+        return np.concatenate(orders), np.concatenate(pieces)
+
+    def _measure(self, core: Ints) -> tuple[Mapping, Usage]:
+        ends = np.cumsum([layer.size for layer in self.pipeline.network.layers])
+        layers = dict(zip(self.cuts, np.split(core, ends[:-1]), strict=True))
+        mapping = Mapping(snake(int(core.max()) + 1, self.hardware), layers)
+        return mapping, measure_usage(Placement(self.pipeline, self.hardware, mapping))
+
+    def _shares(self, usage: Usage) -> dict[str, Doubles]:
+        # Cutting a layer finer does nothing for the number of cores that one of its neurons reaches.
+        by_resource = shares(usage, self.hardware, snake(len(usage["neurons"]), self.hardware))
+        return {name: share for name, share in by_resource.items() if name != "target_cores"}
+
+    def _load(self, usage: Usage) -> Doubles:
+        """Each core's share of its tightest limit."""
+        load: Doubles = np.max(list(self._shares(usage).values()), axis=0)
+        return load
+
+    def _tightest(self, cores: Ints, usage: Usage) -> tuple[str, int, float]:
+        """The resource, the core and the share of the limit."""
+        own = slice(cores.min(), cores.max() + 1)
+        by_resource = {name: share[own] for name, share in self._shares(usage).items()}
+        name = max(by_resource, key=lambda name: by_resource[name].max())
+        return name, int(own.start + by_resource[name].argmax()), float(by_resource[name].max())
+
+    def _refine(self, mapping: Mapping, usage: Usage) -> bool:
+        refined = False
+        for name, cut in self.cuts.items():
+            resource, _, share = self._tightest(mapping.layers[name], usage)
+            if share > 1 and cut.groups * cut.slices <= 2 * self.available:
+                refined |= cut.refine(resource, share)
+        return refined
+
+    def _pour(self, order: Ints, weight: Doubles) -> Mapping | None:
+        """Give every core an equal weight of neurons, and make those on crowded cores weigh more."""
+        core = np.zeros(len(order), np.int64)
+        for _ in range(_POURING_ROUNDS):
+            middles = np.cumsum(weight[order]) - weight[order] / 2
+            core[order] = np.unique((middles / weight.sum() * self.available).astype(int), return_inverse=True)[1]
+            mapping, usage = self._measure(core)
+            load = self._load(usage)
+            if load.max() <= 1:
+                return mapping
+            if load.min() > 1:
+                break
+            weight = (load / usage["neurons"])[core]
+        return None
+
+    def _refuse(self, mapping: Mapping, usage: Usage) -> Mapping:
+        """No mapping was found: name the limit that a piece still breaks, or else the lack of cores."""
+        _, *per_core = mapping_needs(Placement(self.pipeline, self.hardware, mapping), usage)
+        needs = [need.model_copy(update={"remedy": "Shrink the layers"}) for need in per_core]
+        refuse_unmet("network", needs, self.hardware)
+        tightest = max(needs, key=lambda need: need.use)
+        remedy = f"They are short of {tightest.resource} ({tightest.key}): add cores"
+        cores = Need.of("cores", "mesh", "the mapper", mapping.n_cores, self.available, remedy)
+        raise DoesNotFitError(f"The network does not fit {self.hardware.name}: {cores.explain()}", [cores, *needs])

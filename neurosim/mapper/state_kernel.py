@@ -1,0 +1,104 @@
+"""The tables that annealing reads and keeps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Indices, Ints, Records
+from neurosim.engine.jit import i64, inlined, u64
+
+
+def _record(indices: str, amounts: str, kind: type = np.float64) -> np.dtype[np.void]:
+    fields = [(name, np.uint32) for name in indices.split()] + [(name, kind) for name in amounts.split()]
+    return np.dtype(fields, align=True)
+
+
+_SPANS = "first_pin end_pin first_feed end_feed"
+PIECE = _record(f"{_SPANS} layer", "neurons bits axons_out walk synapses leaving")
+NET = _record(_SPANS, "rate variance receive energy axons bits max_cores")
+PIN = _record("net", "cycles", np.float32)
+FEED = _record("net piece", "rate cycles axons", np.float32)
+"""A piece's events into a net, and the cycles and axons that it spends for each core that the net reaches."""
+CELL = _record("pins", "cycles", np.float32)
+LIMITED = ("neurons", "bits", "axons_in", "axons_out")
+CORE = _record("", " ".join([*LIMITED, *(f"per_{name}" for name in LIMITED), "walk synapses receive variance"]))
+"""A `per_` field is the inverse of a limit. Times are cycles in a mean step."""
+OFFER = _record("core", "cost bits axons_in receive variance")
+N_OFFERS = 8
+UNPLACED = -1
+
+
+class Graph(NamedTuple):
+    pieces: Records
+    nets: Records
+    pins: Records
+    """By piece."""
+    members: Indices
+    """The pieces of each net."""
+    sent: Records
+    """Feeds, by piece."""
+    feeds: Records
+    """The same, by net."""
+    load: Doubles
+    """[piece, scenario]: cycles of synaptic work."""
+
+
+class State(NamedTuple):
+    core: Ints
+    """Of each piece. The input port is the last piece, and the last core."""
+    cores: Records
+    load: Doubles
+    cells: Records
+    """[net, core]"""
+    reached: Ints
+    """The number of cores that each net reaches."""
+    choices: Ints
+    """The cores that layers are pinned to; `choice_spans` is [layer, 2]."""
+    choice_spans: Ints
+    offers: Records
+    random: Ints
+
+    @classmethod
+    def empty(cls, graph: Graph, n_cores: int, choices: Ints, choice_spans: Ints, seed: int) -> "State":
+        return cls(
+            core=np.full(len(graph.pieces), UNPLACED),
+            cores=np.zeros(n_cores + 1, CORE),
+            load=np.zeros((n_cores + 1, graph.load.shape[1])),
+            cells=np.zeros((len(graph.nets), n_cores + 1), CELL),
+            reached=np.zeros(len(graph.nets), np.int64),
+            choices=choices,
+            choice_spans=choice_spans,
+            offers=np.zeros(N_OFFERS, OFFER),
+            random=np.array([seed]),
+        )
+
+
+class Weights(NamedTuple):
+    scenarios: Doubles
+    """[scenario, 3]: the scale of the synapse units' load; and the factors on mean receiving time and on noise."""
+    walk_scale: float = 0.0
+    shared_unit: float = 0.0
+    per_energy: float = 0.0
+    per_packet: float = 0.0
+    per_excess: float = 0.0
+    per_fill: float = 0.0
+    temperature: float = 0.0
+    power: float = 0.0
+    """8, 16 or 32."""
+
+
+@inlined
+def draw(random: Ints, n: int) -> int:
+    """From 0 to n - 1."""
+    random[0] = random[0] * 6364136223846793005 + 1442695040888963407
+    return i64((u64(random[0]) >> u64(32)) * u64(n) >> u64(32))
+
+
+@inlined
+def sending(graph: Graph, state: State, piece: np.void) -> tuple[float, float]:
+    walk, axons = piece["walk"], piece["axons_out"]
+    for number in range(piece["first_feed"], piece["end_feed"]):
+        feed = graph.sent[number]
+        walk += feed["cycles"] * state.reached[feed["net"]]
+        axons += feed["axons"] * state.reached[feed["net"]]
+    return walk, axons

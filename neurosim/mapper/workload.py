@@ -1,0 +1,149 @@
+"""What a network asks of a chip, neuron by neuron, before anything is placed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.deploy.axons import storage
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.usage import synapse_bits
+from neurosim.hardware.schema import Hardware
+from neurosim.mapper.scenarios import Scenarios
+from neurosim.mapper.tariff import Tariff
+from neurosim.network.connectivity import Kernel
+from neurosim.network.model import Population, Projection
+
+Matrix = Any
+"""A SciPy CSR array."""
+_NO_TIME = 1e-6
+"""Keeps a synapse in a sparse matrix when it takes no time."""
+
+
+def matrix(values: Doubles | float, rows: Ints, columns: Ints, shape: tuple[int, int]) -> Matrix:
+    """Entries at one place add up."""
+    return sparse.csr_array((np.full(len(rows), values, np.float32), (rows, columns)), shape=shape)
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate([np.zeros(0, np.int64), *parts])
+
+
+class Workload:
+    """Neurons are numbered over the whole network; classes and sites (see `Reach`) over all its projections.
+
+    A *sender* is a neuron with some of its projections. The first of each neuron has them all, and carries its
+    packets. Where those keep their axons in different ways, each way has a further sender, which carries none.
+    """
+
+    def __init__(self, pipeline: Pipeline, hardware: Hardware, tariff: Tariff, scenarios: Scenarios) -> None:
+        self.pipeline, self.hardware, self.tariff, self.scenarios = pipeline, hardware, tariff, scenarios
+        self.network = network = pipeline.network
+        self.layer = np.repeat(np.arange(len(network.populations)), np.diff(network.starts))
+        self.n_inputs = sum(p.size for p in network.inputs)
+        self.synapse_cycles, self.walk_cycles, self.own_bits, self.leaves = np.zeros((4, len(self.layer)))
+        self.channel_bits = {
+            layer.name: np.zeros(network.channels_and_pixels(layer.name)[0]) for layer in network.layers
+        }
+        """What a core stores for each channel of which it has any neuron."""
+        self.packet_cycles = np.full(len(network.populations), float(tariff.cycles["packet_receive"]))
+        self.fixed_energy = self.port_cycles = self.events = 0.0
+        self._first_class: dict[Projection, int] = {}
+        self._add_synapses()
+        self._add_senders()
+        for population in network.populations:
+            self._add_neurons(population)
+
+    def _add_synapses(self) -> None:
+        classes, sites, cycles, held, neurons, n_classes, n_sites = [], [], [], [], [], 0, 0
+        for projection in self.pipeline.routed:
+            _, target_site, reach = projection.connectivity.reach
+            self._first_class[projection] = n_classes
+            classes.append(n_classes + np.repeat(np.arange(reach.shape[0]), np.diff(reach.indptr)))
+            sites.append(n_sites + reach.indices.astype(np.int64))
+            cycles.append(reach.data * max(self._add_operations(projection), _NO_TIME))
+            held.append(n_sites + target_site)
+            neurons.append(self.network.span(projection.target).start + np.arange(len(target_site)))
+            n_classes, n_sites = n_classes + reach.shape[0], n_sites + reach.shape[1]
+            self._add_memory(projection)
+        self.class_to_site = matrix(_joined(cycles), _joined(classes), _joined(sites), (n_classes, n_sites))
+        self.site, self.site_neuron = _joined(held), _joined(neurons)
+
+    def _add_operations(self, projection: Projection) -> float:
+        """Returns the mean cycles of one of its synapses."""
+        wires, core, tariff = projection.connectivity, self.hardware.core, self.tariff
+        event = "mac" if self.pipeline.sends_values(projection.source) else storage(wires, self.hardware)
+        read = 1.0
+        if core.synapses_read == "nonzero":
+            read = np.count_nonzero(wires.weights) / max(wires.weights.size, 1)
+        elif core.synapses_read == "all":
+            read, source = 0.0, self.network.index[projection.source]
+            fixed = tariff.cycles["packet_receive"] + core.max_neurons * tariff.cycles[event]
+            self.packet_cycles[source] = max(self.packet_cycles[source], fixed)
+        source_class, target_site, reach = wires.reach
+        rate = np.bincount(source_class, self.scenarios.rate[self.network.span(projection.source)], reach.shape[0])
+        operations = np.asarray(rate @ reach)[target_site] * read
+        self.synapse_cycles[self.network.span(projection.target)] += operations * tariff.cycles[event]
+        self.fixed_energy += operations.sum() * tariff.energy[event]
+        return float(read * tariff.cycles[event])
+
+    def _add_memory(self, projection: Projection) -> None:
+        if self.hardware.core.synapse_memory is None and not self.hardware.core.variants:
+            return
+        wires, name = projection.connectivity, projection.target
+        neuron, (channels, pixels) = np.arange(self.network[name].size), self.network.channels_and_pixels(name)
+        if storage(wires, self.hardware) == "conv_op" and pixels > 1:
+            self.channel_bits[name] += synapse_bits(wires, neuron // pixels, channels, self.hardware)
+        else:
+            self.own_bits[self.network.span(name)] += synapse_bits(wires, neuron, len(neuron), self.hardware)
+
+    def _add_senders(self) -> None:
+        neurons, axons, carries, senders, classes, n_senders = [], [], [], [], [], 0
+        for source in self.network.populations:
+            start, own = self.network.span(source.name).start, np.arange(source.size)
+            for i, (pixels, projections) in enumerate(self._ways_out(source)):
+                neurons.append(start + own)
+                axons.append(start + own % pixels if pixels else np.full(source.size, -1))
+                carries.append(np.full(source.size, i == 0))
+                senders += [n_senders + own] * len(projections)
+                classes += [self._first_class[p] + p.connectivity.reach.source_class for p in projections]
+                n_senders += source.size
+        self.sender_neuron, self.sender_carries = _joined(neurons), _joined(carries).astype(bool)
+        self.sender_axon = _joined(axons)
+        """Senders on one core share an axon if they have the same number here; -1 takes none."""
+        shape = (n_senders, self.class_to_site.shape[0])
+        self.sender_to_class = matrix(1.0, _joined(senders), _joined(classes), shape)
+
+    def _ways_out(self, source: Population) -> Iterator[tuple[int, list[Projection]]]:
+        """Projections, and the number of pixels over which they share axons."""
+        core, ways = self.hardware.core, dict[int, list[Projection]]()
+        limited = core.max_input_axons or core.max_output_axons or core.variants
+        for projection in self.pipeline.routed:
+            if projection.source == source.name:
+                wires, pixels = projection.connectivity, source.size
+                if isinstance(wires, Kernel) and storage(wires, self.hardware) == "conv_op":
+                    pixels = wires.rows.n_source * wires.columns.n_source
+                ways.setdefault(pixels if limited else 0, []).append(projection)
+        if len(ways) > 1:
+            yield 0, [projection for way in ways.values() for projection in way]
+        yield from ways.items()
+
+    def _add_neurons(self, population: Population) -> None:
+        span, multicast = self.network.span(population.name), self.hardware.noc.multicast
+        leaves = population.name in self.network.outputs and self.hardware.io.output_tile is not None
+        routed = any(p.source == population.name for p in self._first_class)
+        rate = self.scenarios.rate[span]
+        # Without multicast, the packets to cores depend on the mapping, and are added there.
+        events = {"input_packet" if population.is_input else "packet_send": rate * (leaves or (multicast and routed))}
+        if not population.is_input:
+            events |= {"neuron_update": np.ones(len(rate)), "active_update": self.scenarios.active[span]}
+            events["spike"] = rate * (not self.pipeline.sends_values(population.name))
+        for event, counts in events.items():
+            self.walk_cycles[span] += counts * self.tariff.cycles[event]
+            self.fixed_energy += counts.sum() * self.tariff.energy[event]
+        self.leaves[span] = leaves
+        self.events += rate.sum() * routed
+        self.port_cycles += rate.sum() * leaves * self.tariff.cycles["output_packet"]
+        self.fixed_energy += rate.sum() * leaves * self.tariff.energy["output_packet"]

@@ -1,0 +1,159 @@
+"""The search: its goals, its pins, and its own books against the checker's."""
+
+import numpy as np
+import pytest
+
+import neurosim
+from neurosim import DoesNotFitError, InputError
+from neurosim.deploy.axons import Placement
+from neurosim.deploy.deployment import deploy
+from neurosim.deploy.usage import measure_usage
+from neurosim.mapper.attempts import Attempt, Style
+from neurosim.mapper.floorplan import Floor
+from neurosim.mapper.goal import Goal, mapping_key
+from neurosim.mapper.hypergraph import build_graph
+from neurosim.mapper.partition import Partition
+from neurosim.mapper.pieces import cut
+from neurosim.mapper.scenarios import Scenarios
+from neurosim.mapper.tariff import Tariff
+from neurosim.mapper.workload import Workload
+from neurosim.simulation.arguments import network_and_inputs
+from neurosim.simulation.fitting import activity_profile, place
+from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons
+
+
+def chip(settings=None):
+    return neurosim.load_hardware("generic", {"mesh.width": 4, "mesh.height": 4} | (settings or {}))
+
+
+def rows(mapping):
+    return {name: mapping.places[cores].tolist() for name, cores in mapping.layers.items()}
+
+
+@pytest.fixture(scope="module")
+def cnn():
+    """Its input is busy in one corner."""
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(0.05, 0.2, (6, 2, 3, 3)), rng.normal(0.01, 0.1, (4, 6, 3, 3))
+    graph = chain([2, 10, 10], c1=conv(first), n1=neurons(), c2=conv(second), n2=neurons())
+    rate = np.full((10, 10), 0.02)
+    rate[:5, :5] = 0.5
+    return graph.load(), rng.random((4, 8, 2, 10, 10)) < rate
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_search_never_counts_less_than_the_checker(seed):
+    limits = {"core.max_input_axons": 10**6, "core.max_output_axons": 10**6, "core.shared_kernels": seed % 3 > 0}
+    hardware = chip(limits)
+    pipeline = deploy(RandomGraph(seed).network(), hardware, False, "float").pipeline
+    work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.assumed(pipeline))
+    piece, floor = cut(work, 5, 4, 0.5, {}), Floor.of(5, hardware, pipeline.network, {})
+    partition = Partition(work, build_graph(work, piece), floor, seed)
+    partition.deal(scattered=True)
+    partition.improve(4)
+    core = partition.state.core
+    mapping, _ = Attempt(Style(True), floor, piece, 5, 0, 0, core, partition.graph, work, seed).placed
+    usage, first = measure_usage(Placement(pipeline, hardware, mapping)), np.concatenate(list(mapping.layers.values()))
+    books = partition.state.cores[core[piece[work.n_inputs :]]]
+    assert (books["neurons"] == usage["neurons"][first]).all() and (books["bits"] == usage["synapse_bits"][first]).all()
+    for own, checked in (("axons_in", "input_axons"), ("axons_out", "output_axons")):
+        compare = np.greater_equal if limits["core.shared_kernels"] else np.equal
+        assert compare(books[own], usage[checked][first]).all()
+
+
+def test_each_objective_wins_on_its_own_measure(cnn):
+    found = {goal: neurosim.run(*cnn, chip(), objective=goal) for goal in ("edp", "latency", "energy", "cores")}
+    edp = {goal: result.energy_j.total * result.latency_s for goal, result in found.items()}
+    assert found["cores"].cores_used == 1 and edp["edp"] < edp["cores"] / 3
+    assert found["latency"].latency_s < found["energy"].latency_s / 2
+    assert found["energy"].energy_j.total < found["latency"].energy_j.total
+    assert len({result.counts["spikes"] for result in found.values()}) == 1
+    assert found["energy"].setup.goal["objective"] == "energy"
+
+
+def test_activity_beats_structure_on_uneven_input(cnn):
+    network, spikes = cnn
+    guided, blind = (neurosim.map_network(network, chip(), data=data, max_cores=8) for data in (spikes[:2], None))
+    guided, blind = (neurosim.run(network, spikes[2:], chip(), mapping=mapping) for mapping in (guided, blind))
+    assert guided.cores_used <= 8 and guided.latency_s < 0.9 * blind.latency_s
+
+
+def test_cores_that_gain_under_five_percent_are_not_taken(cnn):
+    assert neurosim.run(*cnn, chip({"sync.barrier": "1 ms"}), objective="latency").cores_used == 1
+
+
+def test_a_fixed_tick_is_met_on_few_cores(cnn):
+    hardware = chip({"sync.tick": "3 us"})
+    alone, result = neurosim.run(*cnn, hardware, max_cores=1), neurosim.run(*cnn, hardware, objective="energy")
+    assert alone.counts["overruns"] > 0 == result.counts["overruns"] and result.cores_used < 10
+
+
+@pytest.mark.parametrize("read", ["stored", "nonzero"])
+def test_map_gives_the_mapping_of_every_run(cnn, tmp_path, read):
+    network, spikes = cnn
+    hardware, options = chip({"core.synapses_read": read, "bits.weight": 3}), {"seed": 5, "effort": "low"}
+    path = neurosim.map_network(network, hardware, data=spikes, **options).save(tmp_path / "mapping.csv")
+    for how in ({"threads": 1}, {"threads": 3, "numerics": "float", "timing": "analytic"}):
+        automatic, given = (neurosim.run(*cnn, hardware, **how, **own) for own in (options, {"mapping": path}))
+        assert automatic.cores == given.cores and automatic.latency_s == given.latency_s
+
+
+def test_equal_keys_give_equal_mappings(cnn):
+    network, inputs = network_and_inputs(*cnn)
+    base, other = chip(), chip({"noc.buffer_packets": 1, "bits.decay": 4, "area.core": "1 mm2"})
+    assert mapping_key(base, Goal()) == mapping_key(other, Goal())
+    profile = activity_profile(network, base, inputs)
+    first = place(deploy(network, base, False), base, Goal(), inputs)
+    second = place(deploy(network, other, False), other, Goal(), inputs, profile=profile)
+    assert rows(first.mapping) == rows(second.mapping)
+    assert rows(first.mapping) != rows(place(deploy(network, base, False), base, Goal(seed=1), inputs).mapping)
+    dearer = chip({"energy.packet_send": "1 nJ"})
+    assert mapping_key(base, Goal()) != mapping_key(dearer, Goal())
+    assert mapping_key(base, Goal("latency")) == mapping_key(dearer, Goal("latency"))
+
+
+def test_unknown_prices_still_spread_the_load(cnn):
+    result = neurosim.run(*cnn, chip({"energy.conv_op": "unknown", "power.idle": "unknown"}))
+    assert result.energy_j.total is None and result.cores_used > 4
+
+
+def test_larger_cores_are_found():
+    variants = {"core.max_neurons": 2, "core.variants": [{"cores": [13], "max_neurons": 30}]}
+    mapping = neurosim.map_network(mlp(2, 30).load(), chip(variants), objective="cores")
+    assert mapping.places.tolist() == [[3, 1, 0]]
+
+
+def test_a_network_spills_onto_more_chips():
+    hardware = chip({"mesh.width": 2, "mesh.height": 1, "chips.width": 3, "core.max_neurons": 4})
+    assert neurosim.map_network(mlp(2, 10, 10).load(), hardware, objective="cores").n_cores == 5
+
+
+@pytest.mark.parametrize("settings", [{}, {"core.whole_layers": True}])
+def test_pinned_layers_stay_on_their_cores(settings):
+    mapping = neurosim.map_network(mlp(4, 40, 6).load(), chip(settings), pins={"n1": "14 - 15", "n2": 6})
+    found = {name: set(map(tuple, places)) for name, places in rows(mapping).items()}
+    assert found["n1"] <= {(3, 2, 0), (3, 3, 0)} and found["n2"] == {(1, 2, 0)}
+
+
+def test_a_pin_that_cannot_hold_its_layer_is_refused():
+    with pytest.raises(DoesNotFitError, match=r"pinned network.*tile \(0, 1\), with 'n', needs 9 neurons.*is 4"):
+        graph = chain(2, w=linear(np.ones((9, 2))), n=neurons())
+        neurosim.map_network(graph.load(), chip({"core.max_neurons": 4}), pins={"n": [1]})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"objective": "latncy"}, "Did you mean 'latency'"),
+        ({"effort": "most"}, "--effort most is unknown"),
+        ({"max_cores": 0}, "--max-cores is 0"),
+        ({"pins": {"n11": 0}}, "no layer of neurons is named 'n11'"),
+        ({"pins": {"n1": 16}}, "no core 16. Use 0 to 15"),
+        ({"pins": {"n1": "3-1"}}, "give core numbers"),
+        ({"pins": {"n1": [-1]}}, "give core numbers"),
+        ({"pins": {"n1": "0-2"}, "max_cores": 2}, "names 3 cores, but --max-cores is 2"),
+    ],
+)
+def test_a_bad_goal_is_explained(options, message):
+    with pytest.raises(InputError, match=message):
+        neurosim.map_network(mlp(1, 2).load(), chip(), **options)
