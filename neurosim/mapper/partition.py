@@ -14,8 +14,9 @@ from neurosim.mapper.workload import Workload
 
 _OVERLAP = 3.0
 """Units and links work side by side, but not perfectly: a step lasts this norm of their times."""
-_HOT, _COLD = 0.3, 0.005
-_POWERS = (8, 16, 32, 32)
+_HOT, _COLD = 1.0, 0.04
+_POWERS = (8, 8, 16, 32)
+"""Those of the smooth maximum, which sharpens as annealing goes on."""
 _FREE = np.zeros(0, np.int64)
 
 
@@ -70,10 +71,8 @@ class Partition:
         piece = np.repeat(np.arange(len(pieces)), pieces["end_pin"] - pieces["first_pin"])
         # A core's run of pieces begins and ends within a kernel's, so it stores more than its share of them.
         shared = 1.5 * nets["bits"] / np.maximum(nets["end_pin"] - nets["first_pin"], 1)
-        bits, room = (
-            pieces["bits"] + np.bincount(piece, shared[pins["net"]], len(pieces)),
-            self.floor.limits.mean(axis=1),
-        )
+        bits = pieces["bits"] + np.bincount(piece, shared[pins["net"]], len(pieces))
+        room = self.floor.limits.mean(axis=1)
         weight: Doubles = np.maximum(pieces["neurons"] / room[0], bits / room[1])[:-1]
         needed, work = weight, np.maximum(pieces["synapses"], pieces["walk"])[:-1] + 1e-9
         work *= n_cores / work.sum()
@@ -88,9 +87,8 @@ class Partition:
         for progress in np.linspace(0, 1, stages):
             temperature = _HOT ** (1 - progress) * _COLD**progress / n_pieces
             # Limits start soft, so that pieces can pass each other on full cores.
-            self._sweep(
-                sweeps // stages, temperature, min(3 * 1e4**progress, 1e4) / n_cores, _POWERS[int(progress * 3)]
-            )
+            per_excess = min(3 * 1e4**progress, 1e4) / n_cores
+            self._sweep(sweeps // stages, temperature, per_excess, _POWERS[int(progress * 3)])
         excess = math.inf
         for _ in range(min(stages * 2, 12)):
             before, excess = excess, self.excess()
@@ -107,9 +105,8 @@ class Partition:
         """The shares by which limits are broken, added up. Relays can make up for too many target cores."""
         cores, broken = self.state.cores, self.state.reached - self.graph.nets["max_cores"]
         shares = np.array([cores[name] * cores[f"per_{name}"] for name in LIMITED])
-        return float(
-            np.maximum(shares - 1, 0).sum() + 0.1 * np.maximum(broken, 0).sum() * (not can_relay(self.work.hardware))
-        )
+        too_many = 0 if can_relay(self.work.hardware) else np.maximum(broken, 0).sum()
+        return float(np.maximum(shares - 1, 0).sum() + 0.1 * too_many)
 
     def estimate(self) -> Estimate:
         work, cores, nets, reached = self.work, self.state.cores, self.graph.nets, self.state.reached
@@ -121,9 +118,8 @@ class Partition:
         if work.hardware.noc.multicast:
             packets = math.sqrt(packets * work.events)
         busiest = np.maximum(synapse_units.max(axis=0), work.port_cycles * self._intensity)
-        times = np.array(
-            [busiest, np.full(len(busiest), neuron_units.max()), packets * self._link_cycles * self._intensity]
-        )
+        links = packets * self._link_cycles * self._intensity
+        times = np.array([busiest, np.full(len(busiest), neuron_units.max()), links])
         norm, longest = 12.0 if self._shared else _OVERLAP, times.max(axis=0)
         busy = longest * ((times / longest) ** norm).sum(axis=0) ** (1 / norm)
         tariff, used = work.tariff, np.flatnonzero(cores["neurons"][:-1])
@@ -143,9 +139,8 @@ class Partition:
         per_energy, per_cycle = tariff.elasticities(now.dynamic + now.hop_energy, now.cycles, now.cores)
         synapses, neurons, links = per_cycle * now.slopes
         scales = _scale(now.synapse_units, synapses, power)
-        per_packet = (links * self._intensity).sum() * self._link_cycles + per_energy * self._hops * tariff.energy[
-            "hop_x"
-        ]
+        per_packet = (links * self._intensity).sum() * self._link_cycles
+        per_packet += per_energy * self._hops * tariff.energy["hop_x"]
         return Weights(
             scenarios=np.column_stack([scales, self._intensity, self._noise]),
             walk_scale=float(_scale(now.neuron_units, neurons.sum(), power)),

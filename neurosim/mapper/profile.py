@@ -40,7 +40,6 @@ class Profile:
     """[neuron, frame]: their events."""
     scenario: Ints
     """For each frame, a number that it shares with those like it."""
-    loading_s: float = 0.0
 
     def suits(self, pipeline: Pipeline) -> bool:
         """False where another chip has split the layers in another way."""
@@ -73,13 +72,13 @@ def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
     edges = np.arange(n_kept + 1) * n_frames // n_kept
     keeper = _Keeper(np.random.default_rng(0).integers(edges[:-1], edges[1:]), dynamics.n_slots)
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)
-    outcome = stream(dynamics, head, [[tally, keeper]])
+    stream(dynamics, head, [[tally, keeper]])
     events, active, firing = (tally.totals[:, slot] / n_frames).astype(np.float32)
     frame, place = np.divmod(np.flatnonzero(keeper.frames > ACTIVE), dynamics.n_slots)
     counts, neuron = (keeper.frames[frame, place] >> 1).astype(np.float32), np.argsort(slot)[place]
     spikes = sparse.csr_array((counts, (neuron, frame)), (dynamics.n_slots, n_kept))
     scenario = _cluster(_regional_load(pipeline, frame, place, counts, n_kept))
-    return Profile(layout(pipeline), events, firing, active, keeper.frames, spikes, scenario, outcome.loading_s)
+    return Profile(layout(pipeline), events, firing, active, keeper.frames, spikes, scenario)
 
 
 def _regional_load(pipeline: Pipeline, frame: Ints, slot: Ints, counts: Floats, n_frames: int) -> Doubles:

@@ -201,4 +201,8 @@ class _Search:
         for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):
             if self._has_time():
                 self._try(len(winner.floor.places), style, self.plan.thorough, variation)
+        # The best of the quick attempts gets the same care, or the winner would seem closer to it than it is.
+        ranked, quick_best = self._ranked(tolerance), min(self._scores, key=self._scores.__getitem__)
+        if ranked and tolerance < math.inf and self.plan.variants > 1 and quick_best > len(winner.floor.places):
+            self._try(quick_best, ranked[0].style, self.plan.thorough)
         return self._ranked(tolerance)

@@ -17,7 +17,7 @@ from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.feasibility import refuse_hopeless
 from neurosim.mapper.goal import Effort, Goal, Objective, Pins
-from neurosim.mapper.loading import load_kernels
+from neurosim.mapper.loading import loading_times
 from neurosim.mapper.profile import Profile, layout, measure_profile
 from neurosim.mapper.search import candidates
 from neurosim.network.model import Network
@@ -75,13 +75,14 @@ def place(
 def _search(
     trained: Network, pipeline: Pipeline, hardware: Hardware, goal: Goal, inputs: Inputs | None, profile: Profile | None
 ) -> Fitted:
-    fewest, loading_s = refuse_hopeless(pipeline, hardware, goal.available(hardware)), load_kernels()
-    if inputs is not None and not (profile and profile.suits(pipeline)):
-        as_trained = deploy(trained, hardware, pipeline.real_input, "float").pipeline
-        profile = measure_profile(as_trained if layout(as_trained) == layout(pipeline) else pipeline, inputs)
-        loading_s += profile.loading_s
-    offered = candidates(pipeline, hardware, goal, profile if inputs else None, fewest)
-    return replace(_first_accepted(offered, pipeline, hardware, goal), loading_s=loading_s)
+    fewest = refuse_hopeless(pipeline, hardware, goal.available(hardware))
+    with loading_times() as seconds:
+        if inputs is not None and not (profile and profile.suits(pipeline)):
+            as_trained = deploy(trained, hardware, pipeline.real_input, "float").pipeline
+            profile = measure_profile(as_trained if layout(as_trained) == layout(pipeline) else pipeline, inputs)
+        offered = candidates(pipeline, hardware, goal, profile if inputs else None, fewest)
+        fitted = _first_accepted(offered, pipeline, hardware, goal)
+    return replace(fitted, loading_s=sum(seconds))
 
 
 def _first_accepted(offered: Iterable[Mapping], pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Fitted:
