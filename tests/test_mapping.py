@@ -58,11 +58,11 @@ def test_the_mapper_keeps_random_limits():
         settings = {f"core.max_{key}": limit for key, limit in limits.items()}
         hardware = chip(settings | {"core.synapse_memory": "1 KiB", "mesh.width": 8, "mesh.height": 8})
         try:
-            mapping = neurosim.map_network(network, hardware)
+            placement = neurosim.fit_network(network, hardware, effort="low").placement
         except DoesNotFitError:
             continue
-        fitted += 1
-        incoming, outgoing = listed_axons(network, hardware, mapping)
+        fitted, mapping = fitted + 1, placement.mapping
+        incoming, outgoing = listed_axons(placement.pipeline.network, hardware, mapping)
         assert max(incoming) <= limits["input_axons"] and max(outgoing) <= limits["output_axons"]
         assert np.bincount(np.concatenate(list(mapping.layers.values()))).max() <= limits["neurons"]
         assert (mapping.places < (8, 8, 1)).all() and len(np.unique(mapping.places, axis=0)) == mapping.n_cores
