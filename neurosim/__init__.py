@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from neurosim.hardware.saving import save_hardware
     from neurosim.network.builder import NetworkBuilder
     from neurosim.network.loading import load_network
-    from neurosim.report.page import write_report
     from neurosim.report.terminal import summary
+    from neurosim.report.writing import report_html, report_tables, write_report
     from neurosim.result import Result, load_result
     from neurosim.simulation.fitting import fit_network, map_network
+    from neurosim.simulation.probing import probe
     from neurosim.simulation.running import run
+    from neurosim.simulation.timeline import timeline
     from neurosim.simulation.tracing import count, outputs, trace
     from neurosim.sweep.running import run_sweep
     from neurosim.torch_import import from_torch
@@ -52,11 +54,15 @@ __all__ = [
     "load_result",
     "map_network",
     "outputs",
+    "probe",
     "read_events",
+    "report_html",
+    "report_tables",
     "run",
     "run_sweep",
     "save_hardware",
     "summary",
+    "timeline",
     "trace",
     "train",
     "verify_network",
@@ -73,7 +79,9 @@ _HOMES = {
     "hardware.loading": ("list_hardware", "load_hardware"),
     "network.builder": ("NetworkBuilder",),
     "network.loading": ("load_network",),
-    "report.page": ("write_report",),
+    "report.writing": ("write_report", "report_tables", "report_html"),
+    "simulation.probing": ("probe",),
+    "simulation.timeline": ("timeline",),
     "report.terminal": ("summary",),
     "result": ("Result", "load_result"),
     "simulation.fitting": ("fit_network", "map_network"),

@@ -4,17 +4,20 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, field_validator, model_validator
 
+import neurosim
+from neurosim.details import CAUSES, Details
 from neurosim.errors import InputError
 from neurosim.files import PathLike, read_text, write_whole
 from neurosim.hardware.schema import Figure
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
+_Saved = TypeVar("_Saved", bound=BaseModel)
 
 
 class Part(BaseModel):
@@ -207,6 +210,8 @@ class WallTime(Part):
     map: float
     simulate: float
     compare: float
+    explain: float = 0.0
+    advise: float = 0.0
 
 
 class Setup(Part):
@@ -226,6 +231,11 @@ class Setup(Part):
     goal: dict[str, Any] | None = None
     """What the mapper was asked for; None with a given mapping."""
     ann_basis: str
+    versions: dict[str, str] = Field(default_factory=dict)
+    hashes: dict[str, str] = Field(default_factory=dict)
+    """SHA-256, of files and of what was simulated."""
+    command: str | None = None
+    """None for a run from Python."""
 
 
 class Result(Counted):
@@ -259,7 +269,28 @@ class Result(Counted):
     predictions: list[int] = Field(repr=False)
     notes: list[str]
     setup: Setup = Field(repr=False)
+    details: Details | None = Field(default=None, repr=False)
     wall_s: WallTime
+
+    @field_validator("time_shares")
+    @classmethod
+    def _has_every_cause(cls, shares: dict[str, float]) -> dict[str, float]:
+        if set(shares) != set(CAUSES):
+            raise ValueError(f"it needs {', '.join(CAUSES)}")
+        return shares
+
+    @model_validator(mode="after")
+    def _has_details_for_its_cores(self) -> Self:
+        if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + 2:
+            raise ValueError("its cores and their details differ in number")
+        return self
+
+    def tables(self) -> dict[str, list[dict[str, object]]]:
+        """The report's tables, as rows of exact numbers."""
+        return neurosim.report_tables(self)
+
+    def _repr_html_(self) -> str:
+        return neurosim.report_html(self, brief=True)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
@@ -268,8 +299,8 @@ class Result(Counted):
         return write_whole(Path(folder) / FILE_NAME, self.to_json(), overwrite)
 
     def flat(self) -> dict[str, Any]:
-        """The figures by dotted key, without the lists and the setup."""
-        return dict(_flatten({key: value for key, value in self if key != "setup"}, ""))
+        """The figures by dotted key, without the lists, the setup and the details."""
+        return dict(_flatten({key: value for key, value in self if key not in ("setup", "details")}, ""))
 
 
 def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -283,18 +314,21 @@ def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 def load_result(path: PathLike) -> Result:
     """From a result file, or the folder that holds one."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    remedy = "Make one with 'neurosim run --out FOLDER'."
+    return load_saved(Result, file, FORMAT_VERSION, "Make one with 'neurosim run --out FOLDER'.")
+
+
+def load_saved(model: type[_Saved], file: Path, version: int, remedy: str) -> _Saved:
     try:
         tree = json.loads(read_text(file))
-        if tree["format_version"] > FORMAT_VERSION:
+        if tree["format_version"] > version:
             raise InputError(
                 f"{file}: its format version is {tree['format_version']}, but this neurosim reads up to "
-                f"{FORMAT_VERSION}. Upgrade neurosim."
+                f"{version}. Upgrade neurosim."
             )
-        return Result.model_validate(tree)
+        return model.model_validate(tree)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
+        key = ".".join(map(str, fault["loc"])) or "details"
         raise InputError(f"{file}: this result is damaged at '{key}' ({fault['msg']}). {remedy}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{file}: this is not a neurosim result, or it is cut short. {remedy}") from None

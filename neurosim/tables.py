@@ -17,6 +17,11 @@ class Table(NamedTuple):
     """Each with its line number, and at least as long as the header."""
 
 
+def printable(text: str) -> str:
+    """A user's name, without control codes."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def read_table(path: PathLike, is_header: Callable[[list[str]], bool], remedy: str) -> Table:
     """The rows below the first that `is_header` accepts. `remedy` says what a header looks like."""
     lines = read_text(path).splitlines()

@@ -12,7 +12,8 @@ from tests.graphs import mlp
 ORDER = [
     {"errors", "arrays"},
     {"files"},
-    {"tables"},
+    {"tables", "details", "digests"},
+    {"drawing"},
     {"network", "data", "hardware"},
     {"result", "example"},
     {"deploy"},

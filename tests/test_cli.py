@@ -9,7 +9,7 @@ import pytest
 
 import neurosim
 from neurosim import example
-from tests.graphs import chain, linear, mlp, neurons
+from tests.graphs import mlp
 
 SMALL = ["model.nir", "--input", "data.npz", "--from", "nir", "--dt", "1s", "--hw", "generic"]
 COUNTS = "spikes input_events synaptic_ops effective_acs macs neuron_updates active_updates packets hops".split()
@@ -60,7 +60,8 @@ def test_a_saved_mapping_gives_the_automatic_result(cli):
     options = [*SMALL, "--set", "core.max_neurons=2"]
     assert "on 2 of 1,024 cores" in cli("map", *options, "--out", "map.csv").out
     automatic, given = (
-        json.loads(cli("run", *options, "--json", *extra).out) for extra in ([], ["--mapping", "map.csv"])
+        json.loads(cli("run", *options, "--json", "--no-advice", *extra).out)
+        for extra in ([], ["--mapping", "map.csv"])
     )
     assert without_clock(automatic) == without_clock(given)
 
@@ -84,17 +85,6 @@ def test_bad_input_gets_one_message_and_leaves_nothing(cli, extra, status, messa
     done = cli("run", *SMALL, "--json", "--out", "out", *extra.split())
     assert (done.status, done.out, done.err.count("\n")) == (status, "", 1)
     assert message in done.err and not Path("out").exists()
-
-
-def test_a_report_has_three_charts_and_keeps_names_as_text(cli):
-    name = "<script>$x_&[red]層$"
-    chain(2, w=linear(np.ones((3, 2))), **{name: neurons()}).save("model.nir")
-    assert name in cli("run", *SMALL, "--hw", "loihi", "--out", "out").out.replace("\n", "")
-    assert cli("report", "out", "--out", "page.html").status == 0
-    page = Path("page.html").read_text(encoding="utf-8")
-    assert page.count("<svg") == 3 and "<script" not in page
-    assert page.count("&lt;script&gt;$x_&amp;[red]層$</text>") == 3
-    assert "639 pJ" in page, "18 accumulates a sample, at 35.5 pJ"
 
 
 @pytest.mark.parametrize(

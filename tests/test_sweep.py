@@ -76,7 +76,7 @@ def files(tmp_path):
 @pytest.fixture
 def no_plots(monkeypatch):
     """They take longer than a small sweep."""
-    monkeypatch.setattr("neurosim.sweep.plots.Plots.svgs", lambda self, keys: [])
+    monkeypatch.setattr("neurosim.sweep.plots.Plots.figures", lambda self, keys: [])
 
 
 @pytest.fixture

@@ -8,12 +8,13 @@ from neurosim.errors import NeurosimError
 
 def main() -> None:
     from neurosim.cli.commands import app
+    from neurosim.cli.reporting import arguments
 
     logging.basicConfig(format="%(message)s")
     # It logs a traceback for a lost connection, which has a message of ours.
     logging.getLogger("distributed.client").disabled = True
     try:
-        app(prog_name="neurosim")
+        app(arguments(), prog_name="neurosim")
     except NeurosimError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import neurosim
 from neurosim.cli import hardware as hardware_commands
-from neurosim.cli import training
+from neurosim.cli import probes, reporting, training
 from neurosim.cli.data_options import DataOptions
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
 from neurosim.cli.sweep import sweep
@@ -60,6 +60,8 @@ def run(
     options: RunOptions,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")] = False,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Save result.json here.")] = None,
+    report: reporting.Report = None,
+    advice: Annotated[bool, Option(help="Also simulate the changes that might help most.")] = True,
     overwrite: Overwrite = False,
 ) -> None:
     """Map a network and simulate it. With no arguments, the built-in example."""
@@ -68,15 +70,19 @@ def run(
     from neurosim.cli.progress import progress_bar
     from neurosim.report.terminal import plain, renderable
     from neurosim.result import FILE_NAME
+    from neurosim.simulation.provenance import file_hashes
 
     if out is not None:
         check_writable(out / FILE_NAME, overwrite)
+    reporting.check_reports(report, overwrite)
     started = time.perf_counter()
     hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
     loading = time.perf_counter() - started
     with progress_bar("Simulating") as bar:
-        result = neurosim.run(network, dataset, hardware, progress=bar, **chip.goal(), **vars(options))
+        result = neurosim.run(network, dataset, hardware, progress=bar, advice=advice, **chip.goal(), **vars(options))
     result.wall_s.load += loading
+    result.setup.command = reporting.command_to_repeat()
+    result.setup.hashes = file_hashes(model.network, model.verify, chip.hw) | result.setup.hashes
     saved = None if out is None else result.save(out, overwrite)
     if as_json:
         sys.stdout.write(result.to_json())
@@ -86,6 +92,7 @@ def run(
         _note(f"note: {plain(note)}")
     if saved:
         _note(f"Saved {saved}")
+    reporting.write_reports(result, report, overwrite)
 
 
 @app.command("map")
@@ -121,11 +128,5 @@ def map_(
 app.command(cls=SweepCommand)(sweep)
 
 
-@app.command()
-def report(
-    results: Annotated[list[Path], Argument(metavar="RESULT...", help="Saved results, or their folders.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The HTML page.")] = Path("reports/report.html"),
-    overwrite: Overwrite = False,
-) -> None:
-    """Write an energy report from saved results."""
-    _note(f"Saved {neurosim.write_report(results, out, overwrite)}")
+app.command()(reporting.report)
+app.add_typer(probes.app)

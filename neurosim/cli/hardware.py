@@ -13,7 +13,7 @@ from neurosim.cli.options import Overwrite, assignments
 from neurosim.files import check_writable, write_whole
 
 if TYPE_CHECKING:
-    from neurosim.report.tables import Table
+    from neurosim.report.cells import Table
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, check and calibrate chips.")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import neurosim
+from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
 from neurosim.cli.options import ChipOptions, NetworkOptions, RunOptions, assignments, with_option_groups
 from neurosim.cli.sweep_file import networks_in
@@ -52,6 +53,7 @@ def sweep(
     require: Annotated[
         list[str] | None, Option(metavar="CONSTRAINT", help="Such as 'latency_s < 1ms'. May be repeated.")
     ] = None,
+    report: reporting.Report = None,
 ) -> None:
     """Run a network on many designs, and find the best. A YAML file of these options may stand for NETWORK."""
     from rich.console import Console
@@ -60,6 +62,7 @@ def sweep(
     from neurosim.report.sweeps import sweep_summary
     from neurosim.sweep.axes import Axis
 
+    reporting.check_reports(report, own.overwrite)
     varied: dict[str, Any] = assignments("--vary", [_key_in_lower_case(text) for text in vary])
     if "steps" in varied:
         data = replace(data, steps=max(Axis.of("steps", varied["steps"]).values))
@@ -86,6 +89,7 @@ def sweep(
         raise
     Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(sweep_summary(done))
     print(f"Saved {out / 'results.csv'}, and beside it: {_others(out)}", file=sys.stderr)
+    reporting.write_reports(done, report, own.overwrite, reporting.command_to_repeat("--out"))
 
 
 def _load(model: NetworkOptions, data: DataOptions) -> "tuple[Network, Dataset | None]":

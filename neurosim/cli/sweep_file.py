@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from neurosim.hardware.yaml_text import Entry
 
 FORMAT_VERSION = "1"
-_PATHS = ("network", "input", "verify", "mapping", "accelerator", "out")
+_PATHS = ("network", "input", "verify", "mapping", "accelerator", "out", "report")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 

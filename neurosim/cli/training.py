@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 import neurosim
+from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
 from neurosim.cli.options import ChipOptions, Overwrite, with_option_groups
 from neurosim.cli.training_options import ConversionOptions, RecipeOptions, SplitOptions
 from neurosim.errors import InputError
 
 if TYPE_CHECKING:
-    from neurosim.report.tables import Table
+    from neurosim.report.cells import Table
 
 app = Typer(rich_markup_mode=None)
 
@@ -133,6 +134,7 @@ def compare(
     out: Annotated[
         Path | None, Option(metavar="FOLDER", help="Save the table, the figure and the models here.")
     ] = None,
+    report: reporting.Report = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train three models, and compare their accuracy and cost.
@@ -140,6 +142,7 @@ def compare(
     For frames: an ANN, the SNN converted from it, and an SNN by STBP. For events: ANNs on binary and on intensity
     images, and an SNN by STBP.
     """
+    reporting.check_reports(report, overwrite)
     with _options("Working", data, splits, recipe, conversion) as options:
         options |= chip.goal() | {"ann_epochs": ann_epochs, "converted_steps": converted_steps, "overwrite": overwrite}
         options["anns"] = [_ann("compare", source, conversion.weights) for source in ann or ()]
@@ -150,3 +153,4 @@ def compare(
     _show(comparison, comparison_table(comparison.rows), conversion.as_json)
     if out is not None:
         _note(f"Saved comparison.csv, comparison.json and comparison.svg in {out}")
+    reporting.write_reports(comparison, report, overwrite, reporting.command_to_repeat())

@@ -38,6 +38,11 @@ class Counts:
         np.add.at(self.by_endpoint[event], endpoints, amounts)
 
 
+def sent_events(placement: Placement, activity: Activity) -> Ints:
+    """A graded spike carries its count in one event."""
+    return activity.firing if placement.hardware.neuron.graded_spikes else activity.events
+
+
 def count_events(placement: Placement, activity: Activity) -> Counts:
     pipeline, network = placement.pipeline, placement.pipeline.network
     counts = Counts(
@@ -45,8 +50,7 @@ def count_events(placement: Placement, activity: Activity) -> Counts:
         {event: np.zeros(placement.n_endpoints, np.int64) for event in EVENTS},
     )
     counts.by_population.update(effective_ac=activity.outcome.effective_acs, overflow=activity.outcome.overflows)
-    # A graded spike carries its count in one event.
-    sent = activity.firing if placement.hardware.neuron.graded_spikes else activity.events
+    sent = sent_events(placement, activity)
     for index, population in enumerate(network.populations):
         axons, span = placement.axons[population.name], network.span(population.name)
         if population.is_input:

@@ -77,6 +77,12 @@ class Placement:
     def n_endpoints(self) -> int:
         return self.mapping.n_cores + 2
 
+    def on(self, hardware: Hardware) -> "Placement":
+        """On a chip with other times, prices or routers, which leave the axon table as it is."""
+        other = Placement(self.pipeline, hardware, self.mapping)
+        vars(other).update(axons=self.axons, places=self.places)
+        return other
+
     @cached_property
     def places(self) -> Ints:
         """[endpoint, 3]: x, y and the number within the tile. A port comes after the tile's cores.

@@ -8,7 +8,7 @@ from neurosim.arrays import Ints
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.dynamics import Dynamics
-from neurosim.engine.fabric import Fabric, Stopwatch, Timing
+from neurosim.engine.fabric import Fabric, Timing
 from neurosim.engine.observers import Tally
 from neurosim.engine.program import slots
 from neurosim.engine.runner import Observer, Outcome, Progress, stream
@@ -54,7 +54,7 @@ def simulate(
     """The spikes, and their timing on each of the `fabrics`."""
     dynamics = Dynamics(pipeline, inputs.steps)
     tallies = [Tally(dynamics.n_slots) for _ in range(threads)]
-    watches = [[Stopwatch(fabric, inputs.samples, dynamics.chip_steps) for fabric in fabrics] for _ in range(threads)]
+    watches = [[fabric.stopwatch(inputs.samples, dynamics.chip_steps) for fabric in fabrics] for _ in range(threads)]
     observers: list[list[Observer]] = [[tally, *own] for tally, own in zip(tallies, watches, strict=True)]
     outcome = stream(dynamics, inputs, observers, progress)
     events, active, firing = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]

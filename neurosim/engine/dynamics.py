@@ -104,6 +104,8 @@ def _advance(
                 for slot in range(start, end if len(potentials) else start):
                     potentials[frame, slot] = state.potential[slot] * program.parameters[UNIT, slot]
             _record(layer, state, count, state.outputs[sample], state.spikes[sample, step, index:])
+            if layer["output"] == 0:
+                _note_leader(state, sample, step + 1, layer["size"])
             _send(program, layer, state, count, chip_step, steps)
     return -1
 
@@ -118,6 +120,17 @@ def _record(layer: np.void, state: State, count: int, outputs: Doubles, spikes: 
         for event in range(count):
             total += i64(np.int32(state.values[event]))
         spikes[0] = total
+
+
+@inlined
+def _note_leader(state: State, sample: int, steps_done: int, n_classes: int) -> None:
+    for checkpoint in range(len(state.checkpoints)):
+        if state.checkpoints[checkpoint] == steps_done:
+            leader = 0
+            for neuron in range(n_classes):
+                if state.outputs[sample, neuron] > state.outputs[sample, leader]:
+                    leader = neuron
+            state.early_classes[sample, checkpoint] = leader
 
 
 @inlined

@@ -1,7 +1,7 @@
 """How long each step takes on a mapped chip. Behind the barrier steps are independent, so any thread may time any."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +35,17 @@ class Timing:
     overruns: int = 0
     """Steps that outlasted a fixed tick."""
 
-    def __add__(self, other: "Timing") -> "Timing":
-        return Timing(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: Self) -> Self:
+        """With another thread's share of the same samples."""
+        return type(self)(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+
+    def then(self, later: Self) -> Self:
+        """With that of further samples."""
+        joined: dict[str, Any] = {}
+        for name, mine in vars(self).items():
+            theirs = getattr(later, name)
+            joined[name] = np.concatenate([mine, theirs]) if name.startswith("sample_") else mine + theirs
+        return replace(self, **joined)
 
 
 class Fabric:
@@ -48,32 +57,47 @@ class Fabric:
         self.barrier = placement.hardware.barrier_cycles(placement.mapping.n_tiles)
         self.tick = placement.hardware.tick_cycles()
 
+    def stopwatch(self, samples: int, chip_steps: int) -> "Stopwatch":
+        return Stopwatch(self, samples, chip_steps)
+
+    def from_sample(self, first: int) -> Self:
+        """For a share of the data set that starts at this sample."""
+        return self
+
 
 class Stopwatch:
     """One thread's mesh, and its share of the timing."""
 
     def __init__(self, fabric: Fabric, samples: int, chip_steps: int) -> None:
         self._fabric, self._chip_steps = fabric, chip_steps
-        self._mesh = build_mesh(fabric.placement.places, fabric.placement.hardware)
-        self._packets = np.zeros(4096, PACKET)
+        self.mesh = build_mesh(fabric.placement.places, fabric.placement.hardware)
+        self.packets = np.zeros(4096, PACKET)
+        """With `mesh`, as the last frame left them."""
         self.timing = Timing(np.zeros(samples, np.int64), np.zeros((fabric.placement.n_endpoints, 4), np.int64))
 
     def add(self, window: Window) -> None:
-        cycles, tick = self._busy_cycles(window.activity) + self._fabric.barrier, self._fabric.tick
+        self.time(window)
+
+    def time(self, window: Window) -> tuple[Ints, Ints, Ints]:
+        """Add the frames, and give the cycles of each: all, its busiest neuron or synapse unit's, and the idle."""
+        busy, tick = self._busy_cycles(window.activity), self._fabric.tick
+        cycles = busy[:, 0] + self._fabric.barrier
+        idle = np.maximum(tick - cycles, 0)
         if tick:
             self.timing.overruns += int((cycles > tick).sum())
-            self.timing.idle_cycles += int(np.maximum(tick - cycles, 0).sum())
+            self.timing.idle_cycles += int(idle.sum())
         sample = (window.first_frame + np.arange(len(cycles))) // self._chip_steps
-        np.add.at(self.timing.sample_cycles, sample, np.maximum(cycles, tick))
+        np.add.at(self.timing.sample_cycles, sample, cycles + idle)
+        return cycles + idle, busy[:, 1:], idle
 
     def _busy_cycles(self, activity: NDArray[np.uint16]) -> Ints:
-        cycles, done = np.zeros(len(activity), np.int64), 0
+        cycles, done = np.zeros((len(activity), 3), np.int64), 0
         exact = self._fabric.model == "cycle"
         while True:
             frames, needed = _time_frames(
                 self._fabric.cores,
-                self._mesh,
-                self._packets,
+                self.mesh,
+                self.packets,
                 activity[done:],
                 exact,
                 cycles[done:],
@@ -89,7 +113,7 @@ class Stopwatch:
                 )
             if not needed:
                 return cycles
-            self._packets = np.zeros(needed + needed // 2, PACKET)
+            self.packets = np.zeros(needed + needed // 2, PACKET)
 
 
 @kernel
@@ -101,15 +125,15 @@ def _time_frames(
         sent = make_packets(cores, activity[frame], mesh.endpoints, packets)
         if sent > len(packets):
             return frame, sent
-        cycles[frame], delivered = route(mesh, packets) if exact else (busiest(mesh, packets), sent)
+        cycles[frame, 0], delivered = route(mesh, packets) if exact else (busiest(mesh, packets), sent)
         if delivered != sent:
             return frame, _UNDELIVERED
-        _add_step(mesh, totals)
+        cycles[frame, 1], cycles[frame, 2] = _add_step(mesh, totals)
     return len(activity), 0
 
 
 @inlined
-def _add_step(mesh: Mesh, totals: Ints) -> None:
+def _add_step(mesh: Mesh, totals: Ints) -> tuple[int, int]:
     bottleneck, most = 0, -1
     for index in range(len(totals)):
         unit = mesh.endpoints[index]
@@ -119,5 +143,8 @@ def _add_step(mesh: Mesh, totals: Ints) -> None:
         if load > most:
             bottleneck, most = index, load
     busy, received = mesh.endpoints[bottleneck]["busy"], mesh.endpoints[bottleneck]["received"]
-    totals[bottleneck, NEURON_UNIT] += busy if mesh.shared_unit or busy >= received else 0
-    totals[bottleneck, SYNAPSE_UNIT] += received if mesh.shared_unit or busy < received else 0
+    neurons = busy if mesh.shared_unit or busy >= received else 0
+    synapses = received if mesh.shared_unit or busy < received else 0
+    totals[bottleneck, NEURON_UNIT] += neurons
+    totals[bottleneck, SYNAPSE_UNIT] += synapses
+    return neurons, synapses

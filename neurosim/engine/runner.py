@@ -14,12 +14,13 @@ from typing import Protocol
 
 import numpy as np
 
-from neurosim.arrays import Doubles, Ints
+from neurosim.arrays import Doubles, Indices, Ints
 from neurosim.data.encodings import Batch, Frames
 from neurosim.data.inputs import Inputs
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.jit import announcing_compilation
 from neurosim.engine.scanning import as_events
+from neurosim.engine.state import checkpoints
 from neurosim.errors import InputError
 
 Progress = Callable[[int, int], None]
@@ -42,6 +43,8 @@ class Outcome:
     overflows: Ints
     loading_s: float
     """The time spent loading or compiling kernels."""
+    early_classes: Indices
+    """[sample, checkpoint]: the class after each of `checkpoints(steps)`."""
 
 
 def thread_count(requested: int | None) -> int:
@@ -74,7 +77,7 @@ def stream(
                     progress(job.frames_done, inputs.samples * dynamics.chip_steps)
         finally:
             job.cancelled = True
-    return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, loading_s)
+    return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, loading_s, job.early_classes)
 
 
 class _Job:
@@ -87,6 +90,7 @@ class _Job:
         populations = dynamics.pipeline.network.populations
         self._address_bits = np.array([0 if p.is_input or p.is_added else p.address_bits for p in populations])
         self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
+        self.early_classes = np.zeros((inputs.samples, len(checkpoints(dynamics.steps))), np.uint32)
         self.peak = (-1, 0, np.zeros(len(populations), np.int64))
         self.effective_acs, self.overflows = np.zeros((2, len(populations)), np.int64)
         self.frames_done = 0
@@ -121,6 +125,7 @@ class _Job:
         state = self.dynamics.new_state((len(batch.starts) - 1) // self.dynamics.steps)
         yield from self.dynamics.windows(batch, first, state)
         self.outputs[first : first + len(state.outputs)] = state.outputs
+        self.early_classes[first : first + len(state.outputs)] = state.early_classes
         spikes = state.spikes.reshape(-1, len(self._address_bits))
         bits = spikes @ self._address_bits
         with self._lock:

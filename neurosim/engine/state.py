@@ -12,6 +12,7 @@ from neurosim.engine.routes import VECTOR
 from neurosim.engine.tables import aligned
 
 CURRENT, RISE, SCRATCH, RESTING, HELD = range(5)
+_CHECKPOINTS = 12
 
 
 class State(NamedTuple):
@@ -33,6 +34,14 @@ class State(NamedTuple):
     effective_acs: Ints
     """For each population, the non-zero weights through which a spike reached it within its steps."""
     overflows: Ints
+    checkpoints: Ints
+    early_classes: Indices
+    """[sample, checkpoint]: the first output's leading neuron after so many steps."""
+
+
+def checkpoints(steps: int) -> Ints:
+    """Some numbers of steps, closer together at first, where accuracy changes most. The last is all of them."""
+    return np.unique(np.ceil(steps * (np.arange(1, _CHECKPOINTS + 1) / _CHECKPOINTS) ** 2).astype(np.int64))
 
 
 def ring_values(program: Program) -> int:
@@ -43,6 +52,7 @@ def new_state(program: Program, samples: int, steps: int, n_outputs: int) -> Sta
     n_layers, n_slots, widest = len(program.layers), len(program.neuron_of_slot), program.layers["size"].max()
     rings = aligned((ring_values(program),), np.float32)
     rings[:] = UNTOUCHED
+    stops = checkpoints(steps)
     return State(
         rings=rings,
         potential=np.zeros(n_slots, np.float32),
@@ -56,6 +66,8 @@ def new_state(program: Program, samples: int, steps: int, n_outputs: int) -> Sta
         spikes=np.zeros((samples, steps, n_layers), np.int64),
         effective_acs=np.zeros(n_layers, np.int64),
         overflows=np.zeros(n_layers, np.int64),
+        checkpoints=stops,
+        early_classes=np.zeros((samples, len(stops)), np.uint32),
     )
 
 

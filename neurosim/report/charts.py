@@ -1,80 +1,88 @@
-"""Bar charts of energy, memory and operations, as SVG."""
+"""Charts of energy, memory and operations."""
 
-import io
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
+from neurosim.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY
+from neurosim.report.axes import bars, legend, name_rows, panel, rows_height
+from neurosim.report.bottleneck import CAUSES
+from neurosim.report.cells import size
 from neurosim.report.tables import COMPONENTS
-from neurosim.result import Result
+from neurosim.result import Counted, Result
 
-Stack = Mapping[str, Sequence[float]]
-"""The parts of one bar, each with a value for every layer."""
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00")
-_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "neurosim", "text.parse_math": False, "font.size": 9}
-_LABEL_LENGTH = 24
+COMPONENT_COLOURS = dict(zip(COMPONENTS, (BLUE, ORANGE, GREEN, GREY), strict=True))
+CAUSE_COLOURS = dict(zip(CAUSES, (ORANGE, BLUE, GREEN, PURPLE, GREY), strict=True))
 
 
-def energy_chart(result: Result) -> str:
-    parts = {name: part for name, part in result.inputs.items() if part.energy_j.total} | result.layers
-    stack = {name: [getattr(part.energy_j, name) or 0 for part in parts.values()] for name in COMPONENTS}
-    return _bars(list(parts), [stack], "energy per sample", "J")
+def energy_by_component(result: Result) -> Figure:
+    snn = {name: getattr(result.energy_j, name) or 0 for name in COMPONENTS}
+    ann = dict(result.ann.energy_parts_j)
+    stack = {"SNN": (BLUE, [*snn.values(), *[0] * len(ann)]), "ANN": (RED, [*[0] * len(snn), *ann.values()])}
+    return bars([f"SNN {name}" for name in snn] + [f"ANN {name}" for name in ann], [stack], "energy per sample", "J")
 
 
-def memory_chart(result: Result) -> str:
+def energy_by_layer(result: Result) -> Figure:
+    return energy_of({name: part for name, part in result.inputs.items() if part.energy_j.total} | result.layers)
+
+
+def energy_of(parts: Mapping[str, Counted], length: int = 18) -> Figure:
+    stack = {
+        name: (colour, [getattr(part.energy_j, name) or 0 for part in parts.values()])
+        for name, colour in COMPONENT_COLOURS.items()
+    }
+    return bars(list(parts), [stack], "energy per sample", "J", length)
+
+
+def latency_of(results: Mapping[str, Result], length: int = 18) -> Figure:
+    stack = {
+        CAUSES[cause]: (colour, [result.time_shares[cause] * result.latency_s for result in results.values()])
+        for cause, colour in CAUSE_COLOURS.items()
+    }
+    return bars(list(results), [stack], "latency per sample", "s", length)
+
+
+def time_by_layer(result: Result) -> Figure:
+    assert result.details
+    layers = result.details.layer_time
+    stack = {
+        CAUSES[unit]: (CAUSE_COLOURS[unit], [getattr(bound, unit) * result.latency_s for bound in layers.values()])
+        for unit in ("neuron_units", "synapse_units")
+    }
+    return bars(list(layers), [stack], "latency that it binds", "s")
+
+
+def operations(result: Result) -> Figure:
     layers = result.layers.values()
     snn = {
-        f"SNN {kind}": [getattr(layer.memory_bits, kind) / 8 for layer in layers]
-        for kind in ("weights", "potentials", "spikes")
+        "SNN ACs": (BLUE, [layer.per_sample["synaptic_ops"] for layer in layers]),
+        "SNN MACs": (SKY, [layer.per_sample["macs"] for layer in layers]),
     }
-    ann = {
-        f"ANN {kind}": [getattr(layer.ann.memory_bits, kind) / 8 for layer in layers]
-        for kind in ("weights", "activations")
-    }
-    return _bars(list(result.layers), [snn, ann], "memory", "B")
+    ann = {"ANN MACs": (RED, [layer.ann.macs for layer in layers])}
+    return bars(list(result.layers), [snn, ann], "operations per sample", "")
 
 
-def operations_chart(result: Result) -> str:
+def memory(result: Result) -> Figure:
+    """On a log scale, since the weights dwarf the rest."""
     layers = result.layers.values()
-    snn = {
-        "SNN accumulates": [layer.per_sample["synaptic_ops"] for layer in layers],
-        "SNN MACs": [layer.per_sample["macs"] for layer in layers],
+    series = {
+        "SNN weights": (BLUE, "s", [layer.memory_bits.weights for layer in layers]),
+        "SNN potentials": (GREEN, "o", [layer.memory_bits.potentials for layer in layers]),
+        "SNN spikes": (SKY, "D", [layer.memory_bits.spikes for layer in layers]),
+        "ANN weights": (ORANGE, "x", [layer.ann.memory_bits.weights for layer in layers]),
+        "ANN activations": (RED, "+", [layer.ann.memory_bits.activations for layer in layers]),
     }
-    ann = {"ANN MACs": [layer.ann.macs for layer in layers]}
-    return _bars(list(result.layers), [snn, ann], "operations per sample", "")
-
-
-def _bars(names: list[str], stacks: list[Stack], quantity: str, unit: str) -> str:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser draws the text, so it does not matter which glyphs matplotlib's font has.
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(6.4, 1.2 + len(names) * (0.12 + 0.12 * len(stacks))), layout="constrained")
-        axes = figure.add_subplot()
-        thickness = 0.8 / len(stacks)
-        for row, stack in enumerate(stacks):
-            left = np.zeros(len(names))
-            position = np.arange(len(names)) + (row + 0.5) * thickness - 0.4
-            # A second bar is the ANN's, which always has the warm colours.
-            for (label, values), colour in zip(stack.items(), _COLOURS[3 * row :], strict=False):
-                axes.barh(position, values, thickness, left, color=colour, label=label)
-                left = left + values
-        axes.set_yticks(range(len(names)), [_shortened(name) for name in names])
-        axes.set(xlabel=quantity, xlim=(0, axes.dataLim.xmax * 1.05 or 1), ylim=(len(names) - 0.5, -0.5))
-        axes.xaxis.set_major_formatter(EngFormatter(unit))
-        axes.locator_params("x", nbins=6)
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=5, frameon=False, columnspacing=1, handlelength=1)
-        text = io.StringIO()
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LABEL_LENGTH else "…" + name[1 - _LABEL_LENGTH :]
+    figure, axes = panel(rows_height(len(layers)) + 0.3)
+    axes.hlines(range(len(layers)), 0, 1, color="0.9", linewidth=0.6, transform=axes.get_yaxis_transform())
+    powers = {name: np.log2(np.where(bits, bits, np.nan)) for name, (_, _, bits) in series.items()}
+    for name, (colour, marker, _) in series.items():
+        style = {"color": colour, "markersize": 5.5, "markeredgewidth": 1.3}
+        axes.plot(powers[name], range(len(layers)), marker, label=name, **style)  # type: ignore[arg-type]
+    low, high = np.nanmin([*np.ravel(list(powers.values())), 3]), np.nanmax([*np.ravel(list(powers.values())), 13])
+    ticks = range(3, int(high) + 2, 5 if high < 22 else 10)
+    axes.set_xticks(ticks, [size(2**power) for power in ticks])
+    axes.set(xlabel="memory (log scale)", xlim=(low - 1, high + 1.5))
+    name_rows(axes, list(result.layers))
+    legend(figure, axes.get_lines())
+    return figure

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from neurosim.hardware.inspection import as_text, unknown_prices
 from neurosim.hardware.schema import Figure, Hardware
-from neurosim.report.tables import Table
+from neurosim.report.cells import Table
 
 if TYPE_CHECKING:
     from neurosim.calibration.fitting import Calibration

@@ -1,32 +1,43 @@
-"""One self-contained HTML page for one or more results."""
+"""A report as one self-contained HTML page, or as a part of a notebook's."""
 
+from base64 import b64encode
 from collections.abc import Sequence
-from pathlib import Path
+from functools import cache
 
 import jinja2
+from markupsafe import Markup
 
-from neurosim.errors import InputError
-from neurosim.files import PathLike, check_writable, write_whole
-from neurosim.report import charts, tables
-from neurosim.result import Result, load_result
-
-DEFAULT_PATH = "reports/report.html"
+from neurosim.report.document import Article, Chart
+from neurosim.report.text_formats import is_numeric
 
 
-def write_report(
-    results: Result | PathLike | Sequence[Result | PathLike], out: PathLike = DEFAULT_PATH, overwrite: bool = False
-) -> Path:
-    """Each result is a `Result`, a result file or its folder."""
-    if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{out}: a report is an HTML page. Give a name that ends in .html.")
-    given = results if isinstance(results, Sequence) and not isinstance(results, str) else [results]
-    loaded = [result if isinstance(result, Result) else load_result(result) for result in given]
-    check_writable(Path(out), overwrite)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("neurosim.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    page = environment.get_template("page.html").render(results=loaded, tables=tables, charts=charts)
-    return write_whole(Path(out), page, overwrite)
+def chart_bytes(chart: Chart, kind: str) -> bytes | None:
+    """None for a saved SVG in another format."""
+    if chart.draw is None:
+        return chart.saved_svg if kind == "svg" else None
+    from neurosim.drawing import rendered
+
+    return rendered(chart.draw, kind)
+
+
+def _picture(chart: Chart) -> Markup:
+    svg = chart_bytes(chart, "svg") or b""
+    if chart.draw is None:
+        # As an image, a file from a folder can neither run a script nor load anything.
+        return Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">').format(
+            chart.caption, b64encode(svg).decode()
+        )
+    text = svg.decode()
+    return Markup(text[text.index("<svg") :])
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("neurosim.report", "")
+    options = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
+    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **options)  # type: ignore[arg-type]
+    return environment.get_template("page.html", globals={"picture": _picture, "is_numeric": is_numeric})
+
+
+def html(articles: Sequence[Article], whole_page: bool = True) -> str:
+    return _template().render(articles=articles, whole_page=whole_page)

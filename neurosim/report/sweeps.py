@@ -1,36 +1,45 @@
-"""The summary that `neurosim sweep` prints."""
+"""A sweep, for the terminal and for a report."""
 
 import math
-from itertools import islice
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from neurosim.hardware.units import render
-from neurosim.report.tables import Table
+from neurosim.report.cells import Cell, Table, quantity, share, whole
+from neurosim.report.document import Article, Chart, Section
 from neurosim.report.terminal import plain, rich_table
+from neurosim.result import load_saved
+from neurosim.sweep import store
 from neurosim.sweep.criteria import METRICS
 from neurosim.sweep.outcome import Sweep
+from neurosim.sweep.summary import FORMAT_VERSION, MOST_ROWS, Summary
 from neurosim.sweep.table import Row
 
-_MOST_ROWS = 20
+_MOST_TERMINAL_ROWS = 20
+_CAPTIONS = (
+    "The designs, and their front.",
+    "The best design for each value of a key.",
+    "The best design for each pair of values. A blank has none that fits.",
+)
 
 
-def _figure(row: Row, name: str) -> str:
-    factors = [row[key] for key in METRICS[name].keys]
+def _figure(row: Row, name: str) -> Cell:
+    factors, unit = [row[key] for key in METRICS[name].keys], METRICS[name].unit
     if None in factors:
-        return "unknown"
-    formats = {"accuracy": "{:.1%}", "area": "{:.3g} mm²", "cores": "{:,}"}
+        return Cell("unknown", None, unit)
     value = math.prod(factors)
-    return formats[name].format(value) if name in formats else render(value, METRICS[name].unit)
+    if name == "area":
+        return Cell(f"{value:.3g} {unit}", value, unit)
+    return share(value) if name == "accuracy" else whole(value) if name == "cores" else quantity(value, unit)
 
 
-def _designs(title: str, sweep: Sweep, rows: list[Row]) -> Table:
+def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
     names = list(dict.fromkeys((*sweep.metrics, "cores")))
 
     def figures(row: Row) -> list[str]:
         if row["status"] != "ok":
-            return [row["status"], *[""] * len(names)]
+            return [*[""] * len(names), row["status"]]
         remarks = {
             "front": row["on_front"],
             "fails": not row["meets_constraints"],
@@ -41,33 +50,64 @@ def _designs(title: str, sweep: Sweep, rows: list[Row]) -> Table:
             ", ".join(word for word, applies in remarks.items() if applies),
         ]
 
-    return Table(
-        title, (*sweep.keys, *names, ""), [(*(str(row[key]) for key in sweep.keys), *figures(row)) for row in rows]
+    shown: list[tuple[str, ...]] = [(*(str(row[key]) for key in sweep.keys), *figures(row)) for row in rows]
+    return Table(title, (*sweep.keys, *names, "remarks"), shown)
+
+
+def _tables(sweep: Summary, most: int) -> dict[str, Table]:
+    counts, is_small, tables = sweep.counts, sweep.counts["points"] <= most, {}
+    if rows := sweep.rows if is_small else sweep.front[:most]:
+        cut = f" (the first {most})" if counts["on_front"] > most else ""
+        tables["designs"] = _designs("Per sample" if is_small else f"The front{cut}", sweep, rows)
+    if counts["ok"] > 1 and len(sweep.keys) > 1:
+        shares = [(key, *(share(part, 0) for part in own.values())) for key, own in sweep.importance.items()]
+        tables["importance"] = Table("Variance that each key explains", ("key", *sweep.metrics), list(shares))
+    return tables
+
+
+def _counts(sweep: Summary) -> str:
+    counts = sweep.counts
+    return (
+        f"{counts['points']:,} point(s): {counts['ok']:,} fit, {counts['meets_constraints']:,} meet the "
+        f"constraints, {counts['on_front']:,} on the front of {', '.join(sweep.metrics)}."
     )
 
 
-def sweep_summary(sweep: Sweep) -> Group:
-    counts, is_small = sweep.counts, len(sweep) <= _MOST_ROWS
-    parts: list[RenderableType] = [
-        plain(
-            f"{counts['points']:,} point(s): {counts['ok']:,} fit, {counts['meets_constraints']:,} meet the "
-            f"constraints, {counts['on_front']:,} on the front of {', '.join(sweep.metrics)}."
-        )
-    ]
-    if rows := list(sweep if is_small else islice(sweep.front(), _MOST_ROWS)):
-        cut = f" (the first {_MOST_ROWS})" if counts["on_front"] > _MOST_ROWS else ""
-        parts.append(rich_table(_designs("Per sample" if is_small else f"The front{cut}", sweep, rows), False))
-    if counts["ok"] > 1 and len(sweep.keys) > 1:
-        shares = [(key, *(f"{share:.0%}" for share in own.values())) for key, own in sweep.importance.items()]
-        parts.append(rich_table(Table("Variance that each key explains", ("key", *sweep.metrics), shares), False))
-    parts.append(plain(_conclusion(sweep)))
-    return Group(*[spaced for part in parts for spaced in (Text(), part)][1:])
-
-
-def _conclusion(sweep: Sweep) -> str:
+def _conclusion(sweep: Summary) -> str:
     if sweep.best:
         design = ", ".join(f"{key}={sweep.best[key]}" for key in sweep.keys)
         return f"Best {sweep.best_metric} ({_figure(sweep.best, sweep.best_metric)}): {design}"
-    return (
-        "No design meets the constraints." if sweep.counts["ok"] else f"No design fits. {next(iter(sweep))['reason']}"
-    )
+    return "No design meets the constraints." if sweep.counts["ok"] else f"No design fits. {sweep.rows[0]['reason']}"
+
+
+def sweep_summary(sweep: Sweep) -> Group:
+    summary = sweep.summary
+    tables = (rich_table(table, False) for table in _tables(summary, _MOST_TERMINAL_ROWS).values())
+    parts: list[RenderableType] = [plain(_counts(summary)), *tables, plain(_conclusion(summary))]
+    return Group(*[spaced for part in parts for spaced in (Text(), part)][1:])
+
+
+def sweep_article(sweep: Sweep, command: str | None) -> Article:
+    charts = [Chart("", draw) for draw in sweep.plots]
+    return _article(sweep.summary, charts, command)
+
+
+def saved_sweep_article(folder: Path) -> Article:
+    remedy = "Run the sweep again, which reuses its saved rows."
+    summary = load_saved(Summary, folder / store.SUMMARY, FORMAT_VERSION, remedy)
+    charts = [Chart("", None, (folder / name).read_bytes()) for name in store.PLOTS if (folder / name).is_file()]
+    return _article(summary, charts, None)
+
+
+def _article(sweep: Summary, charts: list[Chart], command: str | None) -> Article:
+    named = {
+        Path(file).stem: chart._replace(caption=caption, is_wide=True)
+        for file, caption, chart in zip(store.PLOTS, _CAPTIONS, charts, strict=False)
+    }
+    basis = f"neurosim {sweep.neurosim_version}. The sweep's folder has every row, and the best chip with its sources."
+    sections = [
+        Section("The answer", [_conclusion(sweep), _counts(sweep)]),
+        Section("The designs", charts=named, tables=_tables(sweep, MOST_ROWS)),
+        Section("What this rests on", [basis], command=command),
+    ]
+    return Article(f"A sweep of {', '.join(sweep.keys)}", sections)

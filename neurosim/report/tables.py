@@ -1,31 +1,14 @@
 """A result as rows of text, which the terminal and the page both show."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from neurosim.hardware.units import render
+from neurosim.report.bottleneck import bottleneck_lines
+from neurosim.report.cells import Table, number, quantity, share, size, whole
 from neurosim.report.versus_ann import ann_lines
 from neurosim.result import Certainty, Counted, Layer, Need, Result
 
 COMPONENTS = ("synapse", "soma", "network", "static")
-
-
-class Table(NamedTuple):
-    title: str
-    header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-
-
-def number(value: float) -> str:
-    if value >= 1e5:
-        return render(value, "")
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
-
-
-def size(bits: int) -> str:
-    for unit, scale in (("GiB", 2**33), ("MiB", 2**23), ("KiB", 2**13)):
-        if bits >= scale:
-            return f"{number(bits / scale)} {unit}"
-    return f"{number(bits / 8)} B"
 
 
 def heading(result: Result) -> str:
@@ -55,7 +38,25 @@ def headline(result: Result) -> list[tuple[str, str]]:
         *([("Area", f"{result.area_mm2:.3g} mm² for the cores in use")] if result.area_mm2 else []),
         ("Traffic", f"{traffic} per sample"),
         *ann_lines(result),
+        *bottleneck_lines(result),
     ]
+
+
+def power_range(result: Result) -> tuple[float, float] | None:
+    """Energy and latency have their own ranges, so the least energy may go with the longest time."""
+    energy, latency = result.trust.energy_j, result.trust.latency_s
+    return (energy.low / latency.high, energy.high / latency.low) if energy and latency.low else None
+
+
+def summary_table(results: Mapping[str, Result]) -> Table:
+    def figures(result: Result) -> tuple[str, ...]:
+        accuracies = share(result.trained.accuracy), share(result.accuracy)
+        costs = quantity(result.energy_j.total, "J"), quantity(result.latency_s, "s")
+        beside = quantity(result.power_w.total, "W"), quantity(result.ann.energy_j, "J"), result.ann.verdict
+        return whole(result.cores_used), *accuracies, *costs, *beside
+
+    header = ("result", "cores", "accuracy trained", "accuracy deployed", "energy", "latency", "power", "ANN energy")
+    return Table("Per sample", (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
 
 
 def _accuracy(result: Result) -> str:
@@ -79,8 +80,8 @@ def fit_table(needs: list[Need]) -> Table:
     rows: list[tuple[str, ...]] = [
         (
             need.resource,
-            f"{need.need:,}",
-            *(("none", "") if need.limit is None else (f"{need.limit:,}", f"{need.use:.0%}")),
+            whole(need.need),
+            *(("none", "") if need.limit is None else (whole(need.limit), share(need.use, 0))),
         )
         for need in needs
     ]
@@ -111,12 +112,12 @@ def memory_table(result: Result) -> Table:
 
 def energy_table(result: Result) -> Table:
     def joules(part: Counted) -> list[str]:
-        return [render(getattr(part.energy_j, name), "J") for name in (*COMPONENTS, "total")]
+        return [quantity(getattr(part.energy_j, name), "J") for name in (*COMPONENTS, "total")]
 
     rows = [(name, "", *joules(part), "") for name, part in result.inputs.items() if part.counts["packets"]]
     for name, part in _with_total(result):
         cores = part.cores if isinstance(part, Layer) else part.cores_used
-        rows.append((name, f"{cores:,}", *joules(part), render(part.ann.energy_j, "J")))
+        rows.append((name, whole(cores), *joules(part), quantity(part.ann.energy_j, "J")))
     return Table("Energy per sample", ("layer", "cores", *COMPONENTS, "SNN total", "ANN*"), rows)
 
 

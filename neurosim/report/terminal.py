@@ -7,8 +7,8 @@ from rich.console import Console, Group
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from neurosim.report.cells import Table
 from neurosim.report.tables import (
-    Table,
     baseline_table,
     compute_table,
     energy_table,
@@ -19,11 +19,12 @@ from neurosim.report.tables import (
     memory_table,
 )
 from neurosim.result import Result
+from neurosim.tables import printable
 
 
 def plain(text: str, style: str = "") -> Text:
     """Users' names are text: neither markup nor the terminal's control codes."""
-    return Text("".join(character if character.isprintable() else "?" for character in text), style)
+    return Text(printable(text), style)
 
 
 def rich_table(table: Table, has_total: bool = True) -> RichTable:

@@ -14,6 +14,15 @@ def ann_lines(result: Result) -> list[tuple[str, str]]:
     ]
 
 
+def ann_tile(result: Result) -> tuple[str, str, str]:
+    snn, ann, even = result.energy_j.total, result.ann, result.ann.break_even.spikes_per_synapse.value
+    winner = "ranges overlap" if ann.verdict == "undecided" else f"the {ann.verdict.upper()} wins"
+    if snn is None or not ann.energy_j:
+        return "SNN against ANN", "unknown", f"the ANN needs {render(ann.energy_j, 'J')}"
+    point = f"; even at {_rounded(even)} spikes per synapse" if even else ""
+    return "SNN against ANN", f"{_rounded(snn / ann.energy_j)}× the energy", winner + point
+
+
 def _verdict(result: Result) -> str:
     snn, ann = result.energy_j.total, result.ann.energy_j
     if snn is None or result.ann.verdict == "unknown":

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from numpy.typing import ArrayLike
 
 from neurosim.data.inputs import Dataset, Inputs
+from neurosim.deploy.mapping import Mapping, read_mapping
 from neurosim.errors import InputError, suggest
 from neurosim.example import example_data, example_network
 from neurosim.files import PathLike
@@ -30,6 +31,10 @@ def as_network(network: NetworkLike | None) -> Network:
     if network is None:
         return example_network()
     return network if isinstance(network, Network) else load_network(network)
+
+
+def as_mapping(mapping: Mapping | PathLike | None, network: Network) -> Mapping | None:
+    return mapping if mapping is None or isinstance(mapping, Mapping) else read_mapping(mapping, network)
 
 
 def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:

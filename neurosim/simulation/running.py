@@ -10,21 +10,26 @@ from neurosim.cost.ann import Workload
 from neurosim.cost.ann_verdict import basis
 from neurosim.cost.breakdown import Breakdown
 from neurosim.cost.counting import count_events
+from neurosim.cost.explanation import Explanation
+from neurosim.cost.watching import Watch
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
-from neurosim.deploy.mapping import Mapping, read_mapping
+from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Fabric, Timing, TimingModel
+from neurosim.engine.history import History
 from neurosim.engine.runner import Progress, thread_count
 from neurosim.files import PathLike
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.result import Result, Setup, WallTime
 from neurosim.simulation.accuracy import compare_stages
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice, network_and_inputs
+from neurosim.simulation.advice import Adviser
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_mapping, choice, network_and_inputs
 from neurosim.simulation.cluster import connect
 from neurosim.simulation.fitting import Fitted, place
+from neurosim.simulation.provenance import VERSIONS, content_hashes, file_hashes
 from neurosim.simulation.spreading import simulate_on
 
 
@@ -44,10 +49,12 @@ def run(
     threads: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    advice: bool = False,
 ) -> Result:
     """Map a network onto a chip and simulate it on the data. Without a network, run the built-in example.
 
-    With the address of a Dask `scheduler`, its workers share the samples.
+    With the address of a Dask `scheduler`, its workers share the samples. With `advice`, some changes to the chip
+    and the mapping are simulated too.
     """
     numerics = choice("--numerics", numerics, get_args(Numerics))
     timing = choice("--timing", timing, get_args(TimingModel))
@@ -58,10 +65,10 @@ def run(
     loaded = time.perf_counter()
 
     deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
-    is_file = mapping is not None and not isinstance(mapping, Mapping)
-    placed: Any = read_mapping(str(mapping), deployment.pipeline.network) if is_file else mapping
+    placed = as_mapping(mapping, deployment.pipeline.network)
     fitted = place(deployment, chip, goal, inputs, mapping=placed)
     mapped = time.perf_counter()
+    watch = Watch(fitted.placement, timing, inputs.samples, inputs.steps)
 
     with nullcontext() if scheduler is None else connect(scheduler) as cluster:
 
@@ -70,10 +77,13 @@ def run(
                 return simulate_on(cluster, pipeline, inputs, progress, *fabrics)
             return simulate(pipeline, inputs, n_threads, progress, *fabrics)
 
-        activity, (timed,) = one_pass(fitted.placement.pipeline, Fabric(fitted.placement, timing))
+        activity, (timed,) = one_pass(fitted.placement.pipeline, watch.fabric)
         costs = cost_fields(fitted, activity, timed)
         simulated = time.perf_counter()
         answers = compare_stages(deployment, activity, inputs, lambda pipeline: one_pass(pipeline)[0])
+    compared = time.perf_counter()
+    assert isinstance(timed, History)
+    details = Explanation(watch, activity, timed, inputs.data.labels, costs["energy_j"].total is not None).details()
     setup = Setup(
         neurosim_version=__version__,
         network=trained.name,
@@ -88,15 +98,26 @@ def run(
         mapping="automatic" if mapping is None else "given" if mapping is placed else str(mapping),
         goal=asdict(goal) | {"pins": {layer: list(cores) for layer, cores in goal.pins}} if mapping is None else None,
         ann_basis=basis(Workload.of(trained, chip, inputs.steps, inputs.data.bin_ns)),
+        versions=VERSIONS,
+        hashes=file_hashes(network, inputs.data.name, hardware, mapping)
+        | content_hashes(trained, inputs, activity, fitted.mapping),
     )
     wall_s = WallTime(
-        load=loaded - started + fitted.loading_s + activity.outcome.loading_s,
+        load=loaded - started + fitted.loading_s + activity.outcome.loading_s + watch.loading_s,
         map=mapped - loaded - fitted.loading_s,
-        simulate=simulated - mapped - activity.outcome.loading_s,
-        compare=time.perf_counter() - simulated,
+        simulate=simulated - mapped - activity.outcome.loading_s - watch.pricing_s,
+        compare=compared - simulated,
+        explain=time.perf_counter() - compared + watch.pricing_s - watch.loading_s,
     )
     notes = [*trained.notes, *inputs.data.notes, *deployment.notes, *caveats(fitted, costs)]
-    return Result(**costs | answers | size_fields(inputs, activity), notes=notes, setup=setup, wall_s=wall_s)
+    fields = costs | answers | size_fields(inputs, activity)
+    result = Result(**fields, notes=notes, setup=setup, details=details, wall_s=wall_s)
+    if advice:
+        started = time.perf_counter()
+        own = (fitted.placement, inputs, None if placed else goal, timing, activity, timed, result)
+        details.advice = Adviser(deployment, *own).advise(n_threads)
+        wall_s.advise = time.perf_counter() - started
+    return result
 
 
 def size_fields(inputs: Inputs, activity: Activity) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def _simulate_shard(
     shared: tuple[Pipeline, tuple[Fabric, ...]], shard: tuple[int, Inputs]
 ) -> tuple[int, tuple[dict[str, Any], list[Timing]]]:
     (pipeline, fabrics), (first, inputs) = shared, shard
-    activity, timings = simulate(pipeline, inputs, 1, None, *fabrics)
+    activity, timings = simulate(pipeline, inputs, 1, None, *(fabric.from_sample(first) for fabric in fabrics))
     # The client has the network, and need not get it back with every shard.
     return first, ({name: value for name, value in vars(activity).items() if name != "pipeline"}, timings)
 
@@ -94,13 +94,11 @@ def _join(earlier: _Pass, later: _Pass) -> _Pass:
         first.outcome,
         second.outcome,
         outputs=np.concatenate([first.outcome.outputs, second.outcome.outputs]),
+        early_classes=np.concatenate([first.outcome.early_classes, second.outcome.early_classes]),
         peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ address_bits),
         loading_s=0.0,
     )
-    timings = [
-        _added(one, other, sample_cycles=np.concatenate([one.sample_cycles, other.sample_cycles]))
-        for one, other in zip(first_timings, second_timings, strict=True)
-    ]
+    timings = [one.then(other) for one, other in zip(first_timings, second_timings, strict=True)]
     return _added(first, second, pipeline=first.pipeline, outcome=outcome, bin_ns=first.bin_ns), timings
 
 

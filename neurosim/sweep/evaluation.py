@@ -13,6 +13,7 @@ from neurosim.arrays import Doubles, Indices
 from neurosim.deploy.deployment import Deployment, deploy
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.digests import digest
 from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Fabric, Timing, TimingModel
 from neurosim.engine.runner import Progress
@@ -24,7 +25,6 @@ from neurosim.result import Result
 from neurosim.simulation.accuracy import compare_stages
 from neurosim.simulation.fitting import Fitted, activity_profile, judge, place
 from neurosim.simulation.running import cost_fields, size_fields
-from neurosim.sweep.digests import digest
 from neurosim.sweep.plan import Plan
 from neurosim.sweep.reuse import Recent
 from neurosim.sweep.space import Block

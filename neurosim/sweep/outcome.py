@@ -3,10 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from neurosim import __version__
 from neurosim.arrays import Flags
 from neurosim.errors import InputError
 from neurosim.files import write_whole
@@ -14,8 +18,13 @@ from neurosim.hardware.saving import hardware_yaml
 from neurosim.hardware.schema import Hardware
 from neurosim.sweep import store as stored
 from neurosim.sweep.analysis import Scores, Verdict, importance
+from neurosim.sweep.criteria import METRICS
 from neurosim.sweep.plan import Plan
+from neurosim.sweep.summary import MOST_ROWS, Summary
 from neurosim.sweep.table import Row, Table, line
+
+if TYPE_CHECKING:
+    from neurosim.drawing import Draw
 
 
 @dataclass(eq=False)
@@ -36,6 +45,7 @@ class Sweep:
     """The `points`, those that are `ok`, those that meet the constraints, and those on the front."""
     _table: Table = field(repr=False)
     _fingerprint: str | None = field(repr=False)
+    plots: "list[Draw]" = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, plan: Plan, table: Table, scores: Scores, verdict: Verdict) -> "Sweep":
@@ -63,6 +73,20 @@ class Sweep:
     def front(self) -> Iterator[Row]:
         return self._rows(self._table.flags["on_front"])
 
+    @cached_property
+    def summary(self) -> Summary:
+        """First asked for as the outputs are written, while the store is open."""
+        names = [*self.keys, "status", "reason", "timing", *self._table.flags]
+        names += [key for metric in METRICS.values() for key in metric.keys]
+
+        def first(rows: Iterable[Row]) -> list[Row]:
+            return [{name: row.get(name) for name in names} for row in islice(rows, MOST_ROWS)]
+
+        own = {name: getattr(self, name) for name in ("keys", "metrics", "best_metric", "importance", "counts")}
+        best, table = self.best and first([self.best])[0], self._table
+        rows, front = first(table.rows()), first(table.rows(table.flags["on_front"]))
+        return Summary(neurosim_version=__version__, best=best, rows=rows, front=front, **own)
+
     def _rows(self, only: Flags | None) -> Iterator[Row]:
         with stored.opened(self.folder) as store:
             if store.fingerprint != self._fingerprint:
@@ -75,17 +99,20 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
     shares = [line([key, *own.values()]) for key, own in sweep.importance.items()]
     files: dict[str, Iterable[str]] = {stored.TABLE: table.csv(), stored.FRONT: table.csv(verdict.front)}
     files[stored.IMPORTANCE] = [line(["key", *sweep.metrics]), *shares]
+    files[stored.SUMMARY] = [sweep.summary.model_dump_json(indent=1)]
     if sweep.best and sweep.best_hardware:
         files[stored.BEST] = [_provenance(sweep, sweep.best), hardware_yaml(sweep.best_hardware)]
     for name, lines in files.items():
         write_whole(sweep.folder / name, lines, overwrite=True)
     if scores.ok.any():
+        from neurosim.drawing import rendered
         from neurosim.sweep.plots import Plots
 
         varied = {axis.key for axis in table.space.axes if len(axis) > 1} or set(sweep.keys)
         keys = plot or [key for key in sweep.importance if key in varied][:2]
-        for name, svg in zip(stored.PLOTS, Plots(table.space, scores, verdict).svgs(keys), strict=False):
-            write_whole(sweep.folder / name, svg, overwrite=True)
+        sweep.plots = Plots(table.space, scores, verdict).figures(keys)
+        for name, draw in zip(stored.PLOTS, sweep.plots, strict=False):
+            write_whole(sweep.folder / name, rendered(draw), overwrite=True)
 
 
 def _provenance(sweep: Sweep, best: Row) -> str:

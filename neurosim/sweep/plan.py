@@ -11,6 +11,7 @@ from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.deploy.mapping import Mapping as CoreMapping
 from neurosim.deploy.mapping import read_mapping
+from neurosim.digests import digest
 from neurosim.errors import InputError
 from neurosim.files import PathLike
 from neurosim.hardware.loading import load_hardware
@@ -21,7 +22,6 @@ from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, n
 from neurosim.simulation.cluster import code_version
 from neurosim.simulation.spreading import batch_size, in_memory
 from neurosim.sweep.axes import OTHER_KEYS, Axis
-from neurosim.sweep.digests import digest
 from neurosim.sweep.space import Space
 
 _DESIGNS_TRIED = 200

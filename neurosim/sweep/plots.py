@@ -1,26 +1,23 @@
-"""The front, lines for one key and a heat map for two, as SVG."""
+"""The front, lines for one key and a heat map for two."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, Formatter, PercentFormatter, StrMethodFormatter
 
+from neurosim import drawing
 from neurosim.arrays import Doubles, Flags, Ints
 from neurosim.sweep.analysis import Scores, Verdict
 from neurosim.sweep.axes import Axis
 from neurosim.sweep.criteria import METRICS
 from neurosim.sweep.space import Space
 
-_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "neurosim", "text.parse_math": False, "font.size": 9}
-_STYLE["lines.markersize"] = 4
 _MOST_MARKS, _MOST_CELLS, _MOST_LINES, _MOST_TICKS, _LABEL_LENGTH = 2000, 200, 8, 6, 20
 _PANEL_INCHES = 3.4
 
@@ -31,13 +28,10 @@ class Plots:
     scores: Scores
     verdict: Verdict
 
-    def svgs(self, keys: Sequence[str]) -> list[str]:
+    def figures(self, keys: Sequence[str]) -> list[drawing.Draw]:
         """The front, the lines for the first of the `keys` and, if there are two, their heat map."""
         axes = [[axis.key for axis in self.space.axes].index(key) for key in keys]
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            # The browser draws the text, so it does not matter which glyphs matplotlib's font has.
-            warnings.filterwarnings("ignore", "Glyph")
-            return list(map(_svg, [self._front(), self._lines(axes), *([self._heat_map(axes)] if axes[1:] else [])]))
+        return [self._front, partial(self._lines, axes), *([partial(self._heat_map, axes)] if axes[1:] else [])]
 
     def _values(self, metric: str) -> Doubles:
         return METRICS[metric].of(self.scores.figures)
@@ -56,10 +50,10 @@ class Plots:
         groups: dict[str, tuple[Flags, dict[str, Any]]] = {
             "fails a constraint": (self.scores.ok & ~verdict.feasible, {"marker": "x", "color": "0.75"}),
             "dominated": (verdict.feasible & ~verdict.front, {"marker": ".", "color": "0.5"}),
-            "on the front": (verdict.front, {"marker": "o", "color": "#0072B2"}),
+            "on the front": (verdict.front, {"marker": "o", "color": drawing.BLUE}),
             f"best {verdict.best_metric}": (
                 np.arange(len(verdict.front)) == verdict.best,
-                {"marker": "*", "color": "#D55E00", "ms": 12},
+                {"marker": "*", "color": drawing.RED, "ms": 12},
             ),
         }
         figure, panels = _panels(len(pairs))
@@ -145,12 +139,5 @@ def _ticks(side: Any, axis: Axis) -> None:
         side.set_tick_params(labelrotation=45)
 
 
-def _shortened(label: str) -> str:
-    shown = "".join(character if character.isprintable() else "?" for character in label)
-    return shown if len(shown) <= _LABEL_LENGTH else "…" + shown[1 - _LABEL_LENGTH :]
-
-
-def _svg(figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
-    return text.getvalue()
+def _shortened(name: str) -> str:
+    return drawing.label(name, _LABEL_LENGTH)

@@ -11,9 +11,9 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Flags, Ints
 from neurosim.deploy.mapping import Mapping
+from neurosim.digests import digest
 from neurosim.errors import InputError
 from neurosim.files import check_writable
-from neurosim.sweep.digests import digest
 
 FORMAT_VERSION = 1
 FILE_NAME = "rows.sqlite"
@@ -25,7 +25,8 @@ TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST = (
     "best.yaml",
 )
 PLOTS = ("front.svg", "lines.svg", "heatmap.svg")
-_OUTPUTS = (TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST, *PLOTS)
+SUMMARY = "summary.json"
+_OUTPUTS = (SUMMARY, TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST, *PLOTS)
 _NAME_LENGTH = 12
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Network
 from neurosim.network.nir_file import stored_data_options
+from neurosim.report.document import Article, Chart, Section
+from neurosim.report.sections import article
 from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike, NetworkLike, as_network, network_and_inputs
 from neurosim.simulation.fitting import fit_network
@@ -25,6 +28,7 @@ from neurosim.training.learner import Learner
 from neurosim.training.rows import Row, as_csv, as_json, notes_of
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.structure import Structure
+from neurosim.training.tables import comparison_table
 from neurosim.training.teaching import Place, structure_for, teach_ann, teach_snn
 
 STEM = "comparison"
@@ -43,12 +47,28 @@ class Comparison:
         return as_json(self.rows, notes=self.notes)
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        from neurosim.drawing import rendered
         from neurosim.training.figures import comparison_figure
 
-        for suffix, text in zip(
-            SUFFIXES, (self.to_json(), as_csv(self.rows), comparison_figure(self.rows)), strict=True
-        ):
-            write_whole(Path(folder) / f"{STEM}.{suffix}", text, overwrite)
+        contents = (
+            self.to_json().encode(),
+            as_csv(self.rows).encode(),
+            rendered(partial(comparison_figure, self.rows)),
+        )
+        for suffix, content in zip(SUFFIXES, contents, strict=True):
+            write_whole(Path(folder) / f"{STEM}.{suffix}", content, overwrite)
+
+    def articles(self, command: str | None) -> list[Article]:
+        """For `write_report`: the comparison, and then each SNN's own report."""
+        from neurosim.training.figures import PANELS, comparison_panel
+
+        charts = {name.lower(): Chart(f"{name}.", partial(comparison_panel, self.rows, name)) for name in PANELS}
+        sections = [
+            Section("The answer", tables={"comparison": comparison_table(self.rows)}, notes=self.notes),
+            Section("Per sample", charts=charts, command=command),
+        ]
+        own = (article(result, f"{title} on {result.setup.hardware}") for title, result in self.results.items())
+        return [Article(" against ".join(row.model for row in self.rows), sections), *own]
 
 
 def compare_models(

@@ -51,6 +51,7 @@ def figure_beside(network_file: PathLike) -> Path:
 def convert_model(
     given: AnnLike, data: Any, hardware: HardwareLike, out: PathLike | None, options: dict[str, Any]
 ) -> Converted:
+    from neurosim.drawing import rendered
     from neurosim.training.figures import steps_figure
 
     settings, chip, model = checked_settings(options), load_hardware(hardware), opened(given)
@@ -69,7 +70,7 @@ def convert_model(
     results = [run_on(chip, network, replace(test, requested_steps=n, accounts={}), settings) for n in lengths]
     rows = [baseline, *(Row.of_snn("converted", result) for result in results)]
     if out is not None:
-        write_whole(figure_beside(out), steps_figure(rows), settings.overwrite)
+        write_whole(figure_beside(out), rendered(lambda: steps_figure(rows)), settings.overwrite)
     return Converted(network, rows, [*notes, *notes_of(results[-1])], results)
 
 

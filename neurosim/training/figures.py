@@ -1,25 +1,21 @@
-"""Rows as figures, in SVG."""
+"""Rows as figures."""
 
-import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
+from neurosim import drawing
+from neurosim.report.axes import panel
 from neurosim.training.rows import Row
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00")
-_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "neurosim", "text.parse_math": False, "font.size": 9}
-_STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "legend.fontsize": 8}
 _ACCURACY = {"as trained": "accuracy", "deployed": "deployed_accuracy"}
 _OPERATIONS = {"multiplies": "multiplies", "adds": "adds"}
 _MEMORY = {f"{kind}s": f"{kind}_bits" for kind in ("weight", "activation", "potential", "spike")}
-_PANELS = {
+PANELS = {
     "Accuracy": ("%", _ACCURACY),
     "Memory": ("bit", _MEMORY),
     "Operations": ("", _OPERATIONS),
@@ -28,14 +24,11 @@ _PANELS = {
 }
 
 
-@contextmanager
-def _drawing(text: io.StringIO, rows: Sequence[Row], size: tuple[float, float]) -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=size, layout="constrained")
-        priced = " and ".join(dict.fromkeys(row.hardware for row in rows))
-        figure.suptitle(f"Per sample, on {rows[0].samples:,} test samples; priced on {priced}")
-        yield figure
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+def _figure(rows: Sequence[Row], size: tuple[float, float]) -> Figure:
+    figure = Figure(figsize=size, layout="constrained")
+    priced = " and ".join(dict.fromkeys(drawing.label(row.hardware, 60) for row in rows))
+    figure.suptitle(f"Per sample, on {rows[0].samples:,} test samples; priced on {priced}")
+    return figure
 
 
 def _values(rows: Sequence[Row], key: str) -> Any:
@@ -53,41 +46,50 @@ def _label(value: float, unit: str, name: str) -> str:
     return f"{value:.2%}" if unit == "%" else EngFormatter(unit)(float(f"{value:.3g}")) + name
 
 
-def comparison_figure(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    with _drawing(text, rows, (13, 1.5 + 0.65 * len(rows))) as figure:
-        panels = figure.subplots(1, len(_PANELS), sharey=True)
-        for axes, (title, (unit, series)) in zip(panels, _PANELS.items(), strict=True):
-            thickness = 0.8 / max(len(series), 2)
-            for i, (label, key) in enumerate(series.items()):
-                values, places = _values(rows, key), np.arange(len(rows)) + (i - (len(series) - 1) / 2) * thickness
-                bars = axes.barh(places, np.nan_to_num(values), thickness, color=_COLOURS[i], label=label)
-                # Beside the weights, the other bars of memory are too short to show their colour.
-                named = f" {label}" if title == "Memory" and i else ""
-                axes.bar_label(bars, [_label(value, unit, named) for value in values], padding=2, fontsize=7)
-            axes.set(title=title, xticks=[], xlim=(0, 1.4 * axes.dataLim.xmax or 1))
-            axes.spines["bottom"].set_visible(False)
-            if len(series) > 1:
-                axes.legend(loc="upper left", bbox_to_anchor=(0, 0), ncols=2, handlelength=1, columnspacing=1)
-        panels[0].set_yticks(range(len(rows)), [row.model for row in rows])
-        panels[0].set_ylim(len(rows) - 0.5, -0.5)
-    return text.getvalue()
+def comparison_figure(rows: Sequence[Row]) -> Figure:
+    figure = _figure(rows, (13, 1.5 + 0.65 * len(rows)))
+    for axes, title in zip(figure.subplots(1, len(PANELS), sharey=True), PANELS, strict=True):
+        _bars(axes, rows, title)
+    return figure
 
 
-def steps_figure(rows: Sequence[Row]) -> str:
+def comparison_panel(rows: Sequence[Row], title: str) -> Figure:
+    """One of the `PANELS`, narrow enough for a phone."""
+    figure, axes = panel(1.1 + 0.6 * len(rows))
+    _bars(axes, rows, title)
+    return figure
+
+
+def _bars(axes: Axes, rows: Sequence[Row], title: str) -> None:
+    unit, series = PANELS[title]
+    thickness = 0.8 / max(len(series), 2)
+    for i, (label, key) in enumerate(series.items()):
+        values, places = _values(rows, key), np.arange(len(rows)) + (i - (len(series) - 1) / 2) * thickness
+        bars = axes.barh(places, np.nan_to_num(values), thickness, color=drawing.COLOURS[i], label=label)
+        # Beside the weights, the other bars of memory are too short to show their colour.
+        named = f" {label}" if title == "Memory" and i else ""
+        axes.bar_label(bars, [_label(value, unit, named) for value in values], padding=2, fontsize=7)
+    axes.set(title=title, xticks=[], xlim=(0, 1.4 * axes.dataLim.xmax or 1))
+    axes.spines["bottom"].set_visible(False)
+    if len(series) > 1:
+        axes.legend(loc="upper left", bbox_to_anchor=(0, 0), ncols=2, handlelength=1, columnspacing=1)
+    axes.set_yticks(range(len(rows)), [row.model for row in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+
+
+def steps_figure(rows: Sequence[Row]) -> Figure:
     """The first row is the ANN's, which is a dashed line."""
-    text, (ann, *snns) = io.StringIO(), rows
-    steps, shown = _values(snns, "steps"), {title: panel for title, panel in _PANELS.items() if title != "Memory"}
-    with _drawing(text, rows, (12, 4)) as figure:
-        for axes, (title, (unit, series)) in zip(figure.subplots(1, len(shown)), shown.items(), strict=True):
-            for colour, (label, key) in zip(_COLOURS, series.items(), strict=False):
-                axes.plot(steps, _values(snns, key), "o-", color=colour, label=f"SNN {label}")
-                if getattr(ann, key) is not None:
-                    axes.axhline(getattr(ann, key), linestyle="--", color=colour, label=f"ANN {label}")
-            axes.set(title=title, xlabel="steps", xscale="log", yscale="log" if unit in ("J", "s") else "linear")
-            axes.set_xticks(steps, [f"{n:g}" for n in steps])
-            axes.xaxis.set_minor_formatter(NullFormatter())
-            axes.yaxis.set_major_formatter(_formatter(unit))
-            axes.yaxis.set_minor_formatter(NullFormatter())
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
-    return text.getvalue()
+    figure, (ann, *snns) = _figure(rows, (12, 4)), rows
+    steps, shown = _values(snns, "steps"), {title: own for title, own in PANELS.items() if title != "Memory"}
+    for axes, (title, (unit, series)) in zip(figure.subplots(1, len(shown)), shown.items(), strict=True):
+        for colour, (label, key) in zip(drawing.COLOURS, series.items(), strict=False):
+            axes.plot(steps, _values(snns, key), "o-", color=colour, label=f"SNN {label}")
+            if getattr(ann, key) is not None:
+                axes.axhline(getattr(ann, key), linestyle="--", color=colour, label=f"ANN {label}")
+        axes.set(title=title, xlabel="steps", xscale="log", yscale="log" if unit in ("J", "s") else "linear")
+        axes.set_xticks(steps, [f"{n:g}" for n in steps])
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_formatter(_formatter(unit))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
+    return figure

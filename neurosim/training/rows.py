@@ -1,13 +1,12 @@
 """One model's accuracy and costs, in the same terms for an ANN and an SNN."""
 
-import csv
-import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
 from neurosim.result import Result
+from neurosim.sweep.table import line
 
 FORMAT_VERSION = 1
 
@@ -75,8 +74,4 @@ def as_json(rows: Sequence[Row], **more: Any) -> str:
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [field.name for field in fields(Row)], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(map(asdict, rows))
-    return text.getvalue()
+    return "".join(map(line, [[field.name for field in fields(Row)], *map(astuple, rows)]))

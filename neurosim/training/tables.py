@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from neurosim.hardware.units import render
-from neurosim.report.tables import Table, number, size
+from neurosim.report.cells import Table, number, size
 from neurosim.training.rows import Row
 
 _LINES: dict[str, tuple[str, Callable[[Any], str]]] = {

@@ -1,0 +1,89 @@
+"""What a run is asked to keep for its report, and the energy of its single steps and samples."""
+
+import time
+from functools import cached_property
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.cost.energy import Prices
+from neurosim.deploy.axons import Placement
+from neurosim.engine.fabric import TimingModel
+from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, PRICE, WatchedFabric
+from neurosim.engine.program import slots
+from neurosim.engine.trees import follow_packets, load_kernel
+from neurosim.network.model import Population
+
+KEPT_FRAMES = 64
+_KEPT_VALUES, _FEWEST_KEPT = 2**23, 8
+_RASTER_ROWS, _FEWEST_ROWS, _MOST_ROWS = 160, 2, 40
+_PRICE_STEPS = 2**24
+"""The dearest event costs so many units, which leaves an int64 room for 5e11 of them."""
+
+
+class Watch:
+    def __init__(self, placement: Placement, model: TimingModel, samples: int, steps: int) -> None:
+        self.placement, self.prices = placement, Prices.of(placement.hardware)
+        network = placement.pipeline.network
+        self.slot = slots(network)
+        watched = [self.slot[network.span(name)][neurons] for name, neurons in self.raster_neurons.items()]
+        wanted = _spread_frames(samples * (steps + placement.pipeline.depth), len(self.slot))
+        self.fabric = WatchedFabric(placement, model, np.concatenate([self.slot[:0], *watched]), wanted)
+        started = time.perf_counter()
+        load_kernel(self.fabric.cores)
+        self.loading_s = time.perf_counter() - started
+        joules = self._event_energy()
+        self._unit_j = joules.max() / _PRICE_STEPS or 1.0
+        self.fabric.prices[self.slot] = np.rint(joules / self._unit_j)
+        self.pricing_s = time.perf_counter() - started
+        """With `loading_s`, which went on compiled code."""
+
+    @cached_property
+    def raster_neurons(self) -> dict[str, Ints]:
+        pipeline = self.placement.pipeline
+        spiking = [p for p in pipeline.network.populations if not pipeline.sends_values(p.name)]
+        rows = int(np.clip(_RASTER_ROWS // (len(spiking) or 1), _FEWEST_ROWS, _MOST_ROWS))
+        # At random, as a fixed stride would pick one corner of every channel.
+        chosen = (np.random.default_rng(0).choice(p.size, min(rows, p.size), replace=False) for p in spiking)
+        return {p.name: np.sort(neurons) for p, neurons in zip(spiking, chosen, strict=True)}
+
+    def energy_j(self, costs: Ints | Doubles, chip_steps: int | Ints) -> Doubles:
+        """Of each row of a history's columns, which covers so many `chip_steps`."""
+        neurons = sum(layer.size for layer in self.placement.pipeline.network.layers)
+        cycle_j = (self.prices.core_power or 0.0) * self.placement.mapping.n_cores * self.placement.hardware.clock
+        updates = self._price("neuron_update") * neurons * chip_steps
+        events = costs[:, PRICE] * self._unit_j + costs[:, ACTIVE_UPDATES] * self._price("active_update")
+        return np.asarray(events + updates + costs[:, CYCLES] * cycle_j, float)
+
+    def _price(self, event: str) -> float:
+        """An unknown price either is never needed, or makes the whole run's energy unknown."""
+        return self.prices.events[event] or 0.0
+
+    def _event_energy(self) -> Doubles:
+        """All that one event of each neuron sets off."""
+        hops, _ = follow_packets(self.placement, self.fabric.cores, np.zeros(len(self.slot), np.int64))
+        travel = sum(hops[self.slot, kind] * self._price(e) for kind, e in enumerate(("hop_x", "hop_y", "chip_hop")))
+        populations = self.placement.pipeline.network.populations
+        return np.asarray(travel + np.concatenate([self._at_both_ends(p) for p in populations]), float)
+
+    def _at_both_ends(self, source: Population) -> Doubles:
+        axons, price = self.placement.axons[source.name], self._price
+        targets, leaving = np.diff(axons.targets.indptr), np.diff(axons.to_output.indptr)
+        joules = packets_per_event(self.placement, source) * price("input_packet" if source.is_input else "packet_send")
+        joules += (targets - leaving) * price("packet_receive") + leaving * price("output_packet")
+        joules += sum(fan.operations.sum(axis=1) * price(fan.operation) for fan in axons.fans)
+        spikes = not source.is_input and not self.placement.pipeline.sends_values(source.name)
+        return np.asarray(joules[axons.row] + spikes * price("spike"), float)
+
+
+def packets_per_event(placement: Placement, source: Population) -> Doubles:
+    """For each row of its axons."""
+    targets = np.diff(placement.axons[source.name].targets.indptr).astype(float)
+    return np.minimum(targets, 1) if placement.hardware.noc.multicast else targets
+
+
+def _spread_frames(n_frames: int, n_slots: int) -> Ints:
+    """One at random from each stretch: a fixed stride could fall in step with the samples."""
+    n_kept = min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // n_slots, _FEWEST_KEPT))
+    edges = np.arange(n_kept + 1) * n_frames // n_kept
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])

@@ -1,0 +1,194 @@
+"""One result's report: the answer first, then why, and last what it rests on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from neurosim.details import Details
+from neurosim.report import bottleneck, tables
+from neurosim.report.cells import Table, quantity, share, whole
+from neurosim.report.document import Article, Chart, Section, Tile
+from neurosim.report.hardware import figures_table
+from neurosim.report.versus_ann import ann_tile
+from neurosim.result import Certainty, Result
+
+_MOST_CORES = 8
+
+
+def lazily(path: str, *arguments: Any) -> Callable[[], Any]:
+    """A chart by its module and name, so that a report of tables need not import matplotlib."""
+    module, name = path.split(".")
+    return lambda: getattr(import_module(f"neurosim.report.{module}"), name)(*arguments)
+
+
+def answer(result: Result) -> Article:
+    shown = {"energy": tables.energy_table(result), "latency": bottleneck.time_table(result)}
+    notes = [*result.notes, f"* {result.setup.ann_basis}"]
+    return Article(tables.heading(result), [replace(_answer(result), tables=shown, notes=notes)], _tiles(result))
+
+
+def article(result: Result, title: str | None = None, with_data: bool = False) -> Article:
+    details, sections = result.details, [_answer(result), _energy(result), _time(result), _memory_and_compute(result)]
+    data = {"summary": tables.summary_table({tables.heading(result): result})}
+    if details:
+        sections += [_chip(result, details), _activity(result, details), _samples(result, details)]
+    if details and with_data:
+        data |= {"cores": bottleneck.cores_table(result, details), "links": bottleneck.links_table(result, details)}
+        data |= {"time-per-step": bottleneck.steps_table(details)}
+    return Article(title or tables.heading(result), [*sections, _basis(result)], _tiles(result), data)
+
+
+def _tiles(result: Result) -> list[Tile]:
+    def span(certainty: Certainty | None, unit: str) -> str:
+        return f"{quantity(certainty.low, unit)} to {quantity(certainty.high, unit)}" if certainty else "no prices"
+
+    trained, power = result.trained.accuracy, tables.power_range(result)
+    accuracy = Tile("Accuracy deployed", share(result.accuracy), f"{share(trained)} as trained")
+    agreement = Tile("Agrees with trained", share(result.agreement), "the data has no labels")
+    return [
+        Tile("Fits", "yes", f"{result.cores_used:,} of {result.cores_available:,} cores"),
+        agreement if result.accuracy is None else accuracy,
+        Tile("Energy per sample", quantity(result.energy_j.total, "J"), span(result.trust.energy_j, "J")),
+        Tile("Latency per sample", quantity(result.latency_s, "s"), span(result.trust.latency_s, "s")),
+        Tile("Power", quantity(result.power_w.total, "W"), " to ".join(quantity(end, "W") for end in power or ())),
+        Tile(*ann_tile(result)),
+    ]
+
+
+def _answer(result: Result) -> Section:
+    return Section("The answer", facts=tables.headline(result), notes=result.notes)
+
+
+def _energy(result: Result) -> Section:
+    versus, notes = {"snn-against-ann": tables.baseline_table(result)}, [f"* {result.setup.ann_basis}"]
+    if result.energy_j.total is None:
+        return Section(
+            "Where the energy goes", ["The chip lacks prices, so it is unknown."], tables=versus, notes=notes
+        )
+    charts = {
+        "energy-by-component": Chart("By component, beside the ANN's.", lazily("charts.energy_by_component", result)),
+        "energy-by-layer": Chart(
+            "By layer. A layer pays for its synapses and for the packets that it sends.",
+            lazily("charts.energy_by_layer", result),
+        ),
+    }
+    shown = {"energy": tables.energy_table(result)} | versus
+    return Section("Where the energy goes", charts=charts, tables=shown, notes=notes)
+
+
+def _time(result: Result) -> Section:
+    details, lines = result.details, [f"Bottleneck: {bottleneck.bottleneck(result)}."]
+    lines.append(
+        "Each step counts for its busiest unit on the whole chip. What it takes beyond that unit's work, the barrier "
+        "and any tick is put down to the links: packets on their way, and units that wait for them."
+    )
+    shown = {"latency": bottleneck.time_table(result)}
+    if details is None:
+        return Section("Where the time goes", lines, tables=shown)
+    charts = {
+        "time-per-step": Chart("Time per step, over all samples.", lazily("activity_charts.time_per_step", details)),
+        "time-by-layer": Chart(
+            "By layer. Layers on one core share its time by their work.", lazily("charts.time_by_layer", result)
+        ),
+    }
+    shown |= {"latency-by-layer": bottleneck.layer_time_table(result, details)}
+    shown |= {"busiest-cores": bottleneck.cores_table(result, details, _MOST_CORES)}
+    if details.advice and details.advice.changes:
+        shown |= {"changes": bottleneck.advice_table(details.advice)}
+    notes = bottleneck.advice_notes(result, details.advice)
+    return Section("Where the time goes", lines, charts=charts, tables=shown, notes=notes)
+
+
+def _memory_and_compute(result: Result) -> Section:
+    charts = {
+        "memory": Chart("Memory by layer. What is zero has no mark.", lazily("charts.memory", result)),
+        "operations": Chart("Accumulates (ACs) against multiply-accumulates.", lazily("charts.operations", result)),
+    }
+    shown = {"memory": tables.memory_table(result), "operations": tables.compute_table(result)}
+    return Section("Memory and compute", charts=charts, tables=shown)
+
+
+def _chip(result: Result, details: Details) -> Section:
+    floor = details.floor
+    plan = lazily("floor_plan.FloorPlan", result.cores, list(result.layers), details, result.samples)
+    charts = {
+        "floor-plan": Chart("Layers on cores. A shared core is striped.", lambda: plan().layers_on_cores()),
+        "core-load": Chart("Core load.", lambda: plan().core_load()),
+    }
+    lines = [
+        f"The part in use, of {floor.width:,} × {floor.height:,} tiles with {floor.cores_per_tile} core(s) each. "
+        "Unused cores are grey."
+    ]
+    if (floor.width, floor.height) != (floor.chip_width, floor.chip_height):
+        lines.append("Dashed lines part the chips.")
+    if details.links.packets:
+        caption = "Link traffic. Each direction keeps to its right-hand side."
+        charts["link-traffic"] = Chart(caption, lambda: plan().link_traffic())
+    else:
+        lines.append("No packet crosses a link.")
+    limited = [need for need in result.fit.needs if need.limit is not None]
+    return Section("On the chip", lines, charts=charts, tables={"fit": tables.fit_table(limited)})
+
+
+def _activity(result: Result, details: Details) -> Section:
+    raster, lines = details.raster, [] if result.counts["spikes"] else ["No neuron spikes."]
+    if not raster.layers:
+        return Section("Spikes", lines)
+    rows = max(len(trains.neurons) for trains in raster.layers.values())
+    bins = f" A mark is any spike within {raster.steps_per_column} steps." if raster.steps_per_column > 1 else ""
+    charts = {
+        "raster": Chart(
+            f"The first sample, for up to {rows} neurons of each layer, drawn at random.{bins}",
+            lazily("activity_charts.raster", raster, result.chip_steps),
+        ),
+        "firing-rates": Chart("Firing rates over all samples.", lazily("activity_charts.firing_rates", details.rates)),
+    }
+    return Section("Spikes", lines, charts=charts)
+
+
+def _samples(result: Result, details: Details) -> Section:
+    spreads = {"energy": (details.energy_j, result.energy_j.total, "J")}
+    spreads |= {"latency": (details.latency_s, result.latency_s, "s")}
+    charts, rows = {}, []
+    for what, (spread, mean, unit) in spreads.items():
+        if spread and result.samples > 1:
+            points = (spread.least, spread.p5, spread.median, mean, spread.p95, spread.most)
+            rows.append((what, *map(partial(quantity, unit=unit), points)))
+        if spread and spread.most > spread.least:
+            draw = lazily("activity_charts.histogram", spread, mean, what, unit)
+            charts[f"{what}-spread"] = Chart(f"The spread of {what} over the samples.", draw)
+    charts["accuracy-by-steps"] = Chart(
+        "Every sample stopped early, once the answer of so many steps is out. Agreement is with the last answer.",
+        lazily("activity_charts.accuracy_by_steps", details.early_stops),
+    )
+    header = ("per sample", "least", "5 %", "median", "mean", "95 %", "most")
+    shown = {"spread": Table("Spread over the samples", header, list(rows))} if rows else {}
+    return Section("Over samples and steps", charts=charts, tables=shown | {"early-stops": _stops_table(details)})
+
+
+def _stops_table(details: Details) -> Table:
+    rows: list[tuple[str, ...]] = [
+        (whole(s.steps), share(s.accuracy), share(s.agreement), quantity(s.energy_j, "J"), quantity(s.latency_s, "s"))
+        for s in details.early_stops
+    ]
+    return Table("Stopping early, per sample", ("steps", "accuracy", "agreement", "energy", "latency"), rows)
+
+
+def _basis(result: Result) -> Section:
+    setup = result.setup
+    figures, sources = figures_table(f"The figures of {setup.hardware}", setup.figures)
+    versions = ", ".join(f"{name} {n}" for name, n in ({"neurosim": setup.neurosim_version} | setup.versions).items())
+    hashes = Table("SHA-256", ("of", "digest"), list(setup.hashes.items()))
+    goal = ", ".join(f"{key} {value}" for key, value in (setup.goal or {}).items() if value)
+    lines = [*tables.footnotes(result)[1:], *([f"Mapper: {goal}."] if goal else [])]
+    lines += [
+        "A range puts every cost at the low, or at the high end of its own. Power's runs from the least energy over "
+        "the longest time to the reverse.",
+        f"Seed {setup.seed}. Versions: {versions}.",
+    ]
+    if setup.command is None:
+        lines.append("No 'neurosim run' made this result, so it has no command of its own to repeat.")
+    shown = {"hashes": hashes, "chip": figures}
+    return Section("What this rests on", lines, tables=shown, notes=sources, command=setup.command)
