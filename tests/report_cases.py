@@ -12,7 +12,7 @@ ODD_NAMES = ["<script>$x_&[red]層$", "=1+2", "слой_β %#{}~^\\|*`", "a_very
 def layered(names, width, rng, **options):
     nodes = {}
     for i, name in enumerate(names):
-        nodes |= {f"w{i}": linear(rng.normal(1.1 / width, 0.2, (width, width))), name: neurons(1.0)}
+        nodes |= {f"w{i}": linear(rng.normal(1.3 / width, 0.15, (width, width))), name: neurons(1.0)}
     data = neurosim.load_data(rng.random((12, 16, width)) < 0.3, labels=rng.integers(width, size=12))
     return neurosim.run(chain(width, **nodes).load(), data, effort="low", advice=True, **options)
 

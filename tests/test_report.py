@@ -106,6 +106,12 @@ def test_a_run_reports_what_repeats_it_and_overwrites_nothing(small):
     assert "reports/report.html already exists" in small("run", "--report", *SMALL[1:]).err.replace(os.sep, "/")
 
 
+def test_a_network_that_does_not_fit_is_reported_too(small):
+    done = small("run", *SMALL, "--set", "core.max_neurons=2", "--max-cores", 1, "--report")
+    page = Path("reports/report.html").read_text(encoding="utf-8")
+    assert done.status == 3 and "<h1>The network does not fit</h1>" in page and "needs 3 neurons" in page
+
+
 def test_results_stand_side_by_side(small):
     for name, bits in (("=four", 4), ("eight", 8)):
         small("run", *SMALL, "--set", f"bits.weight={bits}", "--no-advice", "--out", name)

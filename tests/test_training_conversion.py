@@ -149,8 +149,18 @@ def test_compare_trains_the_frame_models_and_takes_them_again(cli, files, tmp_pa
     resumed = cli(*training, "--resume", "--json")
     assert json.loads(resumed.out)["rows"] == rows and "epoch 3 of" not in resumed.err
     given = cli(
-        *common, "--ann", "out/ann.pt", "--converted", "out/converted.nir", "--snn", "out/stbp-direct.nir", "--json"
+        *common,
+        "--ann",
+        "out/ann.pt",
+        "--converted",
+        "out/converted.nir",
+        "--snn",
+        "out/stbp-direct.nir",
+        "--json",
+        "--report=report.md",
     )
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "# ANN against converted against SNN" in report and f"| {rows[1]['deployed_accuracy']:.2%} |" in report
     assert json.loads(given.out)["rows"] == [*rows[:2], rows[3] | {"model": "SNN"}]
 
 

@@ -78,7 +78,7 @@ def run(
     started = time.perf_counter()
     hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
     loading = time.perf_counter() - started
-    with progress_bar("Simulating") as bar:
+    with reporting.reporting_refusal(report, overwrite), progress_bar("Simulating") as bar:
         result = neurosim.run(network, dataset, hardware, progress=bar, advice=advice, **chip.goal(), **vars(options))
     result.wall_s.load += loading
     result.setup.command = reporting.command_to_repeat()

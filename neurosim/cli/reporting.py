@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,6 +52,17 @@ def write_reports(source: Any, paths: list[Path] | None, overwrite: bool, comman
     for path in dict.fromkeys(paths or ()):
         first, *others = neurosim.write_report(source, path, overwrite, command=command)
         print(f"Saved {first}" + (f", and {len(others)} more beside it" if others else ""), file=sys.stderr)
+
+
+@contextmanager
+def reporting_refusal(paths: list[Path] | None, overwrite: bool) -> Iterator[None]:
+    """That the network does not fit is an answer too, though one without figures."""
+    try:
+        yield
+    except neurosim.DoesNotFitError as error:
+        with_text = [path for path in paths or () if path.suffix.lower() not in (".svg", ".pdf", ".png", ".csv")]
+        write_reports(error, with_text, overwrite)
+        raise
 
 
 def report(

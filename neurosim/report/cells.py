@@ -62,4 +62,8 @@ def share(value: float | None, digits: int = 1) -> Cell:
 
 
 def change(ratio: float | None) -> Cell:
-    return Cell("unknown") if ratio is None else Cell(f"{ratio - 1:+z.1%}".replace("-", "−"), ratio - 1)
+    return (
+        Cell("unknown")
+        if ratio is None
+        else Cell(f"{ratio - 1:+z.1%}".replace("-", "−").replace("+0.0", "0.0"), ratio - 1)
+    )

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from neurosim.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY
-from neurosim.report.axes import bars, legend, name_rows, panel, rows_height
+from neurosim.report.axes import bars, legend, name_rows, panel, rows_height, scale
 from neurosim.report.bottleneck import CAUSES
-from neurosim.report.cells import size
+from neurosim.report.cells import quantity, size
 from neurosim.report.tables import COMPONENTS
 from neurosim.result import Counted, Result
 
@@ -20,7 +20,14 @@ def energy_by_component(result: Result) -> Figure:
     snn = {name: getattr(result.energy_j, name) or 0 for name in COMPONENTS}
     ann = dict(result.ann.energy_parts_j)
     stack = {"SNN": (BLUE, [*snn.values(), *[0] * len(ann)]), "ANN": (RED, [*[0] * len(snn), *ann.values()])}
-    return bars([f"SNN {name}" for name in snn] + [f"ANN {name}" for name in ann], [stack], "energy per sample", "J")
+    figure = bars([f"SNN {name}" for name in snn] + [f"ANN {name}" for name in ann], [stack], "energy per sample", "J")
+    # One side's bars are often too short to see.
+    axes, joules = figure.axes[0], [*snn.values(), *ann.values()]
+    factor = scale(joules, "", "J")[0]
+    for row, part in enumerate(joules):
+        axes.text(part / factor, row, f"\N{NO-BREAK SPACE}{quantity(part, 'J')}", va="center", fontsize=8)
+    axes.set_xlim(right=1.4 * max(joules) / factor or 1)
+    return figure
 
 
 def energy_by_layer(result: Result) -> Figure:

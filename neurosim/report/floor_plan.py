@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.details import WAYS, Details
@@ -20,6 +20,7 @@ from neurosim.report.axes import boxes, legend, panel, scale, swatch
 from neurosim.result import Core
 
 _MOST_VECTORS, _MOST_SPARE_CORES = 600, 20_000
+_MOST_SPACED_TILES = 16
 _SPARE = "0.92"
 _PORT_MARKS = {"input": ("v", -0.22), "output": ("^", 0.22)}
 
@@ -61,17 +62,38 @@ class FloorPlan:
 
     def link_traffic(self) -> Figure:
         """Each direction keeps to its right-hand side."""
+        if self._is_crowded:
+            return self._busiest_links()
         figure, axes = self._panel([])
-        links = self.details.links
+        links, width = self.details.links, 0.06
         packets, (dx, dy) = np.divide(links.packets, self.samples), np.array(list(WAYS.values()))[links.way].T
         factor, title = scale(packets, "packets per sample", "")
-        width = 0.06 if self._sides.max() <= 16 else 0.14
         x, y = np.add(links.x, dx / 2 + dy * (width + 0.015)), np.add(links.y, dy / 2 - dx * (width + 0.015))
         half_x, half_y = np.where(dx, 0.47 - 2 * width, width), np.where(dy, 0.47 - 2 * width, width)
         outline = (x - half_x, y - half_y, x + half_x, y + half_y)
         shown = self._fill(axes, outline, array=packets / factor, cmap="viridis", clim=(0, packets.max() / factor))
         colour_bar(figure, shown, title)
         return figure
+
+    def _busiest_links(self) -> Figure:
+        """Where single links would be too thin to see. A few near a port often dwarf the rest, hence the log scale."""
+        figure, axes = self._panel([])
+        links, order = self.details.links, np.argsort(self.details.links.packets)
+        x, y, packets = (np.take(column, order) for column in (links.x, links.y, links.packets))
+        powers = np.log10(packets / self.samples)
+        ticks = np.arange(math.floor(powers[0]), math.floor(powers[-1]) + 2)
+        # The busiest are drawn last, and so on top.
+        shown = self._fill(
+            axes, (x - 0.5, y - 0.5, x + 0.5, y + 0.5), array=powers, clim=ticks[[0, -1]], cmap="viridis"
+        )
+        labels = FuncFormatter(lambda power, _: EngFormatter(sep="")(10.0**power) if power > 0 else f"{10.0**power:g}")
+        title = "packets per sample, on a tile's busiest link"
+        colour_bar(figure, shown, title, ticks=ticks[:: -(-len(ticks) // 6)], format=labels)
+        return figure
+
+    @property
+    def _is_crowded(self) -> bool:
+        return bool(self._sides.max() > _MOST_SPACED_TILES)
 
     @cached_property
     def _places(self) -> Ints:
@@ -91,13 +113,16 @@ class FloorPlan:
         """Left, bottom, right and top. A tile's cores form a grid within it."""
         per_tile = self.details.floor.cores_per_tile
         columns = math.ceil(math.sqrt(per_tile))
-        width, height = 0.88 / columns, 0.88 / -(-per_tile // columns)
+        side, gap = (1.0, 0.0) if self._is_crowded else (0.88, 0.025)
+        width, height = side / columns, side / -(-per_tile // columns)
         row, column = np.divmod(places[:, 2], columns)
-        left, bottom = places[:, 0] - 0.43 + column * width, places[:, 1] - 0.43 + row * height
-        return left, bottom, left + width - 0.025, bottom + height - 0.025
+        left, bottom = places[:, :2].T - (side - gap) / 2 + np.stack([column * width, row * height])
+        return left, bottom, left + width - gap, bottom + height - gap
 
     def _fill(self, axes: Axes, outline: Sequence[Any], **style: Any) -> Any:
-        return boxes(axes, *outline, rasterized=len(outline[0]) > _MOST_VECTORS, **style)
+        return boxes(
+            axes, *outline, rasterized=len(outline[0]) > _MOST_VECTORS, antialiased=not self._is_crowded, **style
+        )
 
     def _ports(self) -> list[Line2D]:
         style: dict[str, Any] = {"linestyle": "", "color": "black", "markerfacecolor": "white", "markersize": 6}

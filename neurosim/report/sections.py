@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from neurosim.details import Details
+from neurosim.errors import DoesNotFitError
 from neurosim.report import bottleneck, tables
 from neurosim.report.cells import Table, quantity, share, whole
 from neurosim.report.document import Article, Chart, Section, Tile
@@ -27,6 +28,11 @@ def answer(result: Result) -> Article:
     shown = {"energy": tables.energy_table(result), "latency": bottleneck.time_table(result)}
     notes = [*result.notes, f"* {result.setup.ann_basis}"]
     return Article(tables.heading(result), [replace(_answer(result), tables=shown, notes=notes)], _tiles(result))
+
+
+def refusal(error: DoesNotFitError) -> Article:
+    fit = {"fit": tables.fit_table(error.needs)} if error.needs else {}
+    return Article("The network does not fit", [Section("The answer", [str(error)], tables=fit)])
 
 
 def article(result: Result, title: str | None = None, with_data: bool = False) -> Article:
@@ -124,7 +130,7 @@ def _chip(result: Result, details: Details) -> Section:
     if (floor.width, floor.height) != (floor.chip_width, floor.chip_height):
         lines.append("Dashed lines part the chips.")
     if details.links.packets:
-        caption = "Link traffic. Each direction keeps to its right-hand side."
+        caption = "Link traffic. Where single links show, each direction keeps to its right-hand side."
         charts["link-traffic"] = Chart(caption, lambda: plan().link_traffic())
     else:
         lines.append("No packet crosses a link.")

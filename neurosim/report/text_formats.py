@@ -14,6 +14,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "'": r"\textquotesingle{}"}
 _LATEX |= {'"': r"\textquotedbl{}", "µ": r"\textmu{}", "×": r"$\times$", "−": "$-$", "²": "$^2$", "…": r"\ldots{}"}
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LONG_TEXT = 40
 _LONG_TABLE = 30
 
@@ -53,9 +54,11 @@ def _markdown_table(table: Table) -> str:
 
 
 def latex(articles: Sequence[Article]) -> Iterator[str]:
-    yield "% For \\input. It needs \\usepackage{booktabs,longtable} and \\usepackage[T1]{fontenc}.\n"
+    yield "% For \\input. It needs \\usepackage{booktabs,graphicx,longtable} and \\usepackage[T1]{fontenc}.\n"
     yield "% Names in letters other than Latin need XeLaTeX or LuaLaTeX, and a font that has them.\n\n"
     for article in articles:
+        # LaTeX can hold back only so many tables.
+        yield "" if article is articles[0] else "\\clearpage\n"
         for section in (section for section in article.sections if section.tables or section.facts):
             facts = [Table(section.title, ("", ""), list(section.facts))] if section.facts else []
             yield from (_latex_table(table, article.title) for table in (*facts, *section.tables.values()))
@@ -77,7 +80,7 @@ def _latex_table(table: Table, subject: str) -> str:
         start = f"\\begin{{longtable}}{{{columns}}}\n{caption} \\\\\n{head}\\endfirsthead\n{head}\\endhead\n"
         return f"{{{small}\n{start}{body}\\end{{longtable}}}}\n\n"
     tabular = f"\\begin{{tabular}}{{{columns}}}\n{head}{body}\\end{{tabular}}"
-    return f"\\begin{{table}}[!htbp]\n\\centering{small}\n{caption}\n{tabular}\n\\end{{table}}\n\n"
+    return f"\\begin{{table}}[!htbp]\n\\centering{small}\n{caption}\n{_SHRUNK_TO_FIT}{{{tabular}}}\n\\end{{table}}\n\n"
 
 
 def _latex_column(table: Table, column: int) -> str:
@@ -86,5 +89,5 @@ def _latex_column(table: Table, column: int) -> str:
         i for i in range(len(table.header)) if any(len(row[i]) > _LONG_TEXT and " " in row[i] for row in table.rows)
     ]
     if column in long:
-        return f"p{{{(0.78 if len(table.header) == 2 else 0.4) / len(long):.2f}\\linewidth}}"
+        return f"p{{{(0.78 if len(table.header) == 2 else 0.36) / len(long):.2f}\\linewidth}}"
     return "r" if is_numeric(table, column) else "l"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
-from neurosim.errors import InputError
+from neurosim.errors import DoesNotFitError, InputError
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.report import page, sections, text_formats
 from neurosim.report.document import Article, prefixed
@@ -32,16 +32,16 @@ class Reportable(Protocol):
     def articles(self, command: str | None) -> list[Article]: ...
 
 
-Source: TypeAlias = "Result | PathLike | Sequence[Result | PathLike] | Sweep | Reportable"
+Source: TypeAlias = "Result | PathLike | Sequence[Result | PathLike] | Sweep | Reportable | DoesNotFitError"
 
 
 def write_report(
     results: Source, out: PathLike = DEFAULT_PATH, overwrite: bool = False, *, command: str | None = None
 ) -> list[Path]:
-    """From results, their files or folders, a sweep or its folder, or a comparison. Gives the files written.
+    """From results, their files or folders, a sweep or its folder, a comparison, or a `DoesNotFitError`.
 
     `.html`, `.md` and `.tex` make one file. `.csv` makes one for each table, and `.svg`, `.pdf` and `.png` one for each
-    figure, as `NAME-energy.csv` and so on. `command` is the one that made a sweep or a comparison.
+    figure, as `NAME-energy.csv` and so on. `command` is the one that made a sweep or a comparison. Gives the files.
     """
     try:
         return _write(results, out, overwrite, command)
@@ -115,6 +115,8 @@ def _articles(source: Any, command: str | None = None, with_data: bool = False) 
     from neurosim.report.sweeps import saved_sweep_article, sweep_article
     from neurosim.sweep import outcome, store
 
+    if isinstance(source, DoesNotFitError):
+        return [sections.refusal(source)]
     if isinstance(source, Reportable):
         return source.articles(command)
     if isinstance(source, outcome.Sweep):
