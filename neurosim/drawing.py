@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from neurosim.tables import printable
 
 Draw = Callable[[], Figure]
-KINDS = ("svg", "pdf", "png")
+NARROW_INCHES = 3.6
+"""A phone's width, and a paper's column."""
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, SKY, PURPLE, YELLOW = "#0072B2 #E69F00 #009E73 #D55E00 #56B4E9 #CC79A7 #F0E442".split()

@@ -17,7 +17,7 @@ COMMANDS = [
     "sweep --hw generic --samples 50 --vary core.max_neurons=16,64,256 --vary bits.weight=3,4,8 --out sweep "
     "--report sweep.html",
 ]
-PICTURED = ("energy-by-layer", "time-per-step", "floor-plan", "accuracy-by-steps")
+PICTURED = ("energy-by-component", "time-per-step", "floor-plan", "accuracy-by-steps")
 
 
 def picture(folder):
@@ -25,7 +25,7 @@ def picture(folder):
     width, height = parts[0].width + 60, max(part.height for part in parts)
     whole = Image.new("RGB", (width * len(parts), height), "white")
     for i, part in enumerate(parts):
-        whole.paste(part, (i * width, height - part.height))
+        whole.paste(part, (i * width + 30, height - part.height))
     file = io.BytesIO()
     whole.reduce(2).quantize(128).save(file, "png", optimize=True)
     return file.getvalue()

@@ -128,7 +128,7 @@ def test_a_sweep_is_reported_at_once_or_from_its_folder(small):
     )
     assert done.status == small("report", "s", "--out", "b.csv", "--out", "b.html").status == 0
     assert [row["energy (J)"] for row in rows("a-designs.csv")] == [r["energy_j.total"] for r in rows("s/results.csv")]
-    assert rows("a-designs.csv") == rows("b-designs.csv") and Path("a-front.pdf").exists()
+    assert rows("a-designs.csv") == rows("b-designs.csv") and list(Path().glob("a-front*.pdf"))
     assert Path("b.html").read_text(encoding="utf-8").count("<img") == 2
     Path("s/summary.json").write_text(Path("s/summary.json").read_text().replace('"status"', '"x"'))
     assert "damaged" in small("report", "s").err

@@ -30,27 +30,43 @@ def load_kernel(cores: Cores) -> None:
 @kernel
 def _walk(cores: Cores, places: Ints, width: int, height: int, sent: Ints, hops: Ints, marks: Ints) -> None:
     for sender in range(len(places)):
-        own_x, own_y = places[sender, 0], places[sender, 1]
-        for neuron in range(cores.starts[sender], cores.starts[sender + 1]):
-            slot, row = cores.slot[neuron], cores.row[neuron]
-            west = east = column = own_x
-            south = north = own_y
-            for axon in range(cores.axon_starts[row], cores.axon_starts[row + 1]):
-                x, y = places[cores.axon_target[axon], 0], places[cores.axon_target[axon], 1]
-                if not cores.multicast:
-                    west = east = own_x
-                if not cores.multicast or x != column:
-                    column, south, north = x, own_y, own_y
-                # Each branch starts from the nearest point that the tree has reached.
-                from_x, from_y = min(max(x, west), east), min(max(y, south), north)
-                way_x, way_y = EAST if x > from_x else WEST, NORTH if y > from_y else SOUTH
-                _run(marks[way_x, :, own_y], from_x, x, sent[slot])
-                _run(marks[way_y, x, :], from_y, y, sent[slot])
-                borders_x, borders_y = abs(x // width - from_x // width), abs(y // height - from_y // height)
-                hops[slot, HOP_X] += abs(x - from_x) - borders_x
-                hops[slot, HOP_Y] += abs(y - from_y) - borders_y
-                hops[slot, CHIP_HOP] += borders_x + borders_y
-                west, east, south, north = min(west, x), max(east, x), min(south, y), max(north, y)
+        first, end = cores.starts[sender], cores.starts[sender + 1]
+        packets = 0
+        # Neighbours with the same targets, as in a dense layer, share one walk.
+        for neuron in range(first, end):
+            packets += sent[cores.slot[neuron]]
+            if neuron + 1 < end and cores.row[neuron + 1] == cores.row[neuron]:
+                continue
+            own = _tree(cores, places, sender, cores.row[neuron], width, height, packets, marks)
+            for alike in range(first, neuron + 1):
+                slot = cores.slot[alike]
+                hops[slot, HOP_X], hops[slot, HOP_Y], hops[slot, CHIP_HOP] = own
+            first, packets = neuron + 1, 0
+
+
+@inlined
+def _tree(
+    cores: Cores, places: Ints, sender: int, row: int, width: int, height: int, packets: int, marks: Ints
+) -> tuple[int, int, int]:
+    west = east = column = own_x = places[sender, 0]
+    south = north = own_y = places[sender, 1]
+    hops_x = hops_y = borders = 0
+    for axon in range(cores.axon_starts[row], cores.axon_starts[row + 1]):
+        x, y = places[cores.axon_target[axon], 0], places[cores.axon_target[axon], 1]
+        if not cores.multicast:
+            west = east = own_x
+        if not cores.multicast or x != column:
+            column, south, north = x, own_y, own_y
+        # Each branch starts from the nearest point that the tree has reached.
+        from_x, from_y = min(max(x, west), east), min(max(y, south), north)
+        _run(marks[EAST if x > from_x else WEST, :, own_y], from_x, x, packets)
+        _run(marks[NORTH if y > from_y else SOUTH, x, :], from_y, y, packets)
+        borders_x, borders_y = abs(x // width - from_x // width), abs(y // height - from_y // height)
+        hops_x += abs(x - from_x) - borders_x
+        hops_y += abs(y - from_y) - borders_y
+        borders += borders_x + borders_y
+        west, east, south, north = min(west, x), max(east, x), min(south, y), max(north, y)
+    return hops_x, hops_y, borders
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""What the charts share. Each is as wide as a phone, which is also a paper's column."""
+"""What the charts share."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from neurosim.drawing import label
+from neurosim.drawing import NARROW_INCHES, label
 
-WIDTH = 3.6
 MOST_ROWS = 64
 _PREFIXES = dict(zip(range(-18, 15, 3), [*"afpnµm", "", *"kMGT"], strict=True))
 _MULTIPLES = {3: "thousands", 6: "millions", 9: "billions", 12: "trillions"}
@@ -23,7 +22,7 @@ Stack = Mapping[str, tuple[str, Sequence[float]]]
 
 
 def panel(height: float = 2.5) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    figure = Figure(figsize=(NARROW_INCHES, height), layout="constrained")
     return figure, figure.add_subplot()
 
 

@@ -15,7 +15,6 @@ class Chart(NamedTuple):
     draw: "Callable[[], Figure] | None"
     saved_svg: bytes | None = None
     """Stands in where the figure's data is not at hand."""
-    is_wide: bool = False
 
 
 class Tile(NamedTuple):

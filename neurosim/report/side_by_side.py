@@ -27,7 +27,7 @@ def side_by_side(results: Sequence[Result], names: Sequence[str | None], with_da
     if priced:
         caption = "Energy by component" + ("." if len(priced) == len(labelled) else ", where it is known.")
         charts = {"energy": Chart(caption, lazily("charts.energy_of", priced, _LABEL_LENGTH))} | charts
-    rows = [(key, *(own.get(key, "") for own in settings)) for key in differing[:_MOST_DIFFERENCES]]
+    rows = [(key, *(own.get(key, "not set") for own in settings)) for key in differing[:_MOST_DIFFERENCES]]
     title = "What differs" + (f" (the first {len(rows)} of {len(differing)})" if len(rows) < len(differing) else "")
     sections = [
         Section("The answer", tables={"summary": summary_table(labelled)}),

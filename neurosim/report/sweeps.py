@@ -17,11 +17,12 @@ from neurosim.sweep.summary import FORMAT_VERSION, MOST_ROWS, Summary
 from neurosim.sweep.table import Row
 
 _MOST_TERMINAL_ROWS = 20
-_CAPTIONS = (
-    "The designs, and their front.",
-    "The best design for each value of a key.",
-    "The best design for each pair of values. A blank has none that fits.",
-)
+_FRONT, _LINES, _HEAT_MAP = store.PLOTS
+_CAPTIONS = {
+    _FRONT: "The designs, and their front.",
+    _LINES: "The best design for each value of a key.",
+    _HEAT_MAP: "The best design for each pair of values. A blank has none that fits.",
+}
 
 
 def _figure(row: Row, name: str) -> Cell:
@@ -88,26 +89,27 @@ def sweep_summary(sweep: Sweep) -> Group:
 
 
 def sweep_article(sweep: Sweep, command: str | None) -> Article:
-    charts = [Chart("", draw) for draw in sweep.plots]
+    charts = {
+        f"{Path(file).stem}-{i}" if panels[1:] else Path(file).stem: Chart(caption, draw)
+        for (file, caption), panels in zip(_CAPTIONS.items(), sweep.plots, strict=False)
+        for i, draw in enumerate(panels, start=1)
+    }
     return _article(sweep.summary, charts, command)
 
 
 def saved_sweep_article(folder: Path) -> Article:
     remedy = "Run the sweep again, which reuses its saved rows."
     summary = load_saved(Summary, folder / store.SUMMARY, FORMAT_VERSION, remedy)
-    charts = [Chart("", None, (folder / name).read_bytes()) for name in store.PLOTS if (folder / name).is_file()]
+    saved = {folder / file: caption for file, caption in _CAPTIONS.items() if (folder / file).is_file()}
+    charts = {file.stem: Chart(caption, None, file.read_bytes()) for file, caption in saved.items()}
     return _article(summary, charts, None)
 
 
-def _article(sweep: Summary, charts: list[Chart], command: str | None) -> Article:
-    named = {
-        Path(file).stem: chart._replace(caption=caption, is_wide=True)
-        for file, caption, chart in zip(store.PLOTS, _CAPTIONS, charts, strict=False)
-    }
+def _article(sweep: Summary, charts: dict[str, Chart], command: str | None) -> Article:
     basis = f"neurosim {sweep.neurosim_version}. The sweep's folder has every row, and the best chip with its sources."
     sections = [
         Section("The answer", [_conclusion(sweep), _counts(sweep)]),
-        Section("The designs", charts=named, tables=_tables(sweep, MOST_ROWS)),
+        Section("The designs", charts=charts, tables=_tables(sweep, MOST_ROWS)),
         Section("What this rests on", [basis], command=command),
     ]
     return Article(f"A sweep of {', '.join(sweep.keys)}", sections)

@@ -15,7 +15,7 @@ _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasc
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "'": r"\textquotesingle{}"}
 _LATEX |= {'"': r"\textquotedbl{}", "µ": r"\textmu{}", "×": r"$\times$", "−": "$-$", "²": "$^2$", "…": r"\ldots{}"}
 _SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
-_LONG_TEXT = 40
+_LONG_TEXT = 30
 _LONG_TABLE = 30
 
 
@@ -62,7 +62,7 @@ def latex(articles: Sequence[Article]) -> Iterator[str]:
         for section in (section for section in article.sections if section.tables or section.facts):
             facts = [Table(section.title, ("", ""), list(section.facts))] if section.facts else []
             yield from (_latex_table(table, article.title) for table in (*facts, *section.tables.values()))
-            yield from (f"{{\\footnotesize\\noindent {_latex(text)}\\par}}\n\n" for text in section.notes)
+            yield from (f"{{\\footnotesize\\raggedright\\noindent {_latex(text)}\\par}}\n\n" for text in section.notes)
 
 
 def _latex(text: str) -> str:

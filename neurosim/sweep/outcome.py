@@ -45,7 +45,7 @@ class Sweep:
     """The `points`, those that are `ok`, those that meet the constraints, and those on the front."""
     _table: Table = field(repr=False)
     _fingerprint: str | None = field(repr=False)
-    plots: "list[Draw]" = field(default_factory=list, repr=False)
+    plots: "list[list[Draw]]" = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, plan: Plan, table: Table, scores: Scores, verdict: Verdict) -> "Sweep":
@@ -110,8 +110,9 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
 
         varied = {axis.key for axis in table.space.axes if len(axis) > 1} or set(sweep.keys)
         keys = plot or [key for key in sweep.importance if key in varied][:2]
-        sweep.plots = Plots(table.space, scores, verdict).figures(keys)
-        for name, draw in zip(stored.PLOTS, sweep.plots, strict=False):
+        plots = Plots(table.space, scores, verdict)
+        sweep.plots = plots.single_panels(keys)
+        for name, draw in zip(stored.PLOTS, plots.figures(keys), strict=False):
             write_whole(sweep.folder / name, rendered(draw), overwrite=True)
 
 

@@ -1,10 +1,10 @@
 """The front, lines for one key and a heat map for two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,6 +20,7 @@ from neurosim.sweep.space import Space
 
 _MOST_MARKS, _MOST_CELLS, _MOST_LINES, _MOST_TICKS, _LABEL_LENGTH = 2000, 200, 8, 6, 20
 _PANEL_INCHES = 3.4
+_Subject = TypeVar("_Subject")
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,25 @@ class Plots:
     space: Space
     scores: Scores
     verdict: Verdict
+    only: int | None = None
+    """Draw only this panel of each figure, as narrow as a phone."""
 
     def figures(self, keys: Sequence[str]) -> list[drawing.Draw]:
         """The front, the lines for the first of the `keys` and, if there are two, their heat map."""
         axes = [[axis.key for axis in self.space.axes].index(key) for key in keys]
         return [self._front, partial(self._lines, axes), *([partial(self._heat_map, axes)] if axes[1:] else [])]
+
+    def single_panels(self, keys: Sequence[str]) -> list[list[drawing.Draw]]:
+        """The panels of each of the `figures`."""
+        n_metrics = len(self._changing())
+        counts = (max(n_metrics - 1, 1), n_metrics, 1)[: len(self.figures(keys))]
+        return [[replace(self, only=i).figures(keys)[k] for i in range(n)] for k, n in enumerate(counts)]
+
+    def _panels(self, subjects: list[_Subject]) -> tuple[Figure, list[Axes], list[_Subject]]:
+        shown = subjects if self.only is None else [subjects[self.only]]
+        width = max(_PANEL_INCHES * len(shown), 5.6) if self.only is None else drawing.NARROW_INCHES
+        figure = Figure(figsize=(width, _PANEL_INCHES), layout="constrained")
+        return figure, list(figure.subplots(1, len(shown), squeeze=False)[0]), shown
 
     def _values(self, metric: str) -> Doubles:
         return METRICS[metric].of(self.scores.figures)
@@ -56,7 +71,7 @@ class Plots:
                 {"marker": "*", "color": drawing.RED, "ms": 12},
             ),
         }
-        figure, panels = _panels(len(pairs))
+        figure, panels, pairs = self._panels(pairs)
         for panel, (across, up) in zip(panels, pairs, strict=True):
             for label, (members, style) in groups.items():
                 if len(shown := _thinned(np.flatnonzero(members), _MOST_MARKS)):
@@ -82,7 +97,7 @@ class Plots:
     def _lines(self, axes: Sequence[int]) -> Figure:
         others = [self.space.axes[i] for i in axes[1:] if len(self.space.axes[i]) <= _MOST_LINES]
         labels = [f"{other.key} = {_shortened(label)}" for other in others for label in other.labels] or [""]
-        figure, panels = _panels(len(names := self._changing()))
+        figure, panels, names = self._panels(self._changing())
         for panel, name in zip(panels, names, strict=True):
             grid = self._best_in_cells(name, axes[: 1 + len(others)])
             panel.plot(grid.reshape(len(grid), -1), marker=".", label=labels)
@@ -92,18 +107,12 @@ class Plots:
         return figure
 
     def _heat_map(self, axes: Sequence[int]) -> Figure:
-        figure, name = Figure(figsize=(5.6, 4.2), layout="constrained"), self.verdict.best_metric
-        panel = figure.add_subplot()
+        figure, (panel,), (name,) = self._panels([self.verdict.best_metric])
         image = panel.imshow(self._best_in_cells(name, axes).T, origin="lower", aspect="auto", interpolation="none")
         _ticks(panel.xaxis, self.space.axes[axes[0]])
         _ticks(panel.yaxis, self.space.axes[axes[1]])
         figure.colorbar(image, label=name, format=_formatter(name))
         return figure
-
-
-def _panels(n: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(max(_PANEL_INCHES * n, 5.6), _PANEL_INCHES), layout="constrained")
-    return figure, list(figure.subplots(1, n, squeeze=False)[0])
 
 
 def _legend(figure: Figure, panel: Axes) -> None:
