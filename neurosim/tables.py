@@ -1,7 +1,7 @@
-"""CSV files as people save them: any usual separator, a title above the header, and empty rows."""
+"""CSV files as people save them: any usual separator, a title above the header, and empty rows. And writing them."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from neurosim.errors import InputError
@@ -20,6 +20,18 @@ class Table(NamedTuple):
 def printable(text: str) -> str:
     """A user's name, without control codes."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def cell(value: object) -> str:
+    """Text is quoted where it must be, and never reads as a formula in a spreadsheet."""
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text
+
+
+def line(values: Iterable[object]) -> str:
+    return ",".join(map(cell, values)) + "\n"
 
 
 def read_table(path: PathLike, is_header: Callable[[list[str]], bool], remedy: str) -> Table:

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import neurosim
 from neurosim import drawing
 from neurosim.hardware.units import render
 from tests import browser, report_cases
+from tests.conftest import ROOT
 from tests.graphs import mlp
 from tests.report_cases import ODD_NAMES
 
@@ -84,6 +87,15 @@ def test_a_letter_without_a_font_is_given_by_its_number():
         drawn = drawing.rendered(lambda: labels.append(drawing.label("$β\U00013000\n")) or Figure((1, 1)), kind)
         assert drawn.startswith(start)
     assert labels == ["$β\U00013000?", "$β[U+13000]?", "$β[U+13000]?"]
+
+
+def test_a_report_needs_no_engine_and_its_tables_no_matplotlib(odd, tmp_path):
+    script = (
+        "import sys, neurosim; neurosim.write_report('.', 'r.tex'); print({'numba', 'matplotlib'} & set(sys.modules))"
+    )
+    odd.save(tmp_path)
+    place = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, **place) == "set()\n"
 
 
 def test_a_notebook_gets_the_answer_without_a_page_around_it(odd):

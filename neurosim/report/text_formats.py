@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from neurosim.report.cells import Cell, Table
 from neurosim.report.document import Article
-from neurosim.sweep.table import line
-from neurosim.tables import printable
+from neurosim.tables import line, printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     character: f"{{{character}}}" for character in "[]*"

@@ -112,22 +112,24 @@ def _destination(out: PathLike) -> tuple[Path, str]:
 
 
 def _articles(source: Any, command: str | None = None, with_data: bool = False) -> list[Article]:
-    from neurosim.report.sweeps import saved_sweep_article, sweep_article
-    from neurosim.sweep import outcome, store
-
+    """A sweep's modules load Numba, which takes longer than a report, so only a sweep imports them."""
     if isinstance(source, DoesNotFitError):
         return [sections.refusal(source)]
     if isinstance(source, Reportable):
         return source.articles(command)
-    if isinstance(source, outcome.Sweep):
+    if hasattr(source, "best_metric"):
+        from neurosim.report.sweeps import sweep_article
+
         return [sweep_article(source, command)]
     given = list(source) if isinstance(source, Sequence) and not isinstance(source, str) else [source]
     paths = [None if isinstance(one, Result) else Path(one) for one in given]
     if not given:
         raise InputError("there is no result to report. Give at least one.")
-    if sweeps := [p for p in paths if p and (p / store.TABLE).exists() and not (p / FILE_NAME).exists()]:
+    if sweeps := [p for p in paths if p and (p / "results.csv").exists() and not (p / FILE_NAME).exists()]:
         if len(given) > 1:
             raise InputError(f"{sweeps[0]} is a sweep, which has a report of its own. Give it alone.")
+        from neurosim.report.sweeps import saved_sweep_article
+
         return [saved_sweep_article(sweeps[0])]
     results = [one if isinstance(one, Result) else load_result(one) for one in given]
     if len(results) == 1:

@@ -21,7 +21,8 @@ from neurosim.sweep.analysis import Scores, Verdict, importance
 from neurosim.sweep.criteria import METRICS
 from neurosim.sweep.plan import Plan
 from neurosim.sweep.summary import MOST_ROWS, Summary
-from neurosim.sweep.table import Row, Table, line
+from neurosim.sweep.table import Row, Table
+from neurosim.tables import line
 
 if TYPE_CHECKING:
     from neurosim.drawing import Draw

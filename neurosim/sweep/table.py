@@ -1,7 +1,7 @@
 """The rows of a sweep, as dicts or as CSV, one block at a time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,25 +11,14 @@ import numpy as np
 from neurosim.arrays import Flags, Ints
 from neurosim.sweep.space import Space
 from neurosim.sweep.store import Rows, Store
+from neurosim.tables import cell, line
 
 Row = dict[str, Any]
 _LAST_COLUMNS = ("timing", "mapping")
 
 
-def cell(value: object) -> str:
-    """Text is quoted where it must be, and never reads as a formula in a spreadsheet."""
-    if not isinstance(value, str):
-        return "" if value is None else str(value)
-    text = f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text
-
-
 def _plain(label: str) -> int | str:
     return int(label) if re.fullmatch("0|[1-9][0-9]{0,17}", label) else label
-
-
-def line(values: Iterable[object]) -> str:
-    return ",".join(map(cell, values)) + "\n"
 
 
 @dataclass(frozen=True, eq=False)

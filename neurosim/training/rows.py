@@ -6,7 +6,7 @@ from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
 from neurosim.result import Result
-from neurosim.sweep.table import line
+from neurosim.tables import line
 
 FORMAT_VERSION = 1
 
