@@ -1,4 +1,4 @@
-"""The time and size of a report, for the gesture case and for 4,096 cores. Run it from the repository's root."""
+"""The time and size of a report, for the gesture case and for 4,096 cores."""
 
 import resource
 import sys

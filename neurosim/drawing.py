@@ -5,7 +5,9 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import cache
+from itertools import accumulate
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib
 from matplotlib import font_manager
@@ -52,18 +54,31 @@ def rendered(draw: Draw, kind: str = "svg") -> bytes:
     with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
         # In an SVG the viewer draws the text, so it does not matter which glyphs matplotlib's font has.
         warnings.filterwarnings("ignore", "Glyph")
-        file = io.BytesIO()
-        draw().savefig(file, format=kind, metadata=dict.fromkeys(_UNDATED[kind]))
+        file, figure = io.BytesIO(), draw()
+        # Left to savefig, the layout would cost a second drawing of the whole figure.
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+            figure.set_layout_engine(None)
+        figure.savefig(file, format=kind, metadata=dict.fromkeys(_UNDATED[kind]))
     return file.getvalue()
 
 
 def label(name: str, length: int = 18) -> str:
     """A user's name, with its middle cut if it is long. A letter that no font has is given by its number."""
-    shown, half = printable(name), length // 2
-    shown = shown if len(shown) <= length else f"{shown[: half - 1]}…{shown[-half:]}"
-    if matplotlib.rcParams["savefig.format"] == "svg" or shown.isascii():
-        return shown
-    return "".join(letter if ord(letter) in _letters() else f"[U+{ord(letter):04X}]" for letter in shown)
+    letters = list(printable(name))
+    if matplotlib.rcParams["savefig.format"] != "svg" and not name.isascii():
+        letters = [letter if ord(letter) in _letters() else f"[U+{ord(letter):04X}]" for letter in letters]
+    if width("".join(letters)) <= length:
+        return "".join(letters)
+    head, tail = (
+        sum(n <= length // 2 for n in accumulate(map(width, own))) for own in (["…", *letters], reversed(letters))
+    )
+    return "".join([*letters[: max(head - 1, 1)], "…", *letters[len(letters) - tail :]])
+
+
+def width(text: str) -> int:
+    """In Latin letters."""
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 @cache

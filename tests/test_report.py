@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 
@@ -87,6 +88,12 @@ def test_a_letter_without_a_font_is_given_by_its_number():
         drawn = drawing.rendered(lambda: labels.append(drawing.label("$β\U00013000\n")) or Figure((1, 1)), kind)
         assert drawn.startswith(start)
     assert labels == ["$β\U00013000?", "$β[U+13000]?", "$β[U+13000]?"]
+
+
+def test_a_long_name_loses_its_middle():
+    with matplotlib.rc_context({"savefig.format": "svg"}):
+        assert drawing.label("abcdefghijklmnopqrstuvwxyz", 10) == "abcd…vwxyz"
+        assert drawing.label("第一畳み込み層", 10) == "第一…み層"
 
 
 def test_a_report_needs_no_engine_and_its_tables_no_matplotlib(odd, tmp_path):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from neurosim.drawing import NARROW_INCHES, label
+from neurosim.drawing import NARROW_INCHES, label, width
 
 MOST_ROWS = 64
 _PREFIXES = dict(zip(range(-18, 15, 3), [*"afpnµm", "", *"kMGT"], strict=True))
@@ -37,7 +37,7 @@ def scale(values: ArrayLike, what: str, unit: str) -> tuple[float, str]:
 def legend(figure: Figure, handles: Iterable[Any]) -> None:
     shown = list(handles)
     if shown:
-        columns = 46 // (max(len(handle.get_label()) for handle in shown) + 4)
+        columns = 46 // (max(width(handle.get_label()) for handle in shown) + 4)
         figure.legend(shown, [h.get_label() for h in shown], loc="outside upper center", ncols=max(columns, 1))
 
 
