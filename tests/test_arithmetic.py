@@ -70,7 +70,7 @@ def test_wide_integers_stay_close_to_the_trained_network():
     trained = deployed = 0
     for seed in range(40):
         graph = RandomGraph(seed)
-        result = neurosim.run(graph.network(), graph.data(), "generic", timing="analytic")
+        result = neurosim.run(graph.network(), graph.data(), "generic", timing="analytic", max_cores=1)
         trained += result.stages["neuron_model"].spikes
         deployed += abs(result.counts["spikes"] - result.stages["neuron_model"].spikes)
     assert deployed < 0.01 * trained

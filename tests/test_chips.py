@@ -1,5 +1,7 @@
 """What sets chips apart, and how far a result can be trusted, against hand work."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -137,7 +139,7 @@ def test_an_unknown_price_is_not_zero(cli):
     result = run(mlp(1, 1), [[[1]]], {"energy.dense_op": "unknown", "energy.conv_op": "unknown"})
     assert (result.energy_j.total, result.energy_j.synapse, result.power_w.total, result.trust.energy_j) == (None,) * 4
     assert result.energy_j.soma > 0 and "Energy is unknown" in result.notes[-1]
-    assert "Energy    unknown" in neurosim.summary(result)
+    assert re.search("Energy +unknown", neurosim.summary(result))
     assert cli("report", result.save("out")).status == 0
 
 

@@ -21,8 +21,8 @@ def small_graph(seed):
     while True:
         graph = RandomGraph(seed)
         network = graph.network()
-        result = neurosim.run(network, graph.data(), "generic", numerics="float", timing="analytic")
-        work = sum(result.counts[key] for key in ("synaptic_ops", "macs", "neuron_updates"))
+        counts = neurosim.count(network, graph.data())
+        work = counts["synaptic_ops"] + counts["macs"] + 25 * network.starts[-1]
         if work < 40_000 and not skew(network, graph.encoding == "direct").notes:
             return graph, network
         seed += 1000
@@ -40,8 +40,7 @@ def test_dynamics_equal_the_interpreter(seed):
 
 def test_the_random_graphs_spike():
     graphs = [RandomGraph(seed) for seed in range(30)]
-    results = [neurosim.run(graph.network(), graph.data(), "generic", numerics="float") for graph in graphs]
-    assert sum(result.counts["spikes"] > 20 for result in results) >= 20
+    assert sum(neurosim.count(graph.network(), graph.data())["spikes"] > 20 for graph in graphs) >= 20
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -54,7 +54,7 @@ def test_the_hand_mapping_fits_loihi_only_with_shared_kernels(run_case):
     ("name", "options"), [("mnist_mlp", "--from snntorch"), ("nmnist_cnn", "--from sinabs --v-min -1")]
 )
 def test_trained_networks_match_their_frameworks(run_case, reference, name, options):
-    result, expected = run_case(name, f"{options} --hw generic --numerics float")
+    result, expected = run_case(name, f"{options} --hw generic --numerics float --objective cores")
     assert spikes(result) == pytest.approx(expected["spikes"], rel=5e-4)
     assert result["accuracy"] == expected["accuracy"]
     assert result["counts"]["input_events"] == expected["input_events"]
