@@ -164,6 +164,12 @@ def test_compare_trains_the_frame_models_and_takes_them_again(cli, files, tmp_pa
     assert json.loads(given.out)["rows"] == [*rows[:2], rows[3] | {"model": "SNN"}]
 
 
+def test_compare_takes_an_snn_that_remembers_no_encoding(ann):
+    foreign = ann.chain.network("foreign", reset="subtract")
+    comparison = neurosim.compare(None, bars(9, 0), "generic", snn=foreign, encoding="poisson", steps=3, **QUICK)
+    assert [(row.model, row.encoding, row.steps) for row in comparison.rows] == [("SNN", "poisson", 3)]
+
+
 def test_compare_refuses_a_structure_that_does_not_fit_before_training(cli, files):  # noqa: F811
     finished = cli("compare", "196-16-3", *files, "--max-cores", 1, "--set", "core.max_neurons=4")
     assert finished.status == 3 and "epoch" not in finished.err
