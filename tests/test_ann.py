@@ -127,7 +127,9 @@ def test_the_verdict_respects_both_ranges():
 
 def test_an_snn_may_never_win_or_have_no_known_energy():
     hopeless = steady(4, {"energy.dense_op": "2 pJ", "energy.neuron_update": "1 nJ"})
-    assert hopeless.ann.break_even.spikes_per_synapse.value == 0 and "at no number of" in neurosim.summary(hopeless)
+    assert hopeless.ann.break_even.spikes_per_synapse.value == 0 and "loses at any number of" in neurosim.summary(
+        hopeless
+    )
     unknown = steady(4, {"energy.dense_op": "unknown"}).ann
     assert (unknown.verdict, unknown.break_even.steps.value, unknown.energy_j) == ("unknown", None, close(273.6e-12))
 

@@ -45,8 +45,8 @@ def _break_even(result: Result) -> list[tuple[str, str]]:
 def _point(span: Span, unit: str, now: float) -> str:
     ends = " to ".join("any" if end is None else _rounded(end) for end in (span.low, span.high))
     is_possible = span.value and (unit != "steps" or span.value > 1)
-    where = f"below {_rounded(span.value or 0)}" if is_possible else "at no number of"
-    return f"the SNN wins {where} {unit} (range {ends}); this run has {_rounded(now)}"
+    where = f"wins below {_rounded(span.value or 0)}" if is_possible else "loses at any number of"
+    return f"the SNN {where} {unit} (range {ends}); this run has {_rounded(now)}"
 
 
 def _rounded(value: float) -> str:
