@@ -157,3 +157,11 @@ def test_the_share_and_the_range_that_follow_from_assumptions():
         assert dict(result.trust.latency_s)[end] == close(simulated.latency_s)
     assert result.trust.latency_s.assumed_share == close(100 * 2e-9 / result.latency_s)
     assert sum(result.time_shares.values()) == close(1)
+
+
+@pytest.mark.parametrize(("axons", "kind", "needed"), [(64, "dense_ops", 64), (63, "conv_ops", 16)])
+def test_a_dense_layer_behind_a_pool_shares_axons_if_it_must(axons, kind, needed):
+    graph = chain([4, 4, 4], p=pool(2), w=linear(np.ones((3, 16))), n=neurons())
+    settings = {"core.max_input_axons": axons, "neuron.real_values": False}
+    result = run(graph, np.ones((1, 1, 4, 4, 4), int), settings, objective="cores")
+    assert (result.counts[kind], result.cores[0].usage["input_axons"]) == (64 * 3, needed)

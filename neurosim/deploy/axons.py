@@ -21,7 +21,10 @@ Operation = Storage | Literal["mac"]
 def storage(connectivity: Connectivity, hardware: Hardware) -> Storage:
     """How the chip keeps the synapses, named by the price of using one."""
     if isinstance(connectivity, Kernel) and connectivity.is_dense:
-        return "dense_op"
+        # Behind a pool, a dense layer is also a convolution that covers the image, and as such shares its axons.
+        sources = connectivity.n_synapses // connectivity.target_shape[0]
+        must_share = connectivity.unpooled_size and sources > (hardware.core.max_input_axons or sources)
+        return "conv_op" if must_share and hardware.core.shared_kernels else "dense_op"
     return "conv_op" if isinstance(connectivity, Kernel) and hardware.core.shared_kernels else "sparse_op"
 
 
