@@ -137,3 +137,14 @@ def test_a_wrong_file_is_explained(tmp_path):
     for name, cause in (causes | {"missing": "no such file"}).items():
         with pytest.raises(InputError, match=f"{name}.nir: .*{cause}"):
             neurosim.load_network(tmp_path / f"{name}.nir", "snntorch")
+
+
+def test_a_threshold_node_has_no_memory():
+    graph = chain(1, n=node("Threshold", threshold=1.0))
+    assert output(graph, [[0.75], [0.75], [1.5], [1.0]]).ravel().tolist() == [0, 0, 1, 0]
+
+
+def test_a_cuba_readout():
+    # The current is 2, 1 and 0.5; the potential keeps half of itself and takes half of that.
+    graph = chain(1, n=node("CubaLI", tau_syn=2.0, tau_mem=2.0, r=1.0, w_in=1.0, v_leak=0.0))
+    assert output(graph, [[4], [0], [0]]).ravel().tolist() == [1, 1, 0.75]

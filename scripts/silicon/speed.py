@@ -27,7 +27,8 @@ def _best(*measures):
 def _rows(case, cases):
     network, data = case.load(cases)
     chip = neurosim.load_hardware(case.chip)
-    mapping = neurosim.map_network(network, chip)
+    # On few cores the packets take little time, so they do not hide the arithmetic.
+    mapping = neurosim.map_network(network, chip, objective="cores")
 
     def whole_run(numerics):
         wall = neurosim.run(network, data, chip, mapping=mapping, numerics=numerics).wall_s
