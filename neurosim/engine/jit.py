@@ -35,7 +35,9 @@ trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 def _cache_folder() -> Path:
     """Named by the source of all kernels: Numba itself only notices edits to a kernel's own file."""
     digest = hashlib.sha256(f"{numba.__version__} {config.BOUNDSCHECK}".encode())
-    for source in sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("mapper/*_kernel.py")]):
+    # Kernels also compile in the layout of a `Batch`, and the limit on spikes.
+    patterns = ("engine/*.py", "mapper/*_kernel.py", "data/encodings.py")
+    for source in sorted(path for pattern in patterns for path in Path(__file__).parents[1].glob(pattern)):
         digest.update(source.read_bytes())
     root = os.environ.get("NEUROSIM_CACHE_DIR") or config.CACHE_DIR or user_cache_path("neurosim")
     return Path(root) / digest.hexdigest()[:16]
