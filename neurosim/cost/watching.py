@@ -10,6 +10,7 @@ from neurosim.cost.energy import Prices
 from neurosim.deploy.axons import Placement
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, PRICE, WatchedFabric
+from neurosim.engine.observers import spread_frames
 from neurosim.engine.program import slots
 from neurosim.engine.trees import follow_packets, load_kernel
 from neurosim.network.model import Population
@@ -27,7 +28,8 @@ class Watch:
         network = placement.pipeline.network
         self.slot = slots(network)
         watched = [self.slot[network.span(name)][neurons] for name, neurons in self.raster_neurons.items()]
-        wanted = _spread_frames(samples * (steps + placement.pipeline.depth), len(self.slot))
+        n_frames = samples * (steps + placement.pipeline.depth)
+        wanted = spread_frames(n_frames, min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // len(self.slot), _FEWEST_KEPT)))
         self.fabric = WatchedFabric(placement, model, np.concatenate([self.slot[:0], *watched]), wanted)
         started = time.perf_counter()
         load_kernel(self.fabric.cores)
@@ -80,10 +82,3 @@ def packets_per_event(placement: Placement, source: Population) -> Doubles:
     """For each row of its axons."""
     targets = np.diff(placement.axons[source.name].targets.indptr).astype(float)
     return np.minimum(targets, 1) if placement.hardware.noc.multicast else targets
-
-
-def _spread_frames(n_frames: int, n_slots: int) -> Ints:
-    """One at random from each stretch: a fixed stride could fall in step with the samples."""
-    n_kept = min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // n_slots, _FEWEST_KEPT))
-    edges = np.arange(n_kept + 1) * n_frames // n_kept
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])

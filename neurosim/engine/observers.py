@@ -12,6 +12,12 @@ from neurosim.engine.program import slots
 _Sums = NDArray[np.int32]
 
 
+def spread_frames(n_frames: int, n_kept: int) -> Ints:
+    """One at random from each stretch: a fixed stride could fall in step with the samples or the network's rhythm."""
+    edges = np.arange(n_kept + 1) * n_frames // n_kept
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
 class Tally:
     """Each slot's events, its active updates, and the steps in which it had any event.
 

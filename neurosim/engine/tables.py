@@ -6,9 +6,11 @@ from numpy.typing import DTypeLike
 _CACHE_LINE = 64
 
 
-def record(indices: str = "", integers: str = "", flags: str = "", floats: str = "") -> np.dtype[np.void]:
-    """A structured type from the names of its uint32, int64, bool and float32 fields."""
-    kinds = ((indices, np.uint32), (integers, np.int64), (floats, np.float32), (flags, np.bool_))
+def record(
+    indices: str = "", integers: str = "", flags: str = "", floats: str = "", doubles: str = ""
+) -> np.dtype[np.void]:
+    """A structured type from the names of its uint32, int64, bool, float32 and float64 fields."""
+    kinds = ((indices, np.uint32), (integers, np.int64), (doubles, np.float64), (floats, np.float32), (flags, np.bool_))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from neurosim.deploy.axons import storage
 from neurosim.deploy.limits import RESOURCES, network_needs, refuse_unmet
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import can_relay
-from neurosim.deploy.usage import synapse_bits
+from neurosim.deploy.usage import least_per_neuron, synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Population
 from neurosim.result import Need
@@ -48,13 +47,12 @@ def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterat
 def _layer_needs(pipeline: Pipeline, hardware: Hardware, layer: Population) -> tuple[dict[str, int], dict[str, int]]:
     """Those of the whole layer on one core, and of its most demanding neuron on a core of its own."""
     incoming = [p for p in pipeline.routed if p.target == layer.name]
-    alone, together = np.arange(layer.size), np.zeros(layer.size, np.int64)
+    together = np.zeros(layer.size, np.int64)
     total_bits = sum(int(synapse_bits(p.connectivity, together, 1, hardware)[0]) for p in incoming)
-    bits = sum((synapse_bits(p.connectivity, alone, layer.size, hardware) for p in incoming), together)
-    # Parallel projections from one source may share their axons, so only the widest of each counts.
-    senders = {p.source: together for p in incoming}
+    bits, senders = together, {p.source: together for p in incoming}
     for p in incoming:
-        if storage(p.connectivity, hardware) != "conv_op":
-            senders[p.source] = np.maximum(senders[p.source], p.connectivity.fan_in())
+        own_bits, axons = least_per_neuron(p.connectivity, hardware)
+        # Parallel projections from one source may share their axons, so only the widest of each counts.
+        bits, senders[p.source] = bits + own_bits, np.maximum(senders[p.source], axons)
     neuron = {"synapse_bits": int(bits.max()), "input_axons": int(sum(senders.values(), together).max())}
     return {"neurons": layer.size, "synapse_bits": total_bits}, neuron

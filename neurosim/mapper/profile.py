@@ -12,7 +12,7 @@ from neurosim.data.inputs import Inputs
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.neurons import ACTIVE
-from neurosim.engine.observers import Tally
+from neurosim.engine.observers import Tally, spread_frames
 from neurosim.engine.program import slots
 from neurosim.engine.runner import stream
 
@@ -68,9 +68,7 @@ def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
     head = replace(inputs, data=inputs.data.head(samples))
     n_frames = head.samples * dynamics.chip_steps
     n_kept = min(n_frames, MAX_FRAMES, max(_KEPT_VALUES // dynamics.n_slots, 32))
-    # One frame at random from each stretch: a fixed stride could fall in step with the network's rhythm.
-    edges = np.arange(n_kept + 1) * n_frames // n_kept
-    keeper = _Keeper(np.random.default_rng(0).integers(edges[:-1], edges[1:]), dynamics.n_slots)
+    keeper = _Keeper(spread_frames(n_frames, n_kept), dynamics.n_slots)
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)
     stream(dynamics, head, [[tally, keeper]])
     events, active, firing = (tally.totals[:, slot] / n_frames).astype(np.float32)

@@ -6,24 +6,19 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Indices, Ints, Records
 from neurosim.engine.jit import i64, inlined, u64
-
-
-def _record(indices: str, amounts: str, kind: type = np.float64) -> np.dtype[np.void]:
-    fields = [(name, np.uint32) for name in indices.split()] + [(name, kind) for name in amounts.split()]
-    return np.dtype(fields, align=True)
-
+from neurosim.engine.tables import record
 
 _SPANS = "first_pin end_pin first_feed end_feed"
-PIECE = _record(f"{_SPANS} layer", "neurons bits axons_out walk synapses leaving")
-NET = _record(_SPANS, "rate variance receive energy axons bits max_cores")
-PIN = _record("net", "cycles", np.float32)
-FEED = _record("net piece", "rate cycles axons", np.float32)
+PIECE = record(f"{_SPANS} layer", doubles="neurons bits axons_out walk synapses leaving")
+NET = record(_SPANS, doubles="rate variance receive energy axons bits max_cores")
+PIN = record("net", floats="cycles")
+FEED = record("net piece", floats="rate cycles axons")
 """A piece's events into a net, and the cycles and axons that it spends for each core that the net reaches."""
-CELL = _record("pins", "cycles", np.float32)
+CELL = record("pins", floats="cycles")
 LIMITED = ("neurons", "bits", "axons_in", "axons_out")
-CORE = _record("", " ".join([*LIMITED, *(f"per_{name}" for name in LIMITED), "walk synapses receive variance"]))
+CORE = record(doubles=" ".join([*LIMITED, *(f"per_{name}" for name in LIMITED), "walk synapses receive variance"]))
 """A `per_` field is the inverse of a limit. Times are cycles in a mean step."""
-OFFER = _record("core", "cost bits axons_in receive variance")
+OFFER = record("core", doubles="cost bits axons_in receive variance")
 N_OFFERS = 8
 UNPLACED = -1
 

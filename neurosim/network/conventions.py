@@ -57,8 +57,10 @@ class Reading:
         default, solve = self.exporter.conventions.get("dt"), self.exporter.solve_dt
         if default is None:
             raise InputError(f"--from {self.framework} needs the length of a step. Add --dt, such as --dt 1ms.")
-        if solve is None or (solved := solve(graph)):
-            return solved if solve and solved else float(default)
+        if solve is None:
+            return float(default)
+        if solved := solve(graph):
+            return solved
         if (tau := longest_time_constant(graph)) > _LONGEST_PLAUSIBLE_TAU_STEPS * default:
             raise InputError(
                 f"at {self.framework}'s default dt of {default:g}, a time constant would be {tau / default:,.0f} "
