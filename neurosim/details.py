@@ -1,4 +1,7 @@
-"""The part of a result that explains it. Its size does not grow with the data."""
+"""The part of a result that explains it. Its size does not grow with the data.
+
+Times, energies and the raster are those of the samples that were timed.
+"""
 
 from typing import Annotated, Self
 

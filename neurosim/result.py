@@ -95,6 +95,20 @@ class Trust(Part):
     latency_s: Certainty
 
 
+class Interval(Part):
+    low: float
+    high: float
+
+
+class Timed(Part):
+    """The samples that were timed, and the 95 % confidence intervals of the means over all samples."""
+
+    samples: int
+    latency_s: Interval
+    energy_j: Interval | None
+    """Only its static part is uncertain."""
+
+
 class Memory(Part):
     weights: int
     potentials: int
@@ -199,9 +213,10 @@ class Stage(Part):
     """The network on its way from the framework to the chip."""
 
     accuracy: float | None
-    spikes: int
+    spikes: int | None
+    """None if it diverges."""
     layer_spikes: dict[str, int]
-    agreement: float
+    agreement: float | None
     """The share of samples for which it gives the trained network's class."""
 
 
@@ -248,7 +263,7 @@ class Result(Counted):
     accuracy: float | None
     ties: int
     silent: int
-    agreement: float
+    agreement: float | None
     trained: Stage
     stages: dict[str, Stage] = Field(repr=False)
     """After the chip's `neuron_model`, then its `weights`, then its `state`."""
@@ -256,6 +271,8 @@ class Result(Counted):
     """What each of those costs in accuracy or, without labels, in agreement."""
     fit: Fit = Field(repr=False)
     latency_s: float
+    timed: Timed | None = None
+    """Where a file has none, every sample was timed."""
     throughput_per_s: float | None
     time_shares: dict[str, float]
     power_w: Power
@@ -284,6 +301,11 @@ class Result(Counted):
         if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + 2:
             raise ValueError("its cores and their details differ in number")
         return self
+
+    @property
+    def estimate(self) -> Timed | None:
+        """`timed`, if some samples were not."""
+        return self.timed if self.timed and self.timed.samples < self.samples else None
 
     def tables(self) -> dict[str, list[dict[str, object]]]:
         """The report's tables, as rows of exact numbers."""

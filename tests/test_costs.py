@@ -166,3 +166,13 @@ def test_a_network_that_diverges_is_refused():
     graph = chain(1, w=linear(3e38), n=node("I", r=1.0))
     with pytest.raises(neurosim.InputError, match="layer 'n' diverges"):
         run(graph, [[[1]] * 3], numerics="float")
+
+
+@pytest.mark.parametrize("labels", [None, [0]])
+def test_a_run_goes_on_if_only_the_trained_network_diverges(labels):
+    network = chain(1, w=linear(1e5), n=neurons(1.0)).load(multi_spike=True, reset="subtract")
+    result = neurosim.run(network, neurosim.load_data(np.ones((1, 3, 1), bool), labels=labels), "loihi")
+    assert result.counts["spikes"] == 3 and result.trained.spikes is None and result.agreement is None
+    assert result.accuracy == (labels and 1) and "neuron_model" not in result.loss
+    assert "(stages: trained)" in result.notes[-1] and "as trained, the network diverges" in neurosim.summary(result)
+    assert "the network diverges" in neurosim.report_html(result, brief=True)

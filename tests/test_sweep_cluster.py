@@ -41,13 +41,16 @@ def cluster(tmp_path_factory):
                 worker.wait()
 
 
-def test_a_spread_run_equals_a_local_one(cluster, cli):
+@pytest.mark.parametrize("timed", ["all", 6])
+def test_a_spread_run_equals_a_local_one(cluster, cli, timed):
     np.savez("digits.npz", **{name: array[:21] for name, array in np.load(example.DIGITS).items()})
     options = [example.NETWORK, "--input", "digits.npz", "--encoding", "poisson", "--steps", 8, "--json"]
     options += ["--effort", "low", "--set", "bits.weight=4", "--set", "core.max_neurons=32", "--set", "sync.tick=20us"]
+    options += ["--timed-samples", timed]
     local, spread = (json.loads(cli("run", *options, *more).out) for more in ([], ["--scheduler", cluster[0]]))
     assert local | {"wall_s": None} == spread | {"wall_s": None}
-    assert local["counts"]["overruns"] and local["memory_bits"]["spikes"] and len(set(local["predictions"])) > 3
+    assert local["counts"]["overruns"] or local["timed"]["samples"] == timed
+    assert local["memory_bits"]["spikes"] and len(set(local["predictions"])) > 3
 
 
 def test_a_worker_with_other_code_is_refused(cluster, cli, monkeypatch):

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from neurosim.network.model import Network
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+TimedSamples = Annotated[
+    str | None, Option(metavar="N|all", help="Time so many, drawn at random; by default all, up to 600 M packets.")
+]
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -141,6 +144,7 @@ class RunOptions:
     timing: Annotated[
         str, Option(metavar="cycle|analytic", help="Every packet to the cycle, or the busiest unit's bound.")
     ] = "cycle"
+    timed_samples: TimedSamples = None
     threads: Annotated[int | None, Option(help="Threads to use; by default all. No result depends on it.")] = None
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Work on a Dask cluster, such as tcp://host:8786.")

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from neurosim.cli.options import TimedSamples
+
 
 def _for_training(text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel="Training", **more)
@@ -46,4 +48,5 @@ class ConversionOptions:
     weights: Annotated[Path | None, Option(metavar="FILE", help="The state_dict of an ANN from FILE.py:NAME.")] = None
     numerics: Annotated[str, Option(metavar="chip|float", help="As in 'neurosim run'.")] = "chip"
     timing: Annotated[str, Option(metavar="cycle|analytic", help="As in 'neurosim run'.")] = "cycle"
+    timed_samples: TimedSamples = None
     as_json: Annotated[bool, Option("--json", help="Print the table as JSON, and nothing else.")] = False

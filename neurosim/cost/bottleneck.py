@@ -19,9 +19,11 @@ def unit_times(placement: Placement, activity: Activity, timing: Timing) -> tupl
     work = _work(placement, activity)
     busy, bound = work.sum(axis=1), timing.endpoints[:, [NEURON_UNIT, SYNAPSE_UNIT]].T / total
     by_layer = (work * (bound / np.maximum(busy, 1))[:, None]).sum(axis=2).T.tolist()
+    # The work is that of all samples, and the time may be an estimate that falls short of it.
+    share = np.minimum(busy * (len(timing.sample_cycles) / activity.samples) / total, 1)
     cores = CoreTime(
-        neuron_busy=(busy[0] / total).tolist(),
-        synapse_busy=(busy[1] / total).tolist(),
+        neuron_busy=share[0].tolist(),
+        synapse_busy=share[1].tolist(),
         neuron_bound=bound[0].tolist(),
         synapse_bound=bound[1].tolist(),
     )

@@ -11,45 +11,54 @@ from neurosim.cost.ann import Workload
 from neurosim.cost.ann_verdict import Snn, baseline
 from neurosim.cost.counting import Counts, reported
 from neurosim.cost.energy import Prices
+from neurosim.cost.estimates import Draw
 from neurosim.cost.memory import core_memory, model_memory
 from neurosim.cost.trust import TimeBudget, trust
 from neurosim.deploy.axons import Placement
 from neurosim.deploy.usage import Usage
+from neurosim.engine.activity import Activity
 from neurosim.engine.fabric import STALL_CYCLES, STALLS, Timing
 from neurosim.network.model import Population
-from neurosim.result import Core, Counted, Energy, Layer, Trust
+from neurosim.result import Core, Counted, Energy, Interval, Layer, Timed, Trust
 
 
 @dataclass(frozen=True)
 class Breakdown:
     placement: Placement
     usage: Usage
+    activity: Activity
     counts: Counts
     timing: Timing
-    peak_spikes: dict[str, int]
-    frames: int
-    bin_ns: int | None = None
+    """Of all the samples, or of a random draw of them."""
 
     @property
     def samples(self) -> int:
-        return len(self.timing.sample_cycles)
+        return self.activity.samples
+
+    @cached_property
+    def _draw(self) -> Draw:
+        hardware = self.placement.hardware
+        shortest_step = max(hardware.barrier_cycles(self.placement.mapping.n_tiles), hardware.tick_cycles())
+        return Draw(self.timing.sample_cycles, self.samples, self.activity.chip_steps * shortest_step)
 
     @cached_property
     def latency_s(self) -> float:
-        return sum(self.timing.sample_cycles.tolist()) / self.samples * self.placement.hardware.clock
+        return self._draw.mean_cycles * self.placement.hardware.clock
 
     @cached_property
     def prices(self) -> Prices:
         return Prices.of(self.placement.hardware)
 
-    @property
-    def _steps(self) -> int:
-        return self.frames // self.samples - max(self.placement.pipeline.depths.values())
+    @cached_property
+    def _peak_spikes(self) -> dict[str, int]:
+        return dict(zip(self.placement.pipeline.network.index, self.activity.outcome.peak_spikes.tolist(), strict=True))
 
     @cached_property
     def _ann(self) -> Workload:
-        pipeline = self.placement.pipeline
-        return Workload.of(pipeline.origin or pipeline.network, self.placement.hardware, self._steps, self.bin_ns)
+        pipeline, activity = self.placement.pipeline, self.activity
+        return Workload.of(
+            pipeline.origin or pipeline.network, self.placement.hardware, activity.steps, activity.bin_ns
+        )
 
     @cached_property
     def _held(self) -> dict[str, Ints]:
@@ -60,20 +69,21 @@ class Breakdown:
     def result_fields(self, with_cores: bool = True) -> dict[str, Any]:
         network, hardware = self.placement.pipeline.network, self.placement.hardware
         n_cores = self.placement.mapping.n_cores
-        extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self.timing.overruns}
+        extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self._draw.total(self.timing.overruns)}
         whole = self._counted(self.counts.total(), n_cores, extra)
-        budget = TimeBudget(self.placement, self.counts, self.timing, self.frames)
-        shares, trusted = budget.shares(), trust(budget, self.samples)
+        budget = TimeBudget(self.placement, self.counts, self.timing, self.activity.chip_steps, self._draw)
+        shares, trusted = budget.shares(), trust(budget)
         return dict(whole) | {
             "cores_used": n_cores,
             "cores_available": hardware.system.n_cores,
             "latency_s": self.latency_s,
+            "timed": self._timed(),
             "throughput_per_s": 1 / self.latency_s if self.latency_s else None,
             "power_w": self.prices.power(whole.energy_j, n_cores, self.latency_s),
             "time_shares": shares,
             "trust": trusted,
             "area_mm2": self.prices.area_mm2(n_cores),
-            "memory_bits": model_memory(network, network.layers, self.peak_spikes, hardware.bits),
+            "memory_bits": model_memory(network, network.layers, self._peak_spikes, hardware.bits),
             "ann": baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
             "inputs": {
@@ -82,12 +92,21 @@ class Breakdown:
             "cores": self._cores() if with_cores else [],
         }
 
+    def _timed(self) -> Timed:
+        events, n_cores = self.counts.total(), self.placement.mapping.n_cores
+        low, high = (cycles * self.placement.hardware.clock for cycles in self._draw.interval)
+        least, most = (self.prices.energy(events, self.samples, n_cores, end).total for end in (low, high))
+        energy = None if least is None or most is None else Interval(low=least, high=most)
+        return Timed(samples=len(self._draw.cycles), latency_s=Interval(low=low, high=high), energy_j=energy)
+
     def _snn(self, energy: Energy, trusted: Trust, shares: dict[str, float]) -> Snn:
         events = {event: total / self.samples for event, total in self.counts.total().items()}
         # Under a fixed tick, less traffic only means more waiting.
         is_paced = self.placement.hardware.sync.tick is not None
         traffic = 0 if is_paced else shares["synapse_units"] + shares["network"]
-        return Snn(events, self.prices, energy, trusted.energy_j, traffic, self._steps, self.frames // self.samples)
+        return Snn(
+            events, self.prices, energy, trusted.energy_j, traffic, self.activity.steps, self.activity.chip_steps
+        )
 
     def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:
         counts = reported(events) | extra
@@ -97,9 +116,8 @@ class Breakdown:
             energy_j=self.prices.energy(events, self.samples, cores, self.latency_s),
         )
 
-    @staticmethod
-    def _stalls(stalls: Ints) -> dict[str, int]:
-        return {"stalls": int(stalls[STALLS]), "stall_cycles": int(stalls[STALL_CYCLES])}
+    def _stalls(self, stalls: Ints) -> dict[str, int]:
+        return {"stalls": self._draw.total(stalls[STALLS]), "stall_cycles": self._draw.total(stalls[STALL_CYCLES])}
 
     def _layer(self, layer: Population) -> Layer:
         pipeline, bits, held = self.placement.pipeline, self.placement.hardware.bits, self._held[layer.name]
@@ -112,7 +130,7 @@ class Breakdown:
             cores=int(np.count_nonzero(held)),
             depth=pipeline.depths[layer.name],
             spikes=events["spike_count"],
-            memory_bits=model_memory(pipeline.network, [layer], self.peak_spikes, bits),
+            memory_bits=model_memory(pipeline.network, [layer], self._peak_spikes, bits),
             ann=self._ann.cost([layer.name]),
         )
 

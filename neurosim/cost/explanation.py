@@ -27,20 +27,12 @@ class Explanation:
     is_priced: bool
 
     @property
-    def _samples(self) -> int:
+    def _timed_samples(self) -> int:
         return len(self.history.sample_cycles)
-
-    @property
-    def _chip_steps(self) -> int:
-        return len(self.history.steps)
-
-    @property
-    def _steps(self) -> int:
-        return self._chip_steps - self.activity.pipeline.depth
 
     def details(self) -> Details:
         core_time, layer_time = unit_times(self.watch.placement, self.activity, self.history)
-        energies = self.watch.energy_j(self.history.sample_costs, self._chip_steps)
+        energies = self.watch.energy_j(self.history.sample_costs, self.activity.chip_steps)
         return Details(
             floor=self._floor(),
             links=self._links(),
@@ -73,16 +65,16 @@ class Explanation:
         return Links(x=x.tolist(), y=y.tolist(), way=way.tolist(), packets=packets[way, x, y].tolist())
 
     def _step_times(self) -> StepTimes:
-        firsts = np.arange(0, self._chip_steps, raster_width(self._chip_steps))
-        sizes, sums = np.diff(firsts, append=self._chip_steps), np.add.reduceat(self.history.steps, firsts)
+        firsts = np.arange(0, self.activity.chip_steps, raster_width(self.activity.chip_steps))
+        sizes, sums = np.diff(firsts, append=self.activity.chip_steps), np.add.reduceat(self.history.steps, firsts)
         parts = {
             "neuron_units": sums[:, NEURON_CYCLES],
             "synapse_units": sums[:, SYNAPSE_CYCLES],
-            "barrier": sizes * self._samples * self.watch.fabric.barrier,
+            "barrier": sizes * self._timed_samples * self.watch.fabric.barrier,
             "idle": sums[:, IDLE_CYCLES],
         }
         parts["network"] = sums[:, CYCLES] - sum(parts.values())
-        scale = self.watch.placement.hardware.clock / sizes / self._samples
+        scale = self.watch.placement.hardware.clock / sizes / self._timed_samples
         return StepTimes(steps=sizes.tolist(), **{cause: (cycles * scale).tolist() for cause, cycles in parts.items()})
 
     def _raster(self) -> Raster:
@@ -92,10 +84,13 @@ class Explanation:
             name: Trains(neurons=neurons.tolist(), spikes=[next(trains) for _ in neurons])
             for name, neurons in self.watch.raster_neurons.items()
         }
-        return Raster(steps_per_column=raster_width(self._chip_steps), layers=layers)
+        return Raster(steps_per_column=raster_width(self.activity.chip_steps), layers=layers)
 
     def _rates(self) -> Rates:
-        rates, network = self.activity.events / (self._samples * self._steps), self.activity.pipeline.network
+        rates, network = (
+            self.activity.events / (self.activity.samples * self.activity.steps),
+            self.activity.pipeline.network,
+        )
         bins = np.searchsorted((0, *RATE_EDGES), rates)
         neurons = {
             name: np.bincount(bins[network.span(name)], minlength=len(RATE_EDGES) + 2).tolist()
@@ -104,9 +99,9 @@ class Explanation:
         return Rates(edges=list(RATE_EDGES), neurons=neurons)
 
     def _early_stops(self) -> list[EarlyStop]:
-        steps, classes = checkpoints(self._steps), self.activity.outcome.early_classes
+        steps, classes = checkpoints(self.activity.steps), self.activity.outcome.early_classes
         chip_steps = steps + self.activity.pipeline.depth
-        so_far = self.history.steps.cumsum(axis=0)[chip_steps - 1] / self._samples
+        so_far = self.history.steps.cumsum(axis=0)[chip_steps - 1] / self._timed_samples
         energies = self.watch.energy_j(so_far, chip_steps)
         return [
             EarlyStop(

@@ -13,6 +13,7 @@ import numpy as np
 from neurosim.arrays import Doubles
 from neurosim.cost.counting import Counts
 from neurosim.cost.energy import COMPONENTS, Prices
+from neurosim.cost.estimates import Draw
 from neurosim.deploy.axons import Placement
 from neurosim.engine.fabric import NEURON_UNIT, SYNAPSE_UNIT, Timing
 from neurosim.hardware.loading import at_ends_of_ranges
@@ -27,12 +28,17 @@ _WORK = {
 
 @dataclass(frozen=True)
 class TimeBudget:
-    """All in cycles, summed over the samples."""
+    """All in cycles, summed over the samples that were timed."""
 
     placement: Placement
     counts: Counts
     timing: Timing
-    frames: int
+    chip_steps: int
+    draw: Draw
+
+    @property
+    def frames(self) -> int:
+        return len(self.draw.cycles) * self.chip_steps
 
     @cached_property
     def parts(self) -> dict[str, int]:
@@ -70,6 +76,7 @@ class TimeBudget:
         cycles, own = other.event_cycles(), self.placement.hardware.event_cycles()
         waiting = self.parts["network"] * extreme([cycles[event] / own[event] for event in self._moves])
         busiest = max(float(self._work(unit, cycles).max()) for unit in _WORK)
+        busiest *= len(self.draw.cycles) / self.draw.samples
         busy = max(self._on_busiest_units(cycles) + waiting, busiest) + self._barriers(other)
         beyond = self.total - self.frames * self.placement.hardware.tick_cycles()
         return max(busy, self.frames * other.tick_cycles() + beyond * busy / (self.total - self.parts["idle"] or 1))
@@ -99,11 +106,17 @@ def assumed_keys(hardware: Hardware) -> set[str]:
     return assumed
 
 
-def trust(budget: TimeBudget, samples: int) -> Trust:
+def trust(budget: TimeBudget) -> Trust:
+    """The ranges take in the confidence interval, so that no verdict rests on a lucky draw."""
     hardware, assumed = budget.placement.hardware, assumed_keys(budget.placement.hardware)
     low, high = at_ends_of_ranges(hardware)
-    cycles = (min(budget.on(low, min), budget.total), budget.total, max(budget.on(high, max), budget.total))
-    shortest, latency, longest = (total / samples * hardware.clock for total in cycles)
+    draw, samples = budget.draw, budget.draw.samples
+    ends = min(budget.on(low, min), budget.total), max(budget.on(high, max), budget.total)
+    shortest, longest = (
+        end / len(draw.cycles) * hardware.clock * (edge / draw.mean_cycles if edge != draw.mean_cycles else 1)
+        for end, edge in zip(ends, draw.interval, strict=True)
+    )
+    latency = draw.mean_cycles * hardware.clock
     time = Certainty(assumed_share=budget.assumed_share(assumed), low=shortest, high=longest)
 
     def energy(prices: Prices, latency_s: float) -> float | None:

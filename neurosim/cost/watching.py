@@ -1,6 +1,5 @@
 """What a run is asked to keep for its report, and the energy of its single steps and samples."""
 
-import time
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from neurosim.engine.fabric import TimingModel
 from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, PRICE, WatchedFabric
 from neurosim.engine.observers import spread_frames
 from neurosim.engine.program import slots
-from neurosim.engine.trees import follow_packets, load_kernel
+from neurosim.engine.trees import follow_packets
 from neurosim.network.model import Population
 
 KEPT_FRAMES = 64
@@ -31,14 +30,12 @@ class Watch:
         n_frames = samples * (steps + placement.pipeline.depth)
         wanted = spread_frames(n_frames, min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // len(self.slot), _FEWEST_KEPT)))
         self.fabric = WatchedFabric(placement, model, np.concatenate([self.slot[:0], *watched]), wanted)
-        started = time.perf_counter()
-        load_kernel(self.fabric.cores)
-        self.loading_s = time.perf_counter() - started
+        self._unit_j = 1.0
+
+    def price_events(self) -> None:
         joules = self._event_energy()
         self._unit_j = joules.max() / _PRICE_STEPS or 1.0
         self.fabric.prices[self.slot] = np.rint(joules / self._unit_j)
-        self.pricing_s = time.perf_counter() - started
-        """With `loading_s`, which went on compiled code."""
 
     @cached_property
     def raster_neurons(self) -> dict[str, Ints]:

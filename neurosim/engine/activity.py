@@ -8,10 +8,11 @@ from neurosim.arrays import Ints
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.dynamics import Dynamics
-from neurosim.engine.fabric import Fabric, Timing
+from neurosim.engine.fabric import Timing
 from neurosim.engine.observers import Tally
 from neurosim.engine.program import slots
 from neurosim.engine.runner import Observer, Outcome, Progress, stream
+from neurosim.engine.sampling import AnyFabric
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,18 @@ class Activity:
     """The steps in which it had any event."""
     bin_ns: int | None = None
     """The time that a step covers, if the samples are event recordings."""
+
+    @property
+    def samples(self) -> int:
+        return len(self.outcome.outputs)
+
+    @property
+    def chip_steps(self) -> int:
+        return self.frames // self.samples
+
+    @property
+    def steps(self) -> int:
+        return self.chip_steps - self.pipeline.depth
 
     def layer_spikes(self) -> dict[str, int]:
         network = self.pipeline.network
@@ -49,7 +62,7 @@ class Activity:
 
 
 def simulate(
-    pipeline: Pipeline, inputs: Inputs, threads: int, progress: Progress | None = None, *fabrics: Fabric
+    pipeline: Pipeline, inputs: Inputs, threads: int, progress: Progress | None = None, *fabrics: AnyFabric
 ) -> tuple[Activity, list[Timing]]:
     """The spikes, and their timing on each of the `fabrics`."""
     dynamics = Dynamics(pipeline, inputs.steps)

@@ -24,6 +24,10 @@ WINDOW_VALUES = 2**20
 MAX_RING_VALUES = 2**31
 
 
+class DivergenceError(InputError):
+    pass
+
+
 class Window(NamedTuple):
     first_frame: int
     """Counted over the whole data set."""
@@ -65,7 +69,7 @@ class Dynamics:
         potentials = np.zeros((length * self.keep_potentials, self.n_slots), np.float32)
         diverged = _advance(self.program, state, batch, first, self.chip_steps, activity, potentials)
         if diverged >= 0:
-            raise InputError(
+            raise DivergenceError(
                 f"layer '{self.pipeline.network.populations[diverged].name}' diverges: a potential overflows, or "
                 f"a neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. Check the input's scale, "
                 "--from and --dt."

@@ -6,7 +6,6 @@ long sample keeps them all busy. Observers only add integers, so no result depen
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -41,8 +40,6 @@ class Outcome:
     """Each population's spikes in the first of the steps that need the most spike memory."""
     effective_acs: Ints
     overflows: Ints
-    loading_s: float
-    """The time spent loading or compiling kernels."""
     early_classes: Indices
     """[sample, checkpoint]: the class after each of `checkpoints(steps)`."""
 
@@ -60,12 +57,10 @@ def stream(
 ) -> Outcome:
     """Run every sample, on one thread for each group of `observers`."""
     job = _Job(dynamics, inputs)
-    started = time.perf_counter()
     with announcing_compilation():
         empty = dynamics.empty_window()
         for observer in observers[0]:
             observer.add(empty)
-    loading_s = time.perf_counter() - started
     with ThreadPoolExecutor(len(observers)) as pool:
         try:
             pending = {pool.submit(job.work, own) for own in observers}
@@ -77,7 +72,7 @@ def stream(
                     progress(job.frames_done, inputs.samples * dynamics.chip_steps)
         finally:
             job.cancelled = True
-    return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, loading_s, job.early_classes)
+    return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, job.early_classes)
 
 
 class _Job:

@@ -5,7 +5,7 @@ import numpy as np
 from neurosim.arrays import Ints
 from neurosim.deploy.axons import Placement
 from neurosim.engine.cores import Cores
-from neurosim.engine.jit import announcing_compilation, inlined, kernel
+from neurosim.engine.jit import inlined, kernel
 from neurosim.engine.mesh import EAST, NORTH, SOUTH, WEST
 
 HOP_X, HOP_Y, CHIP_HOP = range(3)
@@ -19,12 +19,6 @@ def follow_packets(placement: Placement, cores: Cores, sent: Ints) -> tuple[Ints
     _walk(cores, np.ascontiguousarray(places, np.int64), mesh.width, mesh.height, sent, hops, marks)
     links = [marks[EAST].cumsum(0), marks[WEST, ::-1].cumsum(0)[::-1]]
     return hops, np.stack([*links, marks[NORTH].cumsum(1), marks[SOUTH, :, ::-1].cumsum(1)[:, ::-1]])
-
-
-def load_kernel(cores: Cores) -> None:
-    nothing = np.zeros((0, 3), np.int64)
-    with announcing_compilation():
-        _walk(cores, nothing, 1, 1, nothing.ravel(), nothing, nothing[None])
 
 
 @kernel

@@ -46,7 +46,7 @@ def advice_notes(result: Result, advice: Advice | None) -> list[str]:
         return ["No changes were simulated for this result. 'neurosim run' does so, and run(advice=True) in Python."]
     return [
         f"Each change was simulated alone, and so was this design, on the same {_frames(result, advice)}, spread over "
-        "all samples. A change to the chip keeps the mapping and the prices: what it would cost to build is unknown.",
+        "the samples. A change to the chip keeps the mapping and the prices: what it would cost to build is unknown.",
         *([f"Gained under 1 % in energy × latency: {'; '.join(advice.no_gain)}."] if advice.no_gain else []),
     ]
 

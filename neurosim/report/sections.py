@@ -51,16 +51,24 @@ def _tiles(result: Result) -> list[Tile]:
         return f"{quantity(certainty.low, unit)} to {quantity(certainty.high, unit)}" if certainty else "no prices"
 
     trained, power = result.trained.accuracy, tables.power_range(result)
-    accuracy = Tile("Accuracy deployed", share(result.accuracy), f"{share(trained)} as trained")
+    accuracy = Tile("Accuracy deployed", share(result.accuracy), f"{share(trained) or 'diverges'} as trained")
     agreement = Tile("Agrees with trained", share(result.agreement), "the data has no labels")
     return [
         Tile("Fits", "yes", f"{result.cores_used:,} of {result.cores_available:,} cores"),
         agreement if result.accuracy is None else accuracy,
         Tile("Energy per sample", quantity(result.energy_j.total, "J"), span(result.trust.energy_j, "J")),
-        Tile("Latency per sample", quantity(result.latency_s, "s"), span(result.trust.latency_s, "s")),
+        Tile(
+            "Latency, estimated" if result.estimate else "Latency per sample",
+            quantity(result.latency_s, "s"),
+            span(result.trust.latency_s, "s"),
+        ),
         Tile("Power", quantity(result.power_w.total, "W"), " to ".join(quantity(end, "W") for end in power or ())),
         Tile(*ann_tile(result)),
     ]
+
+
+def _timed(result: Result) -> str:
+    return f"the {result.estimate.samples:,} timed samples" if result.estimate else "the samples"
 
 
 def _answer(result: Result) -> Section:
@@ -94,7 +102,9 @@ def _time(result: Result) -> Section:
     if details is None:
         return Section("Where the time goes", lines, tables=shown)
     charts = {
-        "time-per-step": Chart("Time per step, over all samples.", lazily("activity_charts.time_per_step", details)),
+        "time-per-step": Chart(
+            f"Time per step, over {_timed(result)}.", lazily("activity_charts.time_per_step", details)
+        ),
         "time-by-layer": Chart(
             "By layer. Layers on one core share its time by their work.", lazily("charts.time_by_layer", result)
         ),
@@ -146,7 +156,7 @@ def _activity(result: Result, details: Details) -> Section:
     bins = f" A mark is any spike within {raster.steps_per_column} steps." if raster.steps_per_column > 1 else ""
     charts = {
         "raster": Chart(
-            f"The first sample, for up to {rows} neurons of each layer, drawn at random.{bins}",
+            f"The first of {_timed(result)}, for up to {rows} neurons of each layer, drawn at random.{bins}",
             lazily("activity_charts.raster", raster, result.chip_steps),
         ),
         "firing-rates": Chart("Firing rates over all samples.", lazily("activity_charts.firing_rates", details.rates)),
@@ -164,13 +174,13 @@ def _samples(result: Result, details: Details) -> Section:
             rows.append((what, *map(partial(quantity, unit=unit), points)))
         if spread and spread.most > spread.least:
             draw = lazily("activity_charts.histogram", spread, mean, what, unit)
-            charts[f"{what}-spread"] = Chart(f"The spread of {what} over the samples.", draw)
+            charts[f"{what}-spread"] = Chart(f"The spread of {what} over {_timed(result)}.", draw)
     charts["accuracy-by-steps"] = Chart(
         "Every sample stopped early, once the answer of so many steps is out. Agreement is with the last answer.",
         lazily("activity_charts.accuracy_by_steps", details.early_stops),
     )
     header = ("per sample", "least", "5 %", "median", "mean", "95 %", "most")
-    shown = {"spread": Table("Spread over the samples", header, list(rows))} if rows else {}
+    shown = {"spread": Table(f"Spread over {_timed(result)}", header, list(rows))} if rows else {}
     return Section("Over samples and steps", charts=charts, tables=shown | {"early-stops": _stops_table(details)})
 
 

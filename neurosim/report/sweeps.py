@@ -35,6 +35,10 @@ def _figure(row: Row, name: str) -> Cell:
     return share(value) if name == "accuracy" else whole(value) if name == "cores" else quantity(value, unit)
 
 
+def _is_estimated(row: Row) -> bool:
+    return row.get("timed.samples") != row.get("samples")
+
+
 def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
     names = list(dict.fromkeys((*sweep.metrics, "cores")))
 
@@ -45,6 +49,7 @@ def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
             "front": row["on_front"],
             "fails": not row["meets_constraints"],
             "analytic": row["timing"] == "analytic",
+            "estimated": _is_estimated(row),
         }
         return [
             *(_figure(row, name) for name in names),
@@ -77,7 +82,10 @@ def _counts(sweep: Summary) -> str:
 def _conclusion(sweep: Summary) -> str:
     if sweep.best:
         design = ", ".join(f"{key}={sweep.best[key]}" for key in sweep.keys)
-        return f"Best {sweep.best_metric} ({_figure(sweep.best, sweep.best_metric)}): {design}"
+        timed = (
+            f". Times are estimates from {sweep.best['timed.samples']:,} samples." if _is_estimated(sweep.best) else ""
+        )
+        return f"Best {sweep.best_metric} ({_figure(sweep.best, sweep.best_metric)}): {design}{timed}"
     return "No design meets the constraints." if sweep.counts["ok"] else f"No design fits. {sweep.rows[0]['reason']}"
 
 

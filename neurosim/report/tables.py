@@ -23,16 +23,18 @@ def headline(result: Result) -> list[tuple[str, str]]:
     idle = f"static {render(power.static, 'W')}; the whole chip idles at {render(power.static_whole_chip, 'W')}"
     binding = max(result.fit.needs, key=lambda need: need.use)
     cores = f"{result.cores_used:,} of {result.cores_available:,} cores"
-    spikes, trained_spikes = (number(n / result.samples) for n in (result.counts["spikes"], result.trained.spikes))
+    spikes, trained = number(result.per_sample["spikes"]), result.trained.spikes
+    as_trained = "" if trained is None else f", {number(trained / result.samples)} as trained"
     return [
         ("Input", f"{result.samples:,} sample(s) of {result.steps:,} steps, from {result.setup.input}"),
         ("Fit", f"fits on {cores}; tightest: {binding.resource} ({binding.use:.0%})"),
         ("Accuracy", _accuracy(result)),
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
-        ("Spikes", f"{spikes} per sample as deployed, {trained_spikes} as trained"),
+        ("Spikes", f"{spikes} per sample as deployed{as_trained}"),
         ("Energy", "unknown" if energy.total is None else f"{render(energy.total, 'J')} per sample ({parts})"),
         *([("", _certainty(trust.energy_j, "J"))] if trust.energy_j else []),
         ("Latency", f"{render(result.latency_s, 's')} per sample ({result.chip_steps:,} chip steps{rate})"),
+        *_estimate(result),
         ("", _certainty(trust.latency_s, "s")),
         ("Power", f"{render(power.total, 'W')} ({idle})"),
         *([("Area", f"{result.area_mm2:.3g} mm² for the cores in use")] if result.area_mm2 else []),
@@ -56,15 +58,27 @@ def summary_table(results: Mapping[str, Result]) -> Table:
         return whole(result.cores_used), *accuracies, *costs, *beside
 
     header = ("result", "cores", "accuracy trained", "accuracy deployed", "energy", "latency", "power", "ANN energy")
-    return Table("Per sample", (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
+    estimated = ", ".join(name for name, result in results.items() if result.estimate)
+    title = "Per sample" + (f" (times are estimates for {estimated})" if estimated else "")
+    return Table(title, (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
 
 
 def _accuracy(result: Result) -> str:
-    if result.accuracy is None or result.trained.accuracy is None:
+    if result.agreement is None:
+        own = "no labels" if result.accuracy is None else f"{result.accuracy:.1%} as deployed"
+        text = f"{own}; as trained, the network diverges"
+    elif result.accuracy is None or result.trained.accuracy is None:
         text = f"no labels; {result.agreement:.1%} of the answers agree with the trained network's"
     else:
         text = f"{result.accuracy:.1%} as deployed, {result.trained.accuracy:.1%} as trained"
     return text + (f" ({result.ties} tied, {result.silent} silent)" if result.ties or result.silent else "")
+
+
+def _estimate(result: Result) -> list[tuple[str, str]]:
+    if not (timed := result.estimate):
+        return []
+    span = f"{render(timed.latency_s.low, 's')} to {render(timed.latency_s.high, 's')}"
+    return [("", f"estimated from {timed.samples:,} of the samples; 95% confidence interval {span}")]
 
 
 def _loss(result: Result) -> str:

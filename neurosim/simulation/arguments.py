@@ -1,7 +1,7 @@
 """What the public functions take, loaded and checked against one another."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
@@ -11,6 +11,7 @@ from neurosim.errors import InputError, suggest
 from neurosim.example import example_data, example_network
 from neurosim.files import PathLike
 from neurosim.hardware.schema import Hardware
+from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.network.loading import load_network
 from neurosim.network.model import Network
 from neurosim.simulation.remembered import data_for
@@ -19,6 +20,25 @@ NetworkLike = Network | PathLike
 DataLike = Dataset | PathLike | ArrayLike | Iterable[Any]
 HardwareLike = Hardware | PathLike
 _Word = TypeVar("_Word", bound=str)
+
+
+class MapperOptions(TypedDict, total=False):
+    """The keywords of every function that maps a network."""
+
+    objective: Objective
+    effort: Effort
+    max_cores: int | None
+    pins: Pins | None
+    seed: int | None
+    """By default the data's."""
+
+
+def as_goal(options: MapperOptions, inputs: Inputs | None) -> Goal:
+    for name in options.keys() - MapperOptions.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument '{name}'")
+    given: dict[str, Any] = {"seed": inputs.data.seed if inputs else 0}
+    given.update((name, value) for name, value in options.items() if value is not None)
+    return Goal.of(**given)
 
 
 def choice(option: str, value: _Word, choices: tuple[str, ...]) -> _Word:

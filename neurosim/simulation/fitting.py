@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Unpack
 
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
@@ -12,17 +13,26 @@ from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import with_relays
 from neurosim.deploy.usage import Usage, measure_usage
+from neurosim.engine.dynamics import DivergenceError
+from neurosim.engine.jit import announcing_compilation
 from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.feasibility import refuse_hopeless
-from neurosim.mapper.goal import Effort, Goal, Objective, Pins
-from neurosim.mapper.loading import loading_times
+from neurosim.mapper.goal import Goal
 from neurosim.mapper.profile import Profile, layout, measure_profile
 from neurosim.mapper.search import candidates
 from neurosim.network.model import Network
 from neurosim.result import Fit
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_network, network_and_inputs
+from neurosim.simulation.arguments import (
+    DataLike,
+    HardwareLike,
+    MapperOptions,
+    NetworkLike,
+    as_goal,
+    as_network,
+    network_and_inputs,
+)
 
 
 @dataclass(frozen=True)
@@ -30,17 +40,22 @@ class Fitted:
     placement: Placement
     usage: Usage
     fit: Fit
-    loading_s: float = 0.0
-    """The time that the mapper spent loading or compiling kernels."""
 
     @property
     def mapping(self) -> Mapping:
         return self.placement.mapping
 
 
-def activity_profile(network: Network, hardware: Hardware, inputs: Inputs) -> Profile:
+def activity_profile(network: Network, hardware: Hardware, inputs: Inputs) -> Profile | None:
     """What guides the mapper. One serves every goal, and every chip that leaves the layers as `hardware` does."""
-    return measure_profile(deploy(network, hardware, inputs.data.real_valued, "float").pipeline, inputs)
+    return _unless_diverging(deploy(network, hardware, inputs.data.real_valued, "float").pipeline, inputs)
+
+
+def _unless_diverging(as_trained: Pipeline, inputs: Inputs) -> Profile | None:
+    try:
+        return measure_profile(as_trained, inputs)
+    except DivergenceError:
+        return None
 
 
 def place(
@@ -68,7 +83,7 @@ def place(
         with suppress(NeurosimError):
             rounded = deploy(trained, hardware, pipeline.real_input).pipeline
             own = _search(trained, rounded, hardware, goal, inputs, profile)
-            return replace(judge(pipeline, hardware, own.mapping, "network", goal.max_cores), loading_s=own.loading_s)
+            return judge(pipeline, hardware, own.mapping, "network", goal.max_cores)
     return _search(trained, pipeline, hardware, goal, inputs, profile)
 
 
@@ -76,13 +91,13 @@ def _search(
     trained: Network, pipeline: Pipeline, hardware: Hardware, goal: Goal, inputs: Inputs | None, profile: Profile | None
 ) -> Fitted:
     fewest = refuse_hopeless(pipeline, hardware, goal.available(hardware))
-    with loading_times() as seconds:
+    with announcing_compilation():
         if inputs is not None and not (profile and profile.suits(pipeline)):
             as_trained = deploy(trained, hardware, pipeline.real_input, "float").pipeline
-            profile = measure_profile(as_trained if layout(as_trained) == layout(pipeline) else pipeline, inputs)
+            profile = _unless_diverging(as_trained, inputs) if layout(as_trained) == layout(pipeline) else None
+            profile = profile or measure_profile(pipeline, inputs)
         offered = candidates(pipeline, hardware, goal, profile if inputs else None, fewest)
-        fitted = _first_accepted(offered, pipeline, hardware, goal)
-    return replace(fitted, loading_s=sum(seconds))
+        return _first_accepted(offered, pipeline, hardware, goal)
 
 
 def _first_accepted(offered: Iterable[Mapping], pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Fitted:
@@ -114,16 +129,14 @@ def fit_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
-    objective: Objective = "edp",
-    effort: Effort = "default",
-    max_cores: int | None = None,
-    pins: Pins | None = None,
-    seed: int | None = None,
+    **mapper: Unpack[MapperOptions],
 ) -> Fitted:
-    """The `mapping` that `run` would find, and its `fit`. Without `data`, the input is taken to be spikes."""
+    """The `mapping` that `run` would find with the same keywords, and its `fit`.
+
+    Without `data`, the input is taken to be spikes.
+    """
     trained, inputs = (as_network(network), None) if data is None else network_and_inputs(network, data)
-    goal = Goal.of(objective, effort, max_cores, pins, inputs.data.seed if inputs and seed is None else seed or 0)
-    chip = load_hardware(hardware)
+    goal, chip = as_goal(mapper, inputs), load_hardware(hardware)
     return place(deploy(trained, chip, inputs is not None and inputs.data.real_valued), chip, goal, inputs)
 
 
@@ -132,12 +145,6 @@ def map_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
-    objective: Objective = "edp",
-    effort: Effort = "default",
-    max_cores: int | None = None,
-    pins: Pins | None = None,
-    seed: int | None = None,
+    **mapper: Unpack[MapperOptions],
 ) -> Mapping:
-    return fit_network(
-        network, hardware, data=data, objective=objective, effort=effort, max_cores=max_cores, pins=pins, seed=seed
-    ).mapping
+    return fit_network(network, hardware, data=data, **mapper).mapping

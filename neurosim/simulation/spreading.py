@@ -14,8 +14,9 @@ from neurosim.data.inputs import Inputs
 from neurosim.data.options import EventOptions
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
-from neurosim.engine.fabric import Fabric, Timing
+from neurosim.engine.fabric import Timing
 from neurosim.engine.runner import Progress
+from neurosim.engine.sampling import AnyFabric
 from neurosim.network.model import Network
 from neurosim.simulation.cluster import Cluster
 
@@ -58,7 +59,7 @@ def in_memory(network: Network, inputs: Inputs) -> Inputs:
 
 
 def simulate_on(
-    cluster: Cluster, pipeline: Pipeline, inputs: Inputs, progress: Progress | None, *fabrics: Fabric
+    cluster: Cluster, pipeline: Pipeline, inputs: Inputs, progress: Progress | None, *fabrics: AnyFabric
 ) -> _Pass:
     """What `simulate` gives. The client reads and encodes, a few shards ahead of the workers."""
     size = min(batch_size(pipeline.network, inputs), -(-inputs.samples // (_SHARDS_PER_THREAD * cluster.threads)))
@@ -71,7 +72,7 @@ def simulate_on(
         early[first] = Activity(pipeline, **totals), timings
         while shard := early.pop(n_joined, None):
             joined = _join(joined, shard) if joined else shard
-            n_joined = len(joined[0].outcome.outputs)
+            n_joined = joined[0].samples
         if progress:
             progress(n_joined, inputs.samples)
     assert joined
@@ -79,7 +80,7 @@ def simulate_on(
 
 
 def _simulate_shard(
-    shared: tuple[Pipeline, tuple[Fabric, ...]], shard: tuple[int, Inputs]
+    shared: tuple[Pipeline, tuple[AnyFabric, ...]], shard: tuple[int, Inputs]
 ) -> tuple[int, tuple[dict[str, Any], list[Timing]]]:
     (pipeline, fabrics), (first, inputs) = shared, shard
     activity, timings = simulate(pipeline, inputs, 1, None, *(fabric.from_sample(first) for fabric in fabrics))
@@ -96,7 +97,6 @@ def _join(earlier: _Pass, later: _Pass) -> _Pass:
         outputs=np.concatenate([first.outcome.outputs, second.outcome.outputs]),
         early_classes=np.concatenate([first.outcome.early_classes, second.outcome.early_classes]),
         peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ address_bits),
-        loading_s=0.0,
     )
     timings = [one.then(other) for one, other in zip(first_timings, second_timings, strict=True)]
     return _added(first, second, pipeline=first.pipeline, outcome=outcome, bin_ns=first.bin_ns), timings

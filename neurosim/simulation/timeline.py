@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
@@ -18,8 +18,16 @@ from neurosim.engine.runner import stream
 from neurosim.errors import InputError
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
-from neurosim.mapper.goal import Effort, Goal, Objective, Pins
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_mapping, choice, network_and_inputs
+from neurosim.simulation.arguments import (
+    DataLike,
+    HardwareLike,
+    MapperOptions,
+    NetworkLike,
+    as_goal,
+    as_mapping,
+    choice,
+    network_and_inputs,
+)
 from neurosim.simulation.fitting import place
 
 MAX_EVENTS = 500_000
@@ -36,21 +44,17 @@ def timeline(
     sample: int = 0,
     window: str | tuple[int, int] = (0, 10),
     mapping: Mapping | PathLike | None = None,
-    objective: Objective = "edp",
-    effort: Effort = "default",
-    max_cores: int | None = None,
-    pins: Pins | None = None,
-    seed: int | None = None,
     numerics: Numerics = "chip",
     out: PathLike | None = None,
     overwrite: bool = False,
+    **mapper: Unpack[MapperOptions],
 ) -> dict[str, Any]:
     """The trace of one sample's chip steps in `window`, as `run` times them. Time starts with the window."""
     if out is not None:
         check_writable(Path(out), overwrite)
     trained, inputs = network_and_inputs(network, data)
     chip, numerics = load_hardware(hardware), choice("--numerics", numerics, get_args(Numerics))
-    goal = Goal.of(objective, effort, max_cores, pins, inputs.data.seed if seed is None else seed)
+    goal = as_goal(mapper, inputs)
     if not 0 <= sample < inputs.samples:
         raise InputError(f"--sample is {sample}, but the samples count from 0 to {inputs.samples - 1}.")
     first, stop = _bounds(window)

@@ -76,7 +76,7 @@ class Evaluator:
         self._plan = plan
         neurons = max(int(own.network.starts[-1]) for own in plan.workloads.values())
         self._mappings = Recent[Mapping | _Failed](max(_FEW, _KEPT_NEURONS // neurons))
-        self._deployments, self._profiles = Recent[Deployment](2), Recent[Profile](2)
+        self._deployments, self._profiles = Recent[Deployment](2), Recent[Profile | None](2)
         self._activities, self._last_timed = Recent[Activity](_FEW), Recent[list[_Timed | _Failed]](1)
         self._prices = {i: np.array(axis.values) for i, axis in enumerate(plan.axes) if axis.is_price}
 
@@ -163,7 +163,7 @@ class Evaluator:
     ) -> list[_Timed | _Failed]:
         """One pass over the spikes for designs with the same arithmetic."""
         key, pipeline = group[0].workload, group[0].fitted.placement.pipeline
-        inputs = self._plan.workloads[key].inputs
+        inputs, budget = self._plan.workloads[key].inputs, self._plan.budget
 
         def earlier_stage(stage: Pipeline) -> Activity:
             run = partial(simulate, stage, inputs, threads, lambda done, total: progress(total, total))
@@ -171,7 +171,8 @@ class Evaluator:
 
         try:
             placements = {_timing_key(placed.fitted): placed.fitted.placement for placed in group}
-            fabrics = [Fabric(placement, timing) for placement in placements.values()]
+            sizes = zip(placements.values(), budget.sizes(list(placements.values()), inputs, threads), strict=True)
+            fabrics = [budget.sampled(Fabric(placement, timing), n, inputs.samples) for placement, n in sizes]
             activity, timings = simulate(pipeline, inputs, threads, progress, *fabrics)
             answers = {
                 deployment: compare_stages(deployment, activity, inputs, earlier_stage) | size_fields(inputs, activity)

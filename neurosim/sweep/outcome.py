@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +46,11 @@ class Sweep:
     _table: Table = field(repr=False)
     _fingerprint: str | None = field(repr=False)
     plots: "list[list[Draw]]" = field(default_factory=list, repr=False)
+    summary: Summary = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Now, while the store is open.
+        self.summary = self._summarise()
 
     @classmethod
     def of(cls, plan: Plan, table: Table, scores: Scores, verdict: Verdict) -> "Sweep":
@@ -74,10 +78,8 @@ class Sweep:
     def front(self) -> Iterator[Row]:
         return self._rows(self._table.flags["on_front"])
 
-    @cached_property
-    def summary(self) -> Summary:
-        """First asked for as the outputs are written, while the store is open."""
-        names = [*self.keys, "status", "reason", "timing", *self._table.flags]
+    def _summarise(self) -> Summary:
+        names = [*self.keys, "status", "reason", "timing", "samples", "timed.samples", *self._table.flags]
         names += [key for metric in METRICS.values() for key in metric.keys]
 
         def first(rows: Iterable[Row]) -> list[Row]:

@@ -19,6 +19,7 @@ from neurosim.hardware.schema import Hardware
 from neurosim.mapper.goal import Goal
 from neurosim.network.model import Network
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+from neurosim.simulation.budget import Budget
 from neurosim.simulation.cluster import code_version
 from neurosim.simulation.spreading import batch_size, in_memory
 from neurosim.sweep.axes import OTHER_KEYS, Axis
@@ -64,6 +65,7 @@ class Plan:
     chips: list[Hardware]
     base_goal: Goal
     numerics: Numerics
+    budget: Budget
 
     def _number(self, point: Indices, key: str) -> int:
         return next((int(n) for axis, n in zip(self.axes, point, strict=True) if axis.key == key), 0)
@@ -127,7 +129,7 @@ class Plan:
         """Of contents, not of names or dates: it reads the whole input."""
         axes = [(axis.key, axis.labels) for axis in self.axes]
         settings = (axes, space.points, [chip.figures for chip in self.chips], self.base_goal, self.numerics, timing)
-        return digest(code_version(), np.__version__, settings, map(_contents, self.workloads.values()))
+        return digest(code_version(), np.__version__, settings, self.budget, map(_contents, self.workloads.values()))
 
 
 def _contents(workload: Workload) -> Iterator[object]:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import get_args
+from typing import Unpack, get_args
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from neurosim.engine.runner import Progress, thread_count
 from neurosim.errors import InputError, suggest
 from neurosim.files import PathLike, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET
-from neurosim.mapper.goal import Effort, Goal, Objective, Pins
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice
+from neurosim.simulation.arguments import DataLike, HardwareLike, MapperOptions, NetworkLike, as_goal, choice
+from neurosim.simulation.budget import Budget
 from neurosim.simulation.cluster import connect
 from neurosim.sweep.analysis import Scores, Verdict
 from neurosim.sweep.axes import Axis
@@ -47,16 +47,13 @@ def run_sweep(
     out: PathLike | None = None,
     overwrite: bool = False,
     mapping: CoreMapping | PathLike | None = None,
-    objective: Objective = "edp",
-    effort: Effort = "default",
-    max_cores: int | None = None,
-    pins: Pins | None = None,
-    seed: int | None = None,
     numerics: Numerics = "chip",
     timing: TimingModel = "cycle",
+    timed_samples: int | str | None = None,
     threads: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    **mapper: Unpack[MapperOptions],
 ) -> Sweep:
     """Run every combination of the values in `vary`, or a sample of so many `points`.
 
@@ -69,10 +66,11 @@ def run_sweep(
     if out is not None:
         check_folder(Path(out), overwrite)
     workloads = load_workloads(axes, network, data)
-    goal = Goal.of(objective, effort, max_cores, pins, workloads[0, 0].inputs.data.seed if seed is None else seed)
+    goal = as_goal(mapper, workloads[0, 0].inputs)
     space = Space.of(axes, points, goal.seed)
     chips = load_chips(axes, hardware, settings)
-    plan = Plan(axes, workloads, chips, goal, choice("--numerics", numerics, get_args(Numerics)))
+    numerics = choice("--numerics", numerics, get_args(Numerics))
+    plan = Plan(axes, workloads, chips, goal, numerics, Budget.of(timed_samples, goal.seed))
     plan.check_knows(criteria.asked_keys)
     chip = plan.some_chip(space)
     plan = plan if mapping is None else plan.with_mapping(mapping, chip)

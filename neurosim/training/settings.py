@@ -9,7 +9,7 @@ from neurosim.errors import InputError, suggest
 
 _LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "flip")
-RUN_OPTIONS = ("objective", "effort", "max_cores", "pins", "numerics", "timing", "threads", "progress")
+RUN_OPTIONS = ("objective", "effort", "max_cores", "pins", "numerics", "timing", "timed_samples", "threads", "progress")
 RECIPE = ("epochs", "batch_size", "learning_rate", "shift", "mirror", "seed")
 STBP = ("decay", "threshold", "surrogate_width", "spike_penalty")
 
@@ -59,6 +59,7 @@ class Settings(BaseModel):
     pins: Any = None
     numerics: str = "chip"
     timing: str = "cycle"
+    timed_samples: int | str | None = None
     threads: int | None = None
     progress: Callable[[int, int], None] | None = None
     """Called with the work done and the total, for each epoch and each simulation in turn."""

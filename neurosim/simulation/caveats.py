@@ -1,0 +1,63 @@
+"""What a reader of a result must be told of how it came about."""
+
+from collections.abc import Iterator
+
+from neurosim.cost.estimates import CONFIDENCE
+from neurosim.deploy.axons import Placement
+from neurosim.result import Result
+from neurosim.simulation.budget import FEWEST_TIMED
+
+
+def caveats(placement: Placement, result: Result) -> list[str]:
+    return [
+        *placement.pipeline.notes,
+        *_on_chip(placement),
+        *_on_figures(placement, result),
+        *_on_sampling(placement, result),
+    ]
+
+
+def _on_chip(placement: Placement) -> Iterator[str]:
+    pipeline, chip = placement.pipeline, placement.hardware
+    if chip.caveat:
+        yield chip.caveat
+    senders = dict.fromkeys(p.source for p in pipeline.routed if pipeline.sends_values(p.source))
+    if senders and not chip.neuron.real_values:
+        yield (
+            f"{chip.name} cannot send the real values of {', '.join(senders)}. They are priced as if it could, "
+            "at the assumed energy.mac and time.mac."
+        )
+    if rounded := [key for key, duration in chip.durations() if chip.exact_cycles(duration) % 1]:
+        yield f"Rounded up to whole clock cycles: {', '.join(dict.fromkeys(rounded))}."
+
+
+def _on_figures(placement: Placement, result: Result) -> Iterator[str]:
+    chip = placement.hardware
+    if result.energy_j.total is None:
+        yield f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
+    if overflows := result.counts["overflows"]:
+        yield f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s)."
+    if overruns := result.counts["overruns"]:
+        about = "An estimated " if result.estimate else ""
+        yield f"{about}{overruns:,} step(s) overran the tick and were stretched; the real chip would err."
+    if diverged := [
+        name for name, stage in ({"trained": result.trained} | result.stages).items() if stage.spikes is None
+    ]:
+        yield (
+            f"Before it has the chip's limits, the network diverges (stages: {', '.join(diverged)}), so there is "
+            "nothing to compare with. Check the input's scale, --from and --dt."
+        )
+
+
+def _on_sampling(placement: Placement, result: Result) -> Iterator[str]:
+    if not (timed := result.estimate):
+        return
+    yield (
+        f"Only {timed.samples:,} of the {result.samples:,} samples were timed, drawn at random. Latency, static "
+        "energy, power, stalls, overruns, the bottleneck and the costs by step and by sample are estimates from them. "
+        "Accuracy, the other counts and dynamic energy are exact. '--timed-samples all' times every sample."
+    )
+    if timed.samples < FEWEST_TIMED:
+        yield f"With under {FEWEST_TIMED} timed samples, the {CONFIDENCE:.0%} interval may be too narrow."
+    if placement.hardware.sync.tick and not result.counts["overruns"]:
+        yield "No timed step overran the tick, but a step of another sample may."
