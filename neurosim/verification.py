@@ -15,7 +15,7 @@ from neurosim.errors import InputError, at
 from neurosim.files import PathLike, existing_file
 from neurosim.network.exporters import EXPORTERS, likely_exporters
 from neurosim.network.loading import NirGraph, Source, gather_overrides
-from neurosim.network.model import Network
+from neurosim.network.model import READOUTS, Network
 from neurosim.network.nir_file import stored_conventions
 from neurosim.simulation.tracing import trace
 
@@ -47,7 +47,7 @@ def verify_network(
 ) -> Network:
     """The network, read so that it turns `expected`'s `input` into its `output`. What is given is not searched.
 
-    `output` is [samples, steps, ...], or summed over the steps. Arrays `spikes.<node>` are checked too.
+    `output` is [samples, steps, ...], or as it is read out. Arrays `spikes.<node>` are checked too.
     """
     opened, place = Source.open(source), "the expected output" if isinstance(expected, Mapping) else expected
     given = gather_overrides(conventions, dt=dt, reset=reset, v_min=v_min)
@@ -146,7 +146,8 @@ def _try(network: Network, options: str, arrays: _Arrays) -> _Trial:
                 f"it has shape {list(expected.shape)} for '{name}', which puts out {list(traces[name].shape)}. "
                 "Save it as [samples, steps, ...]."
             )
-        ours = ours if expected.size == ours.size else ours.sum(axis=1, keepdims=True)
+        if expected.size != ours.size:
+            ours = READOUTS[network.readout if name in network.outputs else "sum"](ours)[:, None]
         theirs = expected.reshape(ours.shape)
         wrong = ~np.isclose(ours, theirs, rtol=0, atol=1e-4 * min(np.abs(theirs).max(), 1e3))
         wrong_samples |= wrong.any(axis=(1, 2))

@@ -67,7 +67,7 @@ def test_only_rounding_may_flip_a_spike(error, accepted):
         (lambda m, x: m.sn(m.fc(torch.tensor(x.numpy()))), "its input does not come from the example"),
         (lambda m, x: m.sn(m.fc(m.sn(x))), "Give each layer a neuron module of its own"),
         (lambda m, x: m.sn(m.fc(x))[:, -1], "neither its last layer's output in every step, nor their sum"),
-        (lambda m, x: m.sn(m.fc(x)).max(1).values, "max is not supported.*summed over the steps"),
+        (lambda m, x: m.sn(m.fc(x)).max(1).values, "nor the last or largest potential of a readout"),
         (lambda m, x: m.sn(m.fc(x) * torch.arange(STEPS)[:, None]), "first differs from the model in 'sn', step 0"),
         (lambda m, x: m.sn(m.fc(x.mT)), r"fails on an example of shape \[3, 12, 6\] \(RuntimeError"),
     ],
@@ -77,6 +77,33 @@ def test_what_cannot_be_imported_is_named(forward, message):
     with pytest.raises(neurosim.InputError, match=f"^Model: .*{message}"):
         neurosim.from_torch(model, spikes(BATCH, STEPS, 6))
     assert model.training and "forward" not in vars(model.sn)
+
+
+@pytest.mark.parametrize(
+    ("read", "readout"),
+    [
+        (lambda v: v.mean(1), "sum"),
+        (lambda v: v[:, -1], "last"),
+        (lambda v: v.max(1).values, "max"),
+        (lambda v: F.log_softmax(v.amax(dim=1), 1), "max"),
+    ],
+)
+def test_the_readout_is_the_models_own(read, readout, tmp_path):
+    layers = {"fc": nn.Linear(6, 8, bias=False), "sn": sl.IAF(), "head": nn.Linear(8, 4), "out": sl.ExpLeak(4.0)}
+    model = lively(Model(lambda m, x: read(m.out(m.head(m.sn(m.fc(x))))), **layers))
+    # On this silent example only the bias acts, so each readout is a multiple of the others.
+    saved = neurosim.from_torch(model, torch.zeros(BATCH, STEPS, 6)).save(tmp_path / "model.nir")
+    given = spikes(20, STEPS, 6)
+    found, expected = neurosim.outputs(saved, given.numpy()), model(given).detach().numpy()
+    assert neurosim.load_network(saved).readout == readout
+    # A mean only scales the scores, and a log_softmax shifts them.
+    np.testing.assert_allclose(np.diff(found) / (STEPS if readout == "sum" else 1), np.diff(expected), atol=1e-4)
+
+
+def test_a_maximum_over_rows_and_columns_is_a_pool():
+    layers = {"conv": nn.Conv2d(1, 3, 2), "sn": jelly.IFNode(), "fc": nn.Linear(3, 4), "out": jelly.IFNode()}
+    model = lively(Model(lambda m, x: m.out(m.fc(m.sn(m.conv(x)).amax((2, 3)))), **layers))
+    assert neurosim.from_torch(model, spikes(BATCH, 1, 4, 4))["amax"].takes_max
 
 
 @pytest.mark.parametrize(

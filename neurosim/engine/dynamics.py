@@ -14,7 +14,7 @@ from neurosim.data.encodings import MAX_SPIKES_PER_STEP, Batch, Frames
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.jit import i64, inlined, kernel
 from neurosim.engine.populations import emit, overflowed, take_input, update
-from neurosim.engine.program import UNIT, Program, compile_program
+from neurosim.engine.program import MAX, SUM, UNIT, Program, compile_program
 from neurosim.engine.scanning import as_events
 from neurosim.engine.state import SCRATCH, State, accumulators, new_state, ring_values
 from neurosim.engine.synapses import deliver, keep_largest
@@ -108,6 +108,8 @@ def _advance(
                 for slot in range(start, end if len(potentials) else start):
                     potentials[frame, slot] = state.potential[slot] * program.parameters[UNIT, slot]
             _record(layer, state, count, state.outputs[sample], state.spikes[sample, step, index:])
+            if layer["readout"] != SUM:
+                _keep_step(layer, state, count, state.outputs[sample], step)
             if layer["output"] == 0:
                 _note_leader(state, sample, step + 1, layer["size"])
             _send(program, layer, state, count, chip_step, steps)
@@ -116,7 +118,7 @@ def _advance(
 
 @inlined
 def _record(layer: np.void, state: State, count: int, outputs: Doubles, spikes: Ints) -> None:
-    if layer["output"] >= 0:
+    if layer["output"] >= 0 and layer["readout"] == SUM:
         for event in range(count):
             outputs[layer["output"] + state.fired[event]] += state.values[event]
     if not layer["sends_values"]:
@@ -124,6 +126,19 @@ def _record(layer: np.void, state: State, count: int, outputs: Doubles, spikes: 
         for event in range(count):
             total += i64(np.int32(state.values[event]))
         spikes[0] = total
+
+
+@inlined
+def _keep_step(layer: np.void, state: State, count: int, outputs: Doubles, step: int) -> None:
+    """This step's outputs replace the earlier ones, or only the smaller. A zero makes no event, but counts too."""
+    now, kept = state.extra[SCRATCH][layer["start"] :], outputs[layer["output"] :]
+    for neuron in range(layer["size"]):
+        now[neuron] = 0
+    for event in range(count):
+        now[state.fired[event]] = state.values[event]
+    for neuron in range(layer["size"]):
+        if layer["readout"] != MAX or step == 0 or now[neuron] > kept[neuron]:
+            kept[neuron] = now[neuron]
 
 
 @inlined

@@ -14,16 +14,17 @@ from neurosim.arrays import Floats, Indices, Ints, Records
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.routes import VECTOR, Routes
 from neurosim.engine.tables import Table, record
-from neurosim.network.model import Network, Neuron, Parameter, Population, Reset
+from neurosim.network.model import READOUTS, Network, Neuron, Parameter, Population, Reset
 
 ZERO, SUBTRACT, SUBTRACT_LATE, ZERO_LATE, SUBTRACT_RECHECK = range(len(Reset))
+SUM, LAST, MAX = range(len(READOUTS))
 DECAY, GAIN, LEAK, THRESHOLD, V_RESET, V_START, SYN_DECAY, SYN_GAIN, V_MIN, ADAPTATION = range(10)
 INTEGER_DECAY, INTEGER_LEAK, UNIT = range(10, 13)
 
 
 LAYER = record(
     integers="start size depth ring ring_length first_route end_route first_bias end_bias reset output "
-    "refractory_steps max_spikes",
+    "readout refractory_steps max_spikes",
     flags="is_input sends_values has_current fires_at_threshold multi_spike takes_max adapts is_uniform "
     "is_integer leaks_by_shift current_decays_after_input potential_wraps current_wraps",
     floats="adaptation_decay state_span",
@@ -104,6 +105,7 @@ class _Builder:
         layer["is_input"], layer["sends_values"] = population.is_input, self.pipeline.sends_values(name)
         layer["output"], layer["max_spikes"] = -1, population.max_spikes or 2**24
         if name in outputs:
+            layer["readout"] = list(READOUTS).index(self.network.readout)
             layer["output"] = sum(self.network[earlier].size for earlier in outputs[: outputs.index(name)])
 
     def _add_neurons(self, layer: np.void, population: Population, neuron: Neuron) -> None:

@@ -32,6 +32,7 @@ class Conventions(BaseModel):
     refractory_steps: int | None = Field(None, ge=0, lt=2**24)
     adaptation: float | None = Field(None, ge=0)
     adaptation_tau: float | None = Field(None, gt=0)
+    readout: Literal["sum", "last", "max"] | None = None
 
 
 class Reading:
@@ -48,6 +49,8 @@ class Reading:
             node, _, key = dotted.rpartition(".")
             if key not in Conventions.model_fields:
                 raise InputError(f"'{key}' is not a convention. {suggest(key, Conventions.model_fields)}")
+            if node and key == "readout":
+                raise InputError(f"'{dotted}': a readout holds for the whole network. Write readout={value}.")
             self._overrides.setdefault(node, {})[key] = value
         if "dt" not in self._overrides[""]:
             self._overrides[""]["dt"] = self._find_dt(graph)

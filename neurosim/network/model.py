@@ -1,7 +1,7 @@
 """A network in discrete time: populations of neurons, joined by projections."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -17,6 +17,13 @@ from neurosim.network.nir_file import with_conventions
 
 Parameter = float | Doubles
 """One value for the population, or one for each neuron in flat order."""
+
+READOUTS: dict[str, Callable[[Any], Any]] = {
+    "sum": lambda series: series.sum(axis=1),
+    "last": lambda series: series[:, -1],
+    "max": lambda series: series.max(axis=1),
+}
+"""The ways in which an output's [samples, steps, ...] become each sample's scores."""
 
 
 class Reset(StrEnum):
@@ -158,6 +165,11 @@ class Network:
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write a NIR file that carries its conventions, and so needs no `--from`."""
         return write_whole(Path(path), with_conventions(self.tree, self.conventions), overwrite)
+
+    @property
+    def readout(self) -> str:
+        """One of the `READOUTS`."""
+        return self.conventions.get("readout") or "sum"
 
     @cached_property
     def index(self) -> dict[str, int]:

@@ -35,7 +35,10 @@ def trace(
 def outputs(
     network: NetworkLike, data: DataLike, hardware: HardwareLike | None = None, *, threads: int | None = None
 ) -> Doubles:
-    """The outputs summed over the steps, as [samples, output neurons]: as trained, or on the `hardware`."""
+    """The outputs as they are read out, by default summed over the steps, as [samples, output neurons].
+
+    As trained, or on the `hardware`.
+    """
     pipeline, inputs = _prepare(network, data, hardware)
     return stream(Dynamics(pipeline, inputs.steps), inputs, [[]] * thread_count(threads)).outputs
 

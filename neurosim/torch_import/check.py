@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import load_data
 from neurosim.errors import InputError
-from neurosim.network.model import Network
+from neurosim.network.model import READOUTS, Network
 from neurosim.simulation.tracing import trace
 from neurosim.torch_import.passes import Pass, as_example, first_pass, run_pass
 from neurosim.torch_import.tree import Tree
@@ -38,6 +38,7 @@ def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
     network = Tree(wiring).load()
     comparison = _Comparison(wiring, recorded, "the example")
     comparison.check_layers()
+    readouts = comparison.matching(_possible_readouts(network))
     comparison.check_whole(network)
 
     # An example on which a layer is silent says nothing about its reset, or about the weights after it.
@@ -46,10 +47,18 @@ def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
     excited = run_pass(model, example + noise, recorded.feed, rng)
     if [(x.name, len(x.drives)) for x in excited.layers] != [(x.name, len(x.drives)) for x in recorded.layers]:
         raise InputError("which neurons run, or for how long, depends on the data. Run each once in every step.")
-    _Comparison(wiring, excited, "the example with added noise").check_layers()
+    comparison = _Comparison(wiring, excited, "the example with added noise")
+    comparison.check_layers()
+    readout = comparison.matching(readouts)[0]
     if silent := [layer.name for layer in excited.layers if layer.cell.spikes and not np.any(layer.outputs)]:
         raise InputError(f"'{silent[0]}' never fires, so it cannot be checked. Pass a longer or larger example.")
-    return replace(network, name=type(model).__name__)
+    return replace(network if readout == "sum" else Tree(wiring).load(readout), name=type(model).__name__)
+
+
+def _possible_readouts(network: Network) -> list[str]:
+    """A model that returns the spikes of one step hardly classifies by them, so spikes are always counted."""
+    neurons = (network[name].neuron for name in network.outputs)
+    return ["sum"] if any(neuron and neuron.threshold is not None for neuron in neurons) else list(READOUTS)
 
 
 class _Comparison:
@@ -68,8 +77,18 @@ class _Comparison:
                 differs = found != expected if layer.cell.spikes else _differs(found, expected)
                 wrong[layer] = differs & ~self._on_edge[layer.name] if layer.cell.spikes and differs.any() else differs
         self._report(wrong, self.layers)
+
+    def matching(self, readouts: list[str]) -> list[str]:
+        """Those that give what the model returns. On a quiet example, several may."""
         for i, found in zip(self.wiring.readouts, self.outputs, strict=True):
-            _check_output(found.astype(float), self.recorded.returned[i].numbers.ravel())
+            returned = self.recorded.returned[i].numbers.ravel()
+            readouts = [readout for readout in readouts if _gives(found.astype(float), readout, returned)]
+        if not readouts:
+            raise InputError(
+                "what it returns is neither its last layer's output in every step, nor their sum or mean, nor the "
+                "last or largest potential of a readout. A sample's class is taken from one of those, so return one."
+            )
+        return readouts
 
     def check_whole(self, network: Network) -> None:
         """The network as it will be used, up to each sample's first spike that rounding could flip."""
@@ -116,14 +135,11 @@ def _differs(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(~np.isclose(found, expected, rtol=0, atol=ROUNDING * np.abs(expected).max() + 1e-6))
 
 
-def _check_output(found: Doubles, returned: Doubles) -> None:
-    """The model returns every step, with time on any axis, or a multiple of their sum."""
-    total = found.sum(axis=1).ravel()
-    readings = [found.transpose(axes).ravel() for axes in ((0, 1, 2), (1, 0, 2), (0, 2, 1))]
-    if total.size == returned.size:
-        readings = [total * np.abs(returned).sum() / (np.abs(total).sum() or 1) if total.any() else total]
-    if not any(reading.size == returned.size and not _differs(reading, returned).any() for reading in readings):
-        raise InputError(
-            "what it returns is neither its last layer's output in every step, nor their sum or mean. A sample's "
-            "class is taken from that sum, so return one of those."
-        )
+def _gives(found: Doubles, readout: str, returned: Doubles) -> bool:
+    """The model returns a multiple of the scores; or every step, with time on any axis, which is then summed."""
+    scores = READOUTS[readout](found).ravel()
+    if scores.size == returned.size:
+        readings = [scores * np.abs(returned).sum() / np.abs(scores).sum() if scores.any() else scores]
+    else:
+        readings = [found.transpose(axes).ravel() for axes in ((0, 1, 2), (1, 0, 2), (0, 2, 1)) if readout == "sum"]
+    return any(reading.size == returned.size and not _differs(reading, returned).any() for reading in readings)

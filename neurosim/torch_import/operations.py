@@ -31,8 +31,7 @@ _SYNONYMS |= {f"adaptive_{kind}_pool{n}d": "adaptive_pool" for kind in ("avg", "
 _SYNONYMS |= dict.fromkeys(("dropout1d", "dropout2d", "dropout3d", "alpha_dropout"), "dropout")
 
 _ENCODE = "If it encodes the input, move it out of the model and use an encoding of load_data."
-_READOUT = "The output is summed over the steps, so return every step, or their sum or mean."
-_REMEDIES = dict.fromkeys(("bernoulli", "poisson", "le", "lt"), _ENCODE) | dict.fromkeys(("max", "amax"), _READOUT)
+_REMEDIES = dict.fromkeys(("bernoulli", "poisson", "le", "lt"), _ENCODE)
 _REMEDIES |= dict.fromkeys(("gt", "ge"), f"Use a neuron module of snnTorch, SpikingJelly or Sinabs. {_ENCODE}")
 _REMEDIES |= {"pad": "Use the convolution's own padding, with zeros."}
 _REMEDY = "Between neurons, use linear layers, convolutions, pooling, batch norm, dropout, reshaping and sums."
@@ -229,10 +228,15 @@ class Call:
         if input.ndim < 4 or axes != [input.ndim - 2, input.ndim - 1]:
             raise InputError("is supported over the steps, or over an image's rows and columns. Use a pooling layer.")
         shape, self.shape = self.shape, (*input.shape[:-2], 1, 1)
-        pooled = self._pool(input, "avg" if self.name == "mean" else "sum", input.shape[-2:])
+        pooled = self._pool(input, {"mean": "avg", "amax": "max"}.get(self.name, self.name), input.shape[-2:])
         return Move(self.place, shape, (pooled,), lambda x: x[0])
 
-    on_mean = on_sum
+    on_mean = on_amax = on_sum
+
+    def on_max(self, input: Tensor, dim: Any = None, keepdim: bool = False, axis: Any = None) -> Value:
+        if isinstance(dim, Tensor) or not self.result.is_floating_point():
+            raise InputError("is supported only for the largest value over the steps. Stack them, and use amax.")
+        return self.on_sum(input, dim, keepdim, axis)
 
 
 def tensors_in(nested: Any) -> list[Tensor]:

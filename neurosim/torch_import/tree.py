@@ -44,9 +44,9 @@ class Tree:
     def to_dict(self) -> dict[str, Any]:
         return {"type": "NIRGraph", "nodes": self.nodes, "edges": self.edges}
 
-    def load(self) -> Network:
+    def load(self, readout: str | None = None) -> Network:
         rules = {f"{x.name}.{key}": rule for x in self._layers for key, rule in x.cell.conventions.items()}
-        return load_network(self, "nir", conventions={"dt": 1.0} | rules)
+        return load_network(self, "nir", conventions={"dt": 1.0, "readout": readout} | rules)
 
     def _reshape_sources(self, term: Term, wanted: Shape) -> None:
         """NIR cannot unflatten, so a source takes the shape in which a convolution or a pool sees it."""

@@ -87,7 +87,7 @@ class Move(Value):
 
 
 class TimeSum(Move):
-    """A sum or mean over an axis, which stands for its last entry. The check shows whether that axis was time."""
+    """A sum, mean or maximum over an axis, which stands for its last entry. The check shows whether it was time."""
 
     @property
     def sums_steps(self) -> bool:
