@@ -54,6 +54,22 @@ def test_the_page_has_the_results_numbers_and_keeps_names_as_text(odd, odd_page)
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
 
 
+def test_bare_figures_do_not_pass_for_certain_ones():
+    prices = {key: "1 pJ" for key in neurosim.load_hardware("loihi").figures if key.startswith("energy.")}
+    chip = neurosim.load_hardware("loihi", prices | {"power.idle": "0 W"})
+    text = neurosim.summary(neurosim.run(mlp(2, 3).load(), np.ones((2, 3, 2), np.uint8), chip), width=200)
+    assert f"no range given; 0% rests on assumptions, besides {len(prices) + 1} figure(s) with no standing" in text
+
+
+def test_comparisons_of_chips_say_how_far_to_trust_them(small):
+    results = [neurosim.run(mlp(2, 3).load(), "data.npz", chip) for chip in ("generic", "tianjic")]
+    generic, tianjic = neurosim.report_tables(results)["trust"]
+    assert (generic["energy assumed"], tianjic["energy low (J)"]) == (1, None)
+    assert generic["latency high (s)"] == results[0].trust.latency_s.high > results[0].latency_s
+    printed = small("sweep", *SMALL, "--vary", "io.max_inputs=1,2", "--out", "sweep").out
+    assert "100% rests on assumptions" in printed and "without figures, io.max_inputs=1: The network does" in printed
+
+
 def test_csv_has_exact_numbers_whose_parts_add_up(odd, tmp_path):
     neurosim.write_report(odd, tmp_path / "r.csv")
     *parts, total = rows(tmp_path / "r-energy.csv")

@@ -1,1 +1,1 @@
-"""Results for people: the terminal summary and the HTML page."""
+"""Results for people: the terminal summary, and reports as pages, tables and figures."""

@@ -48,7 +48,7 @@ def article(result: Result, title: str | None = None, with_data: bool = False) -
 
 def _tiles(result: Result) -> list[Tile]:
     def span(certainty: Certainty | None, unit: str) -> str:
-        return f"{quantity(certainty.low, unit)} to {quantity(certainty.high, unit)}" if certainty else "no prices"
+        return tables.span(certainty.low, certainty.high, unit) if certainty else "no prices"
 
     trained, power = result.trained.accuracy, tables.power_range(result)
     accuracy = Tile("Accuracy deployed", share(result.accuracy), f"{share(trained) or 'diverges'} as trained")
@@ -62,7 +62,7 @@ def _tiles(result: Result) -> list[Tile]:
             quantity(result.latency_s, "s"),
             span(result.trust.latency_s, "s"),
         ),
-        Tile("Power", quantity(result.power_w.total, "W"), " to ".join(quantity(end, "W") for end in power or ())),
+        Tile("Power", quantity(result.power_w.total, "W"), tables.span(*power, "W") if power else ""),
         Tile(*ann_tile(result)),
     ]
 

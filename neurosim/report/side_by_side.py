@@ -6,7 +6,7 @@ from neurosim.hardware.inspection import as_text
 from neurosim.report.cells import Table
 from neurosim.report.document import Article, Chart, Section
 from neurosim.report.sections import article, lazily
-from neurosim.report.tables import heading, summary_table
+from neurosim.report.tables import heading, summary_table, trust_table
 from neurosim.result import Result
 
 _LABEL_LENGTH = 22
@@ -30,7 +30,7 @@ def side_by_side(results: Sequence[Result], names: Sequence[str | None], with_da
     rows = [(key, *(own.get(key, "not set") for own in settings)) for key in differing[:_MOST_DIFFERENCES]]
     title = "What differs" + (f" (the first {len(rows)} of {len(differing)})" if len(rows) < len(differing) else "")
     sections = [
-        Section("The answer", tables={"summary": summary_table(labelled)}),
+        Section("The answer", tables={"summary": summary_table(labelled), "trust": trust_table(labelled)}),
         Section("Energy and time", charts=charts, tables={"differences": Table(title, ("setting", *labelled), rows)}),
     ]
     own = (article(result, f"{label} ({heading(result)})", with_data) for label, result in labelled.items())

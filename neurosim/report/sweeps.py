@@ -8,8 +8,9 @@ from rich.text import Text
 
 from neurosim.report.cells import Cell, Table, quantity, share, whole
 from neurosim.report.document import Article, Chart, Section
+from neurosim.report.tables import certainty_line
 from neurosim.report.terminal import plain, rich_table
-from neurosim.result import load_saved
+from neurosim.result import Certainty, load_saved
 from neurosim.sweep import store
 from neurosim.sweep.criteria import METRICS
 from neurosim.sweep.outcome import Sweep
@@ -79,9 +80,13 @@ def _counts(sweep: Summary) -> str:
     )
 
 
+def _design(sweep: Summary, row: Row) -> str:
+    return ", ".join(f"{key}={row[key]}" for key in sweep.keys)
+
+
 def _conclusion(sweep: Summary) -> str:
     if sweep.best:
-        design = ", ".join(f"{key}={sweep.best[key]}" for key in sweep.keys)
+        design = _design(sweep, sweep.best)
         timed = (
             f". Times are estimates from {sweep.best['timed.samples']:,} samples." if _is_estimated(sweep.best) else ""
         )
@@ -89,10 +94,26 @@ def _conclusion(sweep: Summary) -> str:
     return "No design meets the constraints." if sweep.counts["ok"] else f"No design fits. {sweep.rows[0]['reason']}"
 
 
+def _cautions(sweep: Summary) -> list[str]:
+    """How far to trust the best design, and why a design has no figures."""
+    lines, best = [], sweep.best or {}
+    for name in ("energy", "latency"):
+        (key,), unit, _ = METRICS[name]
+        known = {part: best.get(f"trust.{key.removesuffix('.total')}.{part}") for part in Certainty.model_fields}
+        if None not in known.values():
+            lines.append(
+                f"Its {name} is {_figure(best, name)}; {certainty_line(Certainty.model_validate(known), unit)}."
+            )
+    if sweep.counts["ok"] and (failed := next((row for row in sweep.rows if row["status"] != "ok"), None)):
+        lines.append(f"The first design without figures, {_design(sweep, failed)}: {failed['reason']}")
+    return lines
+
+
 def sweep_summary(sweep: Sweep) -> Group:
     summary = sweep.summary
     tables = (rich_table(table, False) for table in _tables(summary, _MOST_TERMINAL_ROWS).values())
-    parts: list[RenderableType] = [plain(_counts(summary)), *tables, plain(_conclusion(summary))]
+    answer = Group(*map(plain, (_conclusion(summary), *_cautions(summary))))
+    parts: list[RenderableType] = [plain(_counts(summary)), *tables, answer]
     return Group(*[spaced for part in parts for spaced in (Text(), part)][1:])
 
 
@@ -116,7 +137,7 @@ def saved_sweep_article(folder: Path) -> Article:
 def _article(sweep: Summary, charts: dict[str, Chart], command: str | None) -> Article:
     basis = f"neurosim {sweep.neurosim_version}. The sweep's folder has every row, and the best chip with its sources."
     sections = [
-        Section("The answer", [_conclusion(sweep), _counts(sweep)]),
+        Section("The answer", [_conclusion(sweep), *_cautions(sweep), _counts(sweep)]),
         Section("The designs", charts=charts, tables=_tables(sweep, MOST_ROWS)),
         Section("What this rests on", [basis], command=command),
     ]

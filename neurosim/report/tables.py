@@ -1,5 +1,6 @@
 """A result as rows of text, which the terminal and the page both show."""
 
+import math
 from collections.abc import Mapping
 
 from neurosim.hardware.units import render
@@ -32,10 +33,14 @@ def headline(result: Result) -> list[tuple[str, str]]:
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
         ("Spikes", f"{spikes} per sample as deployed{as_trained}"),
         ("Energy", "unknown" if energy.total is None else f"{render(energy.total, 'J')} per sample ({parts})"),
-        *([("", _certainty(trust.energy_j, "J"))] if trust.energy_j else []),
+        *(
+            [("", certainty_line(trust.energy_j, "J") + _unrated(result, "energy.", "power."))]
+            if trust.energy_j
+            else []
+        ),
         ("Latency", f"{render(result.latency_s, 's')} per sample ({result.chip_steps:,} chip steps{rate})"),
         *_estimate(result),
-        ("", _certainty(trust.latency_s, "s")),
+        ("", certainty_line(trust.latency_s, "s") + _unrated(result, "time.", "sync.")),
         ("Power", f"{render(power.total, 'W')} ({idle})"),
         *([("Area", f"{result.area_mm2:.3g} mm² for the cores in use")] if result.area_mm2 else []),
         ("Traffic", f"{traffic} per sample"),
@@ -63,6 +68,17 @@ def summary_table(results: Mapping[str, Result]) -> Table:
     return Table(title, (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
 
 
+def trust_table(results: Mapping[str, Result]) -> Table:
+    def cells(known: Certainty | None, unit: str) -> tuple[str, ...]:
+        if known is None:
+            return "", "", ""
+        return quantity(known.low, unit), quantity(known.high, unit), share(known.assumed_share, 0)
+
+    rows = [(name, *cells(r.trust.energy_j, "J"), *cells(r.trust.latency_s, "s")) for name, r in results.items()]
+    header = (f"{what} {part}" for what in ("energy", "latency") for part in ("low", "high", "assumed"))
+    return Table("Ranges, and the share that rests on assumptions", ("result", *header), rows)
+
+
 def _accuracy(result: Result) -> str:
     if result.agreement is None:
         own = "no labels" if result.accuracy is None else f"{result.accuracy:.1%} as deployed"
@@ -77,17 +93,27 @@ def _accuracy(result: Result) -> str:
 def _estimate(result: Result) -> list[tuple[str, str]]:
     if not (timed := result.estimate):
         return []
-    span = f"{render(timed.latency_s.low, 's')} to {render(timed.latency_s.high, 's')}"
-    return [("", f"estimated from {timed.samples:,} of the samples; 95% confidence interval {span}")]
+    ends = f"{render(timed.latency_s.low, 's')} to {render(timed.latency_s.high, 's')}"
+    return [("", f"estimated from {timed.samples:,} of the samples; 95% confidence interval {ends}")]
 
 
 def _loss(result: Result) -> str:
-    return ", ".join(f"{cause.replace('_', ' ')} {100 * loss:.1f}" for cause, loss in result.loss.items()) + " points"
+    return ", ".join(f"{cause.replace('_', ' ')} {100 * loss:z.1f}" for cause, loss in result.loss.items()) + " points"
 
 
-def _certainty(certainty: Certainty, unit: str) -> str:
-    span = f"{render(certainty.low, unit)} to {render(certainty.high, unit)}"
-    return f"range {span}; {certainty.assumed_share:.0%} rests on assumptions"
+def span(low: float, high: float, unit: str) -> str:
+    return "no range given" if math.isclose(low, high) else f"range {render(low, unit)} to {render(high, unit)}"
+
+
+def certainty_line(certainty: Certainty, unit: str) -> str:
+    return f"{span(certainty.low, certainty.high, unit)}; {certainty.assumed_share:.0%} rests on assumptions"
+
+
+def _unrated(result: Result, *sections: str) -> str:
+    """A bare number in the YAML counts as no assumption, which must not read as a measurement."""
+    own = (figure for key, figure in result.setup.figures.items() if key.startswith(sections))
+    bare = sum(not figure.standing and figure.value not in (None, "none", "unknown") for figure in own)
+    return f", besides {bare} figure(s) with no standing" if bare else ""
 
 
 def fit_table(needs: list[Need]) -> Table:

@@ -15,6 +15,7 @@ from neurosim.errors import InputError
 from neurosim.files import write_whole
 from neurosim.hardware.saving import hardware_yaml
 from neurosim.hardware.schema import Hardware
+from neurosim.result import Certainty, Trust
 from neurosim.sweep import store as stored
 from neurosim.sweep.analysis import Scores, Verdict, importance
 from neurosim.sweep.criteria import METRICS
@@ -81,6 +82,7 @@ class Sweep:
     def _summarise(self) -> Summary:
         names = [*self.keys, "status", "reason", "timing", "samples", "timed.samples", *self._table.flags]
         names += [key for metric in METRICS.values() for key in metric.keys]
+        names += [f"trust.{figure}.{part}" for figure in Trust.model_fields for part in Certainty.model_fields]
 
         def first(rows: Iterable[Row]) -> list[Row]:
             return [{name: row.get(name) for name in names} for row in islice(rows, MOST_ROWS)]
