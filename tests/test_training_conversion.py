@@ -99,6 +99,8 @@ def test_the_ann_is_priced_on_its_own_zeros_and_tested_at_its_own_widths():
     wide, narrow = row({}), row({"ann.weight_bits": 3, "ann.nonzero_inputs": 1})
     assert (wide.multiplies, wide.latency_s, wide.deployed_accuracy) == (30, pytest.approx(9e-6), 1)
     assert (narrow.accuracy, narrow.latency_s, narrow.deployed_accuracy) == (1, pytest.approx(24e-6), 0)
+    own = row({"ann.nonzero_inputs": {"value": 1, "standing": "measured"}})
+    assert own.latency_s == pytest.approx(24e-6)
 
 
 def test_compensation_removes_the_rate_that_sampling_noise_adds():

@@ -29,7 +29,7 @@ def ann_row(title: str, ann: Ann, splits: Splits, chip: Hardware) -> tuple[Row, 
     test, network = splits.load("test", **coding), ann.chain.network(title)
     scale, assumed = splits.raw_scale(test.encoding), Workload.of(network, chip)
     deployed, shares = _on_accelerator(ann.chain.for_inputs_times(scale), test, assumed)
-    measured = {key: share for key, share in shares.items() if chip.figures[key].standing is not None}
+    measured = {key: share for key, share in shares.items() if chip.figures[key].standing == "assumed"}
     # Its accuracy is that of one frame for each sample, so its cost is too.
     workload = Workload.of(network, load_hardware(chip, measured).with_values({"ann.rate": None}))
     costs, (low, high) = workload.cost(), workload.energy_range()
