@@ -109,3 +109,8 @@ def test_a_wrong_file_is_explained(tmp_path):
     for name, cause in (causes | {"pickle.npy": "not of numbers", "empty.npz": "damaged"}).items():
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             seen(tmp_path / name)
+
+
+def test_steps_before_samples_are_named_as_a_cause():
+    with pytest.raises(neurosim.InputError, match="samples before its steps"):
+        neurosim.load_data(np.ones((5, 3, 2), np.uint8), labels=[0, 1, 0])

@@ -133,7 +133,12 @@ def test_a_wrong_file_is_explained(tmp_path):
         file["x"] = 1
     with h5py.File(tmp_path / "huge.nir", "w") as file:
         file.create_dataset("node/weight", (2**20, 2**20), chunks=True, dtype="f4")
-    causes = {"cut": "cut short", "text": "not a NIR file", "other": "no NIR graph", "huge": "past the limit"}
+    causes = {
+        "cut": "cut short",
+        "text": "not a NIR file.*from_torch",
+        "other": "no NIR graph",
+        "huge": "past the limit",
+    }
     for name, cause in (causes | {"missing": "no such file"}).items():
         with pytest.raises(InputError, match=f"{name}.nir: .*{cause}"):
             neurosim.load_network(tmp_path / f"{name}.nir", "snntorch")

@@ -161,7 +161,7 @@ def _classes(labels: NDArray[Any], n_samples: int, may_be_cut: bool) -> Ints:
     if labels.shape not in ((n_samples,), (n_samples, 1)):
         raise InputError(
             f"'labels' has shape {list(labels.shape)}, but there are {n_samples} samples. Give one class number "
-            "for each (use argmax on one-hot labels)."
+            "for each (use argmax on one-hot labels), and put the input's samples before its steps."
         )
     if labels.dtype.kind not in "biuf" or not ((labels >= 0) & (labels < 2**31) & (labels == labels.round())).all():
         raise InputError("'labels' must hold class numbers, counting from 0. Convert them.")

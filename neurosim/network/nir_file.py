@@ -92,7 +92,8 @@ def read_tree(path: Path) -> dict[str, Any]:
             tree = read(file, 0).get("node")
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         cause = "it is damaged or cut short" if h5py.is_hdf5(path) else "it is not a NIR file"
-        raise InputError(f"{cause} ({error}). Save the network with nir.write().") from None
+        remedy = "Save the network with nir.write(); or for a PyTorch model, with neurosim.from_torch(...).save()."
+        raise InputError(f"{cause} ({error}). {remedy}") from None
     if not isinstance(tree, dict):
         raise InputError("it is HDF5 but holds no NIR graph. Save the network with nir.write().")
     return tree
