@@ -2,9 +2,8 @@
 
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -17,9 +16,6 @@ from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOpti
 from neurosim.cli.sweep import sweep
 from neurosim.cli.sweep_file import SweepCommand
 from neurosim.files import check_writable
-
-if TYPE_CHECKING:
-    from neurosim.data.inputs import Dataset
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(hardware_commands.app, name="hw")
@@ -44,11 +40,6 @@ def _root(
 
 def _note(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def _dataset(model: NetworkOptions, data: DataOptions) -> "Dataset | None":
-    """The file that verifies a network also serves as its input."""
-    return replace(data, input=data.input or model.verify).load(model)
 
 
 @app.command()
@@ -76,7 +67,7 @@ def run(
         check_writable(out / FILE_NAME, overwrite)
     reporting.check_reports(report, overwrite)
     started = time.perf_counter()
-    hardware, network, dataset = chip.load(), model.load(), _dataset(model, data)
+    hardware, network, dataset = chip.load(), model.load(), data.load(model)
     loading = time.perf_counter() - started
     with reporting.reporting_refusal(report, overwrite), progress_bar("Simulating") as bar:
         result = neurosim.run(network, dataset, hardware, progress=bar, advice=advice, **chip.goal(), **vars(options))
@@ -114,7 +105,7 @@ def map_(
         check_writable(out, overwrite)
     hardware = chip.load()
     try:
-        fitted = neurosim.fit_network(model.load(), hardware, data=_dataset(model, data), seed=data.seed, **chip.goal())
+        fitted = neurosim.fit_network(model.load(), hardware, data=data.load(model), seed=data.seed, **chip.goal())
     except neurosim.DoesNotFitError as error:
         Console().print(rich_table(fit_table(error.needs), has_total=False))
         raise

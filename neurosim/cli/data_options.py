@@ -43,6 +43,7 @@ class DataOptions:
         from neurosim.simulation.remembered import data_for
 
         options: dict[str, Any] = {key: value for key, value in vars(self).items() if key != "input"}
-        if self.input is not None:
-            return data_for(network.load(), self.input, **options)
+        # The file that verifies a network also serves as its input.
+        if (source := self.input or network.verify) is not None:
+            return data_for(network.load(), source, **options)
         return example_data(**options) if network.network is None else None

@@ -1,7 +1,6 @@
 """`neurosim probe` and `neurosim timeline`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +15,7 @@ Numerics = Annotated[str, Option(metavar="chip|float", help="The chip's arithmet
 
 
 def _loaded(model: NetworkOptions, data: DataOptions, chip: ChipOptions) -> tuple[Any, Any, Any]:
-    return model.load(), replace(data, input=data.input or model.verify).load(model), chip.load()
+    return model.load(), data.load(model), chip.load()
 
 
 @app.command()

@@ -93,7 +93,7 @@ def sweep(
 
 
 def _load(model: NetworkOptions, data: DataOptions) -> "tuple[Network, Dataset | None]":
-    return model.load(), replace(data, input=data.input or model.verify).load(model)
+    return model.load(), data.load(model)
 
 
 def _others(out: Path) -> str:

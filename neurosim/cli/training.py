@@ -45,10 +45,10 @@ def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, 
 
 
 def _ann(command: str, source: str, weights: Path | None) -> Any:
-    from neurosim.training import need_torch
+    from neurosim.torch_import import need_torch
 
-    need_torch(command)
-    from neurosim.training.following import load_module
+    need_torch(command, "train")
+    from neurosim.training.modules import load_module
 
     if re.fullmatch(r".+\.py:\w+", source):
         return load_module(source, weights)

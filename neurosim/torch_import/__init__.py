@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
+def need_torch(task: str, extra: str) -> None:
+    if find_spec("torch") is None:
+        raise InputError(f'{task} needs PyTorch. Install it with: pip install "neurosim-snn[{extra}]"')
+
+
 def from_torch(model: "nn.Module", example_input: "Tensor | ArrayLike") -> Network:
     """Follow one forward pass of `model` in evaluation mode, and check the network against the spikes that it gave.
 
     `example_input` is a small batch, as the model takes it. The model is left as it was.
     """
-    if find_spec("torch") is None:
-        raise InputError('from_torch needs PyTorch. Install it with: pip install "neurosim-snn[torch]"')
+    need_torch("from_torch", "torch")
     from neurosim.torch_import.check import checked_network
 
     with at(type(model).__name__):

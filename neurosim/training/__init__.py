@@ -4,12 +4,11 @@ Only a call of one of these functions imports torch. Their `options` are the fie
 """
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from neurosim.errors import InputError
 from neurosim.files import PathLike
 from neurosim.hardware.loading import DEFAULT_PRESET
+from neurosim.torch_import import need_torch
 
 if TYPE_CHECKING:
     from neurosim.simulation.arguments import HardwareLike, NetworkLike
@@ -19,17 +18,12 @@ if TYPE_CHECKING:
     from neurosim.training.teaching import Trained
 
 
-def need_torch(task: str) -> None:
-    if find_spec("torch") is None:
-        raise InputError(f'{task} needs PyTorch. Install it with: pip install "neurosim-snn[train]"')
-
-
 def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None = None, **options: Any) -> "Trained":
     """Train an "snn" by STBP or an "ann" by back-propagation, and test it on the test split.
 
     With `out`, the model is saved there, and a checkpoint beside it after each epoch.
     """
-    need_torch("train")
+    need_torch("train", "train")
     from neurosim.training.teaching import train_model
 
     return train_model(structure, data, model, out, options)
@@ -39,7 +33,7 @@ def convert(
     ann: "AnnLike", data: Any, hardware: "HardwareLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
 ) -> "Converted":
     """Turn a saved ANN or a PyTorch module into an SNN for the `hardware`, and run it there for several lengths."""
-    need_torch("convert")
+    need_torch("convert", "train")
     from neurosim.training.converting import convert_model
 
     return convert_model(ann, data, hardware, out, options)
@@ -57,7 +51,7 @@ def compare(
     **options: Any,
 ) -> "Comparison":
     """The three frame models or the three event models. Those that are not given are trained."""
-    need_torch("compare")
+    need_torch("compare", "train")
     from neurosim.training.comparing import compare_models
 
     return compare_models(structure, data, hardware, anns, converted, snn, out, options)

@@ -1,25 +1,19 @@
 """A user's own PyTorch ANN as a chain, by following one forward pass."""
 
-import runpy
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from neurosim.arrays import Shape
 from neurosim.errors import InputError, at
-from neurosim.files import PathLike, existing_file
 from neurosim.torch_import.operations import tensors_in
 from neurosim.torch_import.passes import as_example
 from neurosim.torch_import.recorder import Recorder
-from neurosim.torch_import.values import Example, Move, Operator, Rescale, Softmax, TimeSum, Unsupported, Value
-from neurosim.training.chain import Chain, per_output
-from neurosim.training.storage import read_tensors
-from neurosim.training.structure import Layer, Structure
+from neurosim.torch_import.values import Example, Softmax, Unsupported, Value
+from neurosim.training.chain import Chain
+from neurosim.training.folding import Folder, Relu
 
 _ALLOWED = "Use a chain of Conv2d, Linear, BatchNorm, ReLU, AvgPool2d, Dropout and Flatten."
 _ACTIVATIONS = (
@@ -28,10 +22,6 @@ _ACTIVATIONS = (
 _REMEDIES = dict.fromkeys(_ACTIVATIONS.split(), "Only a ReLU acts like a firing rate. Use nn.ReLU, and train again.")
 _REMEDIES |= dict.fromkeys(("layer_norm", "group_norm", "instance_norm", "rms_norm"), "Use batch norm instead.")
 _REMEDIES |= dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), "Train an SNN with 'neurosim train' instead.")
-
-
-class _Relu(Value):
-    pass
 
 
 class _AnnRecorder(Recorder):
@@ -43,34 +33,8 @@ class _AnnRecorder(Recorder):
             if type(value) is Unsupported and value.reason.startswith(f"{name} is not supported"):
                 value.reason = f"{name} cannot be converted. {_REMEDIES.get(name, _ALLOWED)}"
                 if name == "relu":
-                    self.values[tensor] = _Relu(value.place, value.shape, value.operands)
+                    self.values[tensor] = Relu(value.place, value.shape, value.operands)
         return result
-
-
-def load_module(source: str, weights: PathLike | None) -> nn.Module:
-    """From FILE.py:NAME, where NAME is a module, or a class or function that makes one. This runs the file."""
-    text, _, name = source.rpartition(":")
-    file = existing_file(text)
-    sys.path.insert(0, str(file.parent))
-    try:
-        found = runpy.run_path(text)[name]
-        module = found if isinstance(found, nn.Module) else found()
-    except Exception as error:
-        raise InputError(
-            f"{source}: making the model fails ({type(error).__name__}: {error}). Name a module, or a class or "
-            "function that makes one without arguments."
-        ) from error
-    finally:
-        sys.path.remove(str(file.parent))
-    if not isinstance(module, nn.Module) or (isinstance(found, type) and weights is None):
-        raise InputError(f"{source}: it gives no trained torch.nn.Module. Check the name, and add --weights FILE.")
-    if weights is not None:
-        remedy = "Save the model with torch.save(model.state_dict(), FILE)."
-        try:
-            module.load_state_dict(read_tensors(weights, remedy))
-        except (RuntimeError, TypeError, AttributeError) as error:
-            raise InputError(f"{weights}: it does not suit {name} ({' '.join(str(error).split())}). {remedy}") from None
-    return module
 
 
 def follow(model: nn.Module, shape: Shape) -> Chain:
@@ -83,7 +47,7 @@ def follow(model: nn.Module, shape: Shape) -> Chain:
             output, scores = _record(model, example.flatten(1))
         except InputError:
             raise failure from failure.__cause__
-    folder = _Folder(shape)
+    folder = Folder(shape)
     for value in _in_order(output):
         with at(f"'{value.place}'"):
             folder.take(value)
@@ -124,109 +88,3 @@ def _in_order(value: Value) -> list[Value]:
         values.append(value)
         value = value.operands[0]
     return values[::-1]
-
-
-def _tensor(values: Any) -> Tensor:
-    return torch.as_tensor(values).detach().to("cpu", torch.float64)
-
-
-@dataclass
-class _Folder:
-    """Takes the operations in order. Batch norm and other scalings end up in the nearest weights."""
-
-    input_shape: Shape
-    layers: list[Layer] = field(default_factory=list)
-    weights: list[Tensor] = field(default_factory=list)
-    biases: list[Tensor] = field(default_factory=list)
-    awaits_relu: bool = False
-    pool: int = 1
-    scalings: list[Value] = field(default_factory=list)
-    """What has happened to the values since the last ReLU, if any of it was a scaling."""
-
-    def take(self, value: Value) -> None:
-        if isinstance(value, _Relu):
-            if self.scalings or not self.layers:
-                raise InputError("this ReLU follows no layer of weights. Put it right after one, or its batch norm.")
-            self.awaits_relu = False
-        elif isinstance(value, Rescale):
-            self._rescale(value)
-        elif isinstance(value, Move):
-            if isinstance(value, TimeSum) or not np.array_equal(value.taken, np.arange(value.operands[0].size)):
-                raise InputError("slicing or reordering cannot be converted. Use Flatten, or AvgPool2d for a mean.")
-        elif isinstance(value, Operator):
-            (self._pool if value.kind.endswith("Pool2d") else self._weights)(value)
-
-    def chain(self) -> Chain:
-        if not self.layers or not self.awaits_relu or self.layers[-1].kernel:
-            raise InputError("it must end in a Linear layer that gives the scores, with no ReLU after it.")
-        structure = Structure(input_shape=self.input_shape, layers=tuple(self.layers))
-        chain = Chain(structure, [w.float() for w in self.weights], [b.float() for b in self.biases])
-        if [w.shape for w in chain.weights] != structure.weight_shapes:
-            raise InputError("it reshapes its values between layers. Only flatten them, before a Linear layer.")
-        return chain
-
-    def _rescale(self, value: Rescale) -> None:
-        if not self.awaits_relu:
-            self.scalings.append(value)
-            return
-        factor, offset = _by_channel(value, len(self.biases[-1]))
-        self.weights[-1], self.biases[-1] = per_output(factor, self.weights[-1]), factor * self.biases[-1] + offset
-
-    def _pool(self, value: Operator) -> None:
-        size, stride, padding = (value.fields[key] for key in ("kernel_size", "stride", "padding"))
-        if value.kind != "AvgPool2d":
-            raise InputError("of the pools, only the average can be converted. Use nn.AvgPool2d, and train again.")
-        if self.awaits_relu:
-            raise InputError("a pool between weights and their ReLU cannot be converted. Put it after the ReLU.")
-        if len({*size, *stride}) > 1 or padding.any():
-            raise InputError("only square windows that tile the image can be converted. Use nn.AvgPool2d(N).")
-        self.pool *= int(size[0])
-
-    def _weights(self, value: Operator) -> None:
-        if self.awaits_relu:
-            raise InputError("it follows other weights with no ReLU between. Add one, or merge the two layers.")
-        if value.kind == "Conv1d":
-            raise InputError("a 1-D convolution cannot be converted. Use nn.Conv2d with a kernel of (1, N).")
-        weight, bias = _tensor(value.fields["weight"]), value.fields["bias"]
-        layer = Layer(width=len(weight), pool=self.pool, **(_window(value) if value.kind == "Conv2d" else {}))
-        bias = _tensor([0] * len(weight) if bias is None else bias)
-        for scaling in reversed(self.scalings):
-            weight, bias = _absorbed(scaling, layer, weight, bias)
-        self.layers.append(layer)
-        self.weights.append(weight)
-        self.biases.append(bias)
-        self.awaits_relu, self.pool, self.scalings = True, 1, []
-
-
-def _window(value: Operator) -> dict[str, Any]:
-    fields, kernel = value.fields, np.array(value.fields["weight"].shape[2:])
-    padding, reach = fields["padding"], fields["dilation"] * (kernel - 1)
-    if isinstance(padding, str):
-        if padding == "same" and (reach % 2).any():
-            raise InputError("its padding is uneven. Use an odd kernel, or give the padding as a number.")
-        padding = reach // 2 * (padding == "same")
-    pairs = {"kernel": kernel, "stride": fields["stride"], "padding": padding, "dilation": fields["dilation"]}
-    return {key: pair.tolist() for key, pair in pairs.items()} | {"groups": fields["groups"]}
-
-
-def _by_channel(scaling: Any, channels: int) -> tuple[Tensor, Tensor]:
-    factor, offset = (
-        _tensor(x).expand(scaling.shape)[0].reshape(channels, -1) for x in (scaling.factor, scaling.offset)
-    )
-    if (factor != factor[:, :1]).any() or (offset != offset[:, :1]).any():
-        raise InputError("a scaling that differs from pixel to pixel cannot be converted. Use one for each channel.")
-    return factor[:, 0], offset[:, 0]
-
-
-def _absorbed(scaling: Value, layer: Layer, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """The weights and bias that do the scaling of their input too."""
-    channels = scaling.shape[1]
-    factor, offset = _by_channel(scaling, channels)
-    if any(layer.padding) and offset.any():
-        raise InputError(
-            f"no bias can hold the offset of '{scaling.place}', as this convolution is padded. Put batch norm before "
-            "the ReLU; or normalise the data instead, and use --encoding direct."
-        )
-    grouped = weight.reshape(layer.groups, len(weight) // layer.groups, channels // layer.groups, -1)
-    factor, offset = (x.reshape(layer.groups, 1, -1, 1) for x in (factor, offset))
-    return (grouped * factor).reshape(weight.shape), bias + (grouped * offset).sum((2, 3)).flatten()
