@@ -1,12 +1,16 @@
 """Reading users' text files, and writing outputs whole or not at all."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from neurosim.errors import InputError
 
 PathLike = str | os.PathLike[str]
+MAX_TEXT_BYTES = 2**30
+MAX_PACKING = 2**12
+_unfinished: set[Path] = set()
 
 
 def existing_file(path: PathLike) -> Path:
@@ -18,9 +22,16 @@ def existing_file(path: PathLike) -> Path:
     return file
 
 
-def read_text(path: PathLike) -> str:
+def most_unpacked(packed_bytes: int) -> int:
+    """A file that declares more is not believed. Deflate, the codec of zip and HDF5, reaches 1,032 to 1."""
+    return 2**16 + packed_bytes * MAX_PACKING
+
+
+def read_text(path: PathLike, most_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
-        return existing_file(path).read_text(encoding="utf-8-sig")
+        if (size := existing_file(path).stat().st_size) > most_bytes:
+            raise InputError(f"{path}: its {size:,} bytes are past the limit of {most_bytes:,}. Check the path.")
+        return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Check the path, or save it as UTF-8.") from None
     except OSError as error:
@@ -40,17 +51,31 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 def write_whole(path: Path, content: str | bytes | Iterable[str], overwrite: bool) -> Path:
     """Write beside the destination and then rename, so that no reader meets half a file."""
-    check_writable(path, overwrite)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    parts = [content] if isinstance(content, str | bytes) else content
     try:
+        check_writable(path, overwrite)
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with _partial_beside(path) as partial:
             with partial.open("wb") as file:
-                parts = [content] if isinstance(content, str | bytes) else content
                 file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot write it ({error.strerror}). Choose another place.") from None
     return path
+
+
+@contextmanager
+def _partial_beside(path: Path) -> Iterator[Path]:
+    """A random name, as processes in different containers may have the same number."""
+    _unfinished.add(partial := path.with_name(f".neurosim-{os.urandom(8).hex()}.partial"))
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+        _unfinished.discard(partial)
+
+
+def remove_unfinished() -> None:
+    """For a process that is about to end without unwinding."""
+    for partial in _unfinished.copy():
+        partial.unlink(missing_ok=True)

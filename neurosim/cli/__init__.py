@@ -2,22 +2,36 @@
 
 import logging
 import sys
+from typing import NoReturn
 
+from neurosim.cli.interrupts import stopping_promptly
 from neurosim.errors import NeurosimError
+from neurosim.tables import printable
 
 
 def main() -> None:
+    try:
+        with stopping_promptly():
+            _run()
+    except NeurosimError as error:
+        _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("out of memory. Try a smaller network, fewer --steps or fewer --threads.")
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the space on the disk.")
+
+
+def _run() -> None:
     from neurosim.cli.commands import app
     from neurosim.cli.reporting import arguments
 
     logging.basicConfig(format="%(message)s")
     # It logs a traceback for a lost connection, which has a message of ours.
     logging.getLogger("distributed.client").disabled = True
-    try:
-        app(arguments(), prog_name="neurosim")
-    except NeurosimError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except MemoryError:
-        print("error: out of memory. Try a smaller network, fewer --steps or fewer --threads.", file=sys.stderr)
-        sys.exit(NeurosimError.exit_status)
+    app(arguments(), prog_name="neurosim")
+
+
+def _fail(message: str, status: int = NeurosimError.exit_status) -> NoReturn:
+    """A message may quote a user's file, control codes and all."""
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(status)

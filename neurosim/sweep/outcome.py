@@ -100,7 +100,7 @@ class Sweep:
 
 
 def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, plot: Sequence[str]) -> None:
-    table.store.remove_outputs()
+    """An earlier file stays until its successor is whole."""
     shares = [line([key, *own.values()]) for key, own in sweep.importance.items()]
     files: dict[str, Iterable[str]] = {stored.TABLE: table.csv(), stored.FRONT: table.csv(verdict.front)}
     files[stored.IMPORTANCE] = [line(["key", *sweep.metrics]), *shares]
@@ -109,6 +109,7 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
         files[stored.BEST] = [_provenance(sweep, sweep.best), hardware_yaml(sweep.best_hardware)]
     for name, lines in files.items():
         write_whole(sweep.folder / name, lines, overwrite=True)
+    written = list(files)
     if scores.ok.any():
         from neurosim.drawing import rendered
         from neurosim.sweep.plots import Plots
@@ -119,6 +120,8 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
         sweep.plots = plots.single_panels(keys)
         for name, draw in zip(stored.PLOTS, plots.figures(keys), strict=False):
             write_whole(sweep.folder / name, rendered(draw), overwrite=True)
+            written.append(name)
+    table.store.remove_outputs(but=written)
 
 
 def _provenance(sweep: Sweep, best: Row) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -28,6 +29,7 @@ PLOTS = ("front.svg", "lines.svg", "heatmap.svg")
 SUMMARY = "summary.json"
 _OUTPUTS = (SUMMARY, TABLE, PARTIAL_TABLE, FRONT, IMPORTANCE, BEST, *PLOTS)
 _NAME_LENGTH = 12
+_CHECKSUM = "checksum(first, n_points, timing, cells, priced)"
 
 
 def mapping_path(mapping: Mapping) -> str:
@@ -102,6 +104,13 @@ class Store:
                     mapping.save(path)
                 record = (*rows[:3], json.dumps([rows.cells, rows.priced]), rows.values.astype("<f8").tobytes())
                 self._database.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", record)
+                self._database.execute("INSERT INTO checksums VALUES (checksum(?, ?, ?, ?, ?))", record)
+
+    def check(self) -> None:
+        """SQLite notices damage to its own structure, but not to a number."""
+        changed = self._database.execute(f"SELECT 1 FROM blocks WHERE {_CHECKSUM} NOT IN checksums").fetchone()
+        if changed or self._database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("its rows are damaged")
 
     def read(self, first: int, timing: str) -> Rows:
         query = "SELECT n_points, cells, priced FROM blocks WHERE first = ? AND timing = ?"
@@ -109,15 +118,15 @@ class Store:
         cells, priced = json.loads(text)
         return Rows(first, n_points, timing, cells, priced, np.frombuffer(values, "<f8").reshape(n_points, len(priced)))
 
-    def remove_outputs(self) -> None:
-        for name in _OUTPUTS:
+    def remove_outputs(self, but: Iterable[str] = ()) -> None:
+        for name in set(_OUTPUTS).difference(but):
             (self.folder / name).unlink(missing_ok=True)
 
     def start_over(self, fingerprint: str) -> None:
         self.remove_outputs()
         with self._database:
-            self._database.execute("DELETE FROM blocks")
-            self._database.execute("DELETE FROM sweep")
+            for table in ("blocks", "checksums", "sweep"):
+                self._database.execute(f"DELETE FROM {table}")
             self._database.execute("INSERT INTO sweep VALUES (?)", (fingerprint,))
         for path in self.folder.glob(f"mappings/{'[0-9a-f]' * _NAME_LENGTH}.csv"):
             path.unlink()
@@ -140,7 +149,12 @@ def opened(folder: Path, exclusive: bool = False) -> Iterator[Store]:
         raise InputError(f"{path}: cannot use it ({error}). Check the disk, or delete it to start over.") from None
 
 
+def _checksum(*record: Any) -> int:
+    return zlib.crc32(record[-1], zlib.crc32(repr(record[:-1]).encode()))
+
+
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    database.create_function("checksum", -1, _checksum)
     database.execute("PRAGMA locking_mode = EXCLUSIVE")
     if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
         raise InputError(f"{path}: its format version is {version}, not {FORMAT_VERSION}. Choose another --out.")
@@ -149,6 +163,7 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
         PRAGMA user_version = {FORMAT_VERSION};
         CREATE TABLE IF NOT EXISTS sweep (fingerprint);
         CREATE TABLE IF NOT EXISTS blocks (first, n_points, timing, cells, priced, PRIMARY KEY (first, timing));
+        CREATE TABLE IF NOT EXISTS checksums AS SELECT {_CHECKSUM} AS checksum FROM blocks;
         COMMIT;
     """)
 
@@ -171,4 +186,5 @@ def resumed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
             )
         if store.fingerprint != fingerprint:
             store.start_over(fingerprint)
+        store.check()
         yield store

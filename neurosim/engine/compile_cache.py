@@ -1,0 +1,68 @@
+"""Compiled kernels on disk. A file that is damaged, stale or cannot be written costs a compilation, not the run.
+
+Numba's own cache would run damaged machine code, watches only a kernel's own file, and has an index that two
+processes can get wrong between them. Here each file is named by all that its code depends on, and carries a checksum.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import caching, compiler, serialize
+from platformdirs import user_cache_path
+
+from neurosim.errors import InputError
+from neurosim.files import write_whole
+
+# Kernels also compile in the layout of a `Batch`, and the limit on spikes.
+SOURCES = ("engine/*.py", "mapper/*_kernel.py", "data/encodings.py")
+_CHECKSUM_BYTES = sha256().digest_size
+_config: Any = numba.config  # Its settings are made at run time, out of mypy's sight.
+
+
+def _folder() -> Path:
+    digest = sha256(f"{sys.version} {numba.__version__} {llvmlite.__version__} {_config.BOUNDSCHECK}".encode())
+    for source in sorted(path for pattern in SOURCES for path in Path(__file__).parents[1].glob(pattern)):
+        digest.update(source.read_bytes())
+    root = os.environ.get("NEUROSIM_CACHE_DIR") or _config.CACHE_DIR or user_cache_path("neurosim")
+    return Path(root) / digest.hexdigest()[:16]
+
+
+# Named on import, so that it is by the source that this process runs, even if an upgrade follows.
+_FOLDER = _folder()
+
+
+class CompileCache(caching.NullCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        """Machines with different processors may share a home folder."""
+        key = sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
+        return _FOLDER / f"{self._name}-{key}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            content = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if sha256(code).digest() != checksum:
+            return None
+        context.refresh()
+        return compiler.CompileResult._rebuild(context, *pickle.loads(code))  # type: ignore[no-untyped-call]
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Such code holds addresses that are right only in this process.
+        if compiled.library.has_dynamic_globals:
+            return
+        code = serialize.dumps(compiled._reduce())  # type: ignore[no-untyped-call]
+        with suppress(InputError):
+            write_whole(self._path(signature, compiled.codegen), sha256(code).digest() + code, overwrite=True)
