@@ -36,10 +36,10 @@ def line(values: Iterable[object]) -> str:
 
 def read_table(path: PathLike, is_header: Callable[[list[str]], bool], remedy: str) -> Table:
     """The rows below the first that `is_header` accepts. `remedy` says what a header looks like."""
-    lines = read_text(path).splitlines()
-    for start, line in enumerate(lines[:MAX_TITLE_LINES], start=1):
+    lines = read_text(path).splitlines(keepends=True)
+    for start, title in enumerate(lines[:MAX_TITLE_LINES], start=1):
         for separator in ",;\t|":
-            for _, cells in _rows(path, [line], separator, 0, 0):
+            for _, cells in _rows(path, [title], separator, 0, 0):
                 if is_header(header := [cell.lower() for cell in cells]):
                     return Table(header, _rows(path, lines[start:], separator, start, len(header)))
     raise InputError(f"{path}: no header row was found. {remedy}")

@@ -12,7 +12,7 @@ from tests.graphs import mlp
 ORDER = [
     {"errors", "arrays"},
     {"files"},
-    {"tables", "details", "digests"},
+    {"tables", "details", "digests", "hdf5"},
     {"drawing"},
     {"network", "data", "hardware"},
     {"result", "example"},

@@ -28,7 +28,7 @@ def test_an_overflow_is_counted(overflow, expected):
     assert potentials(network, [[1], [1]], "generic", settings).ravel().tolist() == [-100, expected]
     result = neurosim.run(network, [[[1], [1]]], neurosim.load_hardware("generic", settings))
     assert result.counts["overflows"] == result.layers["n"].counts["overflows"] == 1
-    assert "8-bit state overflowed in 1" in result.notes[-1]
+    assert "8-bit state overflowed in 1" in result.notes[-1] and "after each spike" in result.notes[-1]
 
 
 @pytest.mark.parametrize("seed", range(10))

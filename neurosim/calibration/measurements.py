@@ -20,6 +20,7 @@ _UNITS = {"energy": "J", "dynamic_energy": "J", "power": "W", "dynamic_power": "
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
 _MEASURED = re.compile(rf"(?P<said>measured_)?(?P<name>{'|'.join(_UNITS)})(?:_(?:in_)?(?P<unit>[a-zµμ]{{1,2}}))?")
 _UNIT = re.compile(f"({'|'.join(_PREFIXES)})[jws]")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median|std|stdev):?", re.IGNORECASE)
 _REMEDY = (
     "It needs a column 'energy', or 'power' and 'latency', with units as in 'energy (uJ)'; and either 'result', "
     "the path of a saved result, or counts such as 'synaptic_ops'."
@@ -60,6 +61,10 @@ def read_measurements(path: PathLike) -> Measurements:
         with at(f"{path}, line {line}"):
             if any(row[len(header) :]):
                 raise InputError("it has more cells than the header. Write numbers with a decimal point.")
+            if _SUMMARY.fullmatch(label := next(filter(None, row))):
+                raise InputError(
+                    f"'{label}' looks like a summary of the other rows. Remove the row, or rename the run."
+                )
             if row[sheet.measured[sheet.reading].at]:
                 runs.append(sheet.run(row))
     return Measurements(runs, sheet.reading.startswith("dynamic"), len(rows) - len(runs))

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from typer.core import TyperCommand
 
 from neurosim.errors import InputError, at, suggest
-from neurosim.files import read_text
 
 if TYPE_CHECKING:
     from neurosim.hardware.yaml_text import Entry
@@ -55,9 +54,9 @@ class SweepCommand(TyperCommand):
 
 
 def _entries(path: Path) -> "dict[str, Entry]":
-    from neurosim.hardware.yaml_text import parse_yaml
+    from neurosim.hardware.yaml_text import read_yaml
 
-    entries = parse_yaml(read_text(path), str(path)).value
+    entries = read_yaml(path).value
     if (
         isinstance(entries, dict)
         and (version := entries.pop("format_version", None))

@@ -1,6 +1,7 @@
 """Arrays of samples, in memory or streamed from `.npy` and `.npz` files."""
 
 import math
+import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from neurosim.arrays import Shape
 from neurosim.data.members import Opener, explaining_damage, open_file
 from neurosim.errors import InputError
+from neurosim.files import most_unpacked
 
 _SCAN_VALUES = 2**22
 
@@ -74,9 +76,27 @@ def array_openers(path: Path) -> dict[str, Callable[[], Samples]]:
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
     return {
-        entry.filename.removesuffix(".npy"): partial(_streamed, partial(_open, path, entry.filename), entry.file_size)
+        entry.filename.removesuffix(".npy"): partial(_streamed, partial(_open, path, entry.filename), _size(entry))
         for entry in entries
     }
+
+
+def _size(entry: zipfile.ZipInfo) -> int:
+    return min(entry.file_size, most_unpacked(entry.compress_size))
+
+
+def check_declared(file: IO[bytes]) -> None:
+    """For `numpy.load`, which sets memory aside for whatever an `.npy` or an `.npz` declares."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            for entry in archive.infolist():
+                with archive.open(entry) as array:
+                    _header(array, _size(entry))
+    else:
+        n_bytes = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        _header(file, n_bytes)
+    file.seek(0)
 
 
 @contextmanager
@@ -85,15 +105,20 @@ def _open(path: Path, member: str) -> Iterator[IO[bytes]]:
         yield file
 
 
+def _header(file: IO[bytes], n_bytes: int) -> tuple[Shape, bool, np.dtype[Any]]:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, is_column_major, dtype = read_header(file)
+    is_short = not dtype.hasobject and file.tell() + math.prod(shape) * dtype.itemsize > n_bytes
+    if is_short or not all(0 <= n < 2**62 for n in shape):
+        raise InputError(f"it is cut short: it declares shape {list(shape)} in {n_bytes:,} bytes. Save it again.")
+    return shape, is_column_major, dtype
+
+
 def _streamed(opened: Opener, n_bytes: int) -> Samples:
     with explaining_damage(), opened() as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, is_column_major, dtype = read_header(file)
-        start = file.tell()
+        (shape, is_column_major, dtype), start = _header(file, n_bytes), file.tell()
     if dtype.hasobject or (dtype.kind not in "biuf" and not dtype.names):
         raise InputError(f"it holds an array of {dtype}, not of numbers. Save a plain numeric array.")
-    if start + math.prod(shape) * dtype.itemsize > n_bytes or min(shape, default=0) < 0:
-        raise InputError(f"it is cut short: it declares shape {list(shape)} in {n_bytes:,} bytes. Save it again.")
     if is_column_major:
         return Samples(shape, dtype, partial(_column_major_chunks, opened))
     return Samples(shape, dtype, partial(_row_major_chunks, opened, start, shape, dtype))

@@ -137,7 +137,7 @@ def _steps(part: Samples, wanted: Shape, requested: int | None) -> int:
     steps = requested or found[1]
     if not is_frames and steps > found[1]:
         raise InputError(f"--steps is {steps}, but its samples have {found[1]} steps. Ask for at most that many.")
-    return checked_steps(steps)
+    return checked_steps(steps, math.prod(wanted))
 
 
 def _check_encoding(part: Samples, wanted: Shape, steps: int, encoding: str, is_inferred: bool) -> None:

@@ -44,6 +44,7 @@ def as_batch(encoded: Batch | Frames) -> Batch:
     return Batch.at_positions(*_nonzero(encoded.counts), *encoded.counts.shape)
 
 
+@np.errstate(invalid="ignore")
 def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
     """Decide once for the whole input, so that no sample is counted by another rule than the rest."""
     if dtype.kind != "f":
@@ -80,6 +81,7 @@ def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: i
     return Batch.at_positions(position, value, n_samples * steps, width)
 
 
+@np.errstate(invalid="ignore")
 def _check(position: Ints, value: NDArray[Any], first: int, steps: int, width: int, encoding: str) -> None:
     value = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
     if encoding == "spikes":

@@ -10,6 +10,7 @@ from quantiphy import InvalidNumber, Quantity
 from neurosim.errors import InputError, suggest
 
 MAX_STEPS = 10_000_000
+MAX_SAMPLE_VALUES = 2**31
 MAX_SIDE = 2**16
 SPLITS = ("test", "train", "validation", "all")
 POLARITIES = ("split", "merge", "on", "off")
@@ -50,9 +51,15 @@ def at_least(option: str, value: int | None, least: int) -> int | None:
     return value
 
 
-def checked_steps(steps: int) -> int:
+def checked_steps(steps: int, dense_inputs: int = 0) -> int:
+    """A sample is encoded whole, so `dense_inputs` values are in memory for each of its steps."""
     if steps > MAX_STEPS:
         raise InputError(f"{steps:,} steps are past the limit of {MAX_STEPS:,}. Ask for fewer with --steps.")
+    if steps * dense_inputs > MAX_SAMPLE_VALUES:
+        raise InputError(
+            f"{steps:,} steps of {dense_inputs:,} inputs are past the limit of {MAX_SAMPLE_VALUES:,} values in a "
+            "sample. Ask for fewer with --steps."
+        )
     return steps
 
 

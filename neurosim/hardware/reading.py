@@ -8,11 +8,12 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from neurosim.errors import InputError, at, suggest
-from neurosim.files import PathLike, read_text
+from neurosim.files import PathLike
 from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware, SettingError, Standing
 from neurosim.hardware.sections import Section
-from neurosim.hardware.yaml_text import Entry, parse_yaml
+from neurosim.hardware.yaml_text import Entry, parse_yaml, read_yaml
 
+MAX_EXTENDS = 32
 COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
 _RANGED = (*COST_SECTIONS, "ann.")
 
@@ -101,7 +102,11 @@ def _locate(name: str, folder: Path) -> Path:
 def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
     if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself, directly or through other files. Remove one 'extends'.")
-    entries = parse_yaml(read_text(path), str(path)).value
+    if len(extended_by) > MAX_EXTENDS:
+        raise InputError(
+            f"{extended_by[0]}: its chain of 'extends' is past the limit of {MAX_EXTENDS}. Join some files."
+        )
+    entries = read_yaml(path).value
     if not isinstance(entries, dict):
         raise InputError(f"{path}: this is not a hardware description. Start one with 'extends: generic'.")
     _check_version(entries.pop("format_version", None))

@@ -8,6 +8,9 @@ from quantiphy import InvalidNumber, Quantity
 
 _EXAMPLES = {"J": "23.6 pJ", "s": "3.8 ns", "W": "29.6 mW", "Hz": "200 MHz"}
 _BITS_PER_UNIT = {"bit": 1, "bits": 1, "B": 8, "byte": 8, "bytes": 8}
+_WRONG_CASE = re.compile(r"([MP][JWs]|m(Hz|B|bits?|bytes?))\s*$")
+# Far beyond any chip, and near enough to 1 for products and ratios to stay finite.
+_LEAST, _MOST = 1e-30, 1e30
 
 
 @lru_cache(maxsize=4096)
@@ -15,6 +18,10 @@ def _split(text: str, binary: bool = False) -> tuple[float, str]:
     # quantiphy drops commas, which would read the decimal comma of "3,5 ns" as 35.
     if "," in text:
         raise ValueError("write the number with a decimal point and without commas")
+    if found := _WRONG_CASE.search(text):
+        raise ValueError(
+            f"in '{found[0].strip()}', check the prefix's letter case: m is milli, M mega, p pico and P peta"
+        )
     try:
         quantity = Quantity(text, binary=binary)
     except InvalidNumber:
@@ -28,6 +35,8 @@ def parse(value: object, unit: str, bare: bool = False) -> float:
     unit_may_be_missing = (bare and str(value)[-1:].isdigit()) or number == 0
     if not 0 <= number < math.inf or not (found == unit or (not found and unit_may_be_missing)):
         raise ValueError(f"write a value of 0 or more in {unit}, with its unit, such as '{_EXAMPLES[unit]}'")
+    if number and not _LEAST <= number <= _MOST:
+        raise ValueError(f"write 0, or a value from {_LEAST:g} to {_MOST:g} {unit}")
     return number
 
 
@@ -72,7 +81,7 @@ def render(value: float | None, unit: str) -> str:
 
 def parse_area(value: object) -> float:
     """In square millimetres."""
-    found = re.fullmatch(r"([0-9.]+(?:e-?[0-9]+)?) *(m|[uµμ])m(?:2|\^2|²)", str(value).strip())
+    found = re.fullmatch(r"([0-9.]+(?:[eE][-+]?[0-9]{1,2})?) *(m|[uµμ])m(?:2|\^2|²)", str(value).strip())
     if not found:
         raise ValueError("write an area with its unit, such as '60 mm2' or '0.3 um2'")
     return float(found[1]) * (1 if found[2] == "m" else 1e-6)

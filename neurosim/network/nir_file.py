@@ -17,6 +17,7 @@ import numpy as np
 
 from neurosim.arrays import Doubles
 from neurosim.errors import InputError, suggest
+from neurosim.hdf5 import check_stored
 
 MAX_FILE_VALUES = 2**31
 MAX_NESTING = 64
@@ -54,7 +55,7 @@ class Node:
         values = self.numbers(key, default).ravel()
         if length is not None and values.size == 1:
             values = np.repeat(values, length)
-        if length not in (None, values.size) or (values < least).any() or (values % 1).any():
+        if length not in (None, values.size) or ((values < least) | (values >= 2**31)).any() or (values % 1).any():
             raise InputError(f"'{key}' cannot be {values.tolist()}. Export the network again.")
         return [int(value) for value in values]
 
@@ -81,10 +82,9 @@ def read_tree(path: Path) -> dict[str, Any]:
             raise InputError(
                 f"it declares over {MAX_FILE_VALUES:,} values or {MAX_NESTING} levels, which is past the limit."
             )
-        if is_group and all(isinstance(item.get(key, getlink=True), h5py.HardLink) for key in item):
+        check_stored(item)
+        if is_group:
             return {key: read(child, depth + 1) for key, child in item.items()}
-        if is_group or item.external or item.is_virtual:
-            raise InputError(f"{item.name} refers to data stored elsewhere. Export the network again.")
         return item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
 
     try:

@@ -16,6 +16,7 @@ from neurosim.network.stages import Delay, Pool, Scale, Stage, Weights
 
 MAX_LAYER_SIZE = 2**27
 MAX_DELAY_STEPS = 2**20
+MAX_LISTED = 2**28
 _REMEDY = "Make the sizes of the two layers agree."
 
 
@@ -29,6 +30,11 @@ def checked_shape(shape: Shape) -> Shape:
     if not 0 < math.prod(shape) <= MAX_LAYER_SIZE:
         raise InputError(f"its shape is {list(shape)}, but a layer must have 1 to {MAX_LAYER_SIZE:,} values.")
     return shape
+
+
+def _check_listed(count: int, what: str) -> None:
+    if count > MAX_LISTED:
+        raise InputError(f"it makes {count:,} {what}, past the limit of {MAX_LISTED:,}. Check its input's shape.")
 
 
 def input_shape(node: Node, readers: list[Node], may_be_batched: bool) -> Shape:
@@ -53,6 +59,7 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
     if n_in != shape[-1]:
         raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
+    _check_listed(math.prod(shape[:-1]) * weight.size, "synapses")
     along_last_axis = Sparse.of(sparse.kron(sparse.eye_array(math.prod(shape[:-1])), weight.T))
     result = checked_shape((*shape[:-1], n_out))
     bias = per_neuron(node.numbers("bias", 0.0), result, "bias")
@@ -93,6 +100,8 @@ def _windows(node: Node, extent: Shape, size: Shape) -> list[Taps]:
     else:
         totals = [2 * padding for padding in node.integers("padding", len(size), least=0, default=0)]
     checked_shape(tuple(n + total for n, total in zip(extent, totals, strict=True)))
+    for n, k, stride, total in zip(extent, size, strides, totals, strict=True):
+        _check_listed((n + total) // stride * k, "window positions along one axis")
     windows = [
         Taps.window(n, k, stride, (total // 2, total - total // 2), dilation)
         for n, k, stride, total, dilation in zip(extent, size, strides, totals, dilations, strict=True)

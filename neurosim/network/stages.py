@@ -9,7 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from neurosim.arrays import Doubles, Ints
+from neurosim.errors import InputError
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse, Taps
+
+MAX_DELAYS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,9 @@ Stage = Weights | Pool | Scale | Delay
 
 def fold(stages: Sequence[Stage], n_source: int) -> Iterator[tuple[int, Connectivity]]:
     """The chain, which has at most one `Weights`, as a connectivity for each distinct delay."""
+    choices = math.prod(len(np.unique(stage.steps)) for stage in stages if isinstance(stage, Delay))
+    if choices > MAX_DELAYS:
+        raise InputError(f"a path has {choices:,} combinations of delays, past the limit of {MAX_DELAYS:,}. Use fewer.")
     for choice in itertools.product(*(_by_delay(stage) for stage in stages)):
         linear = [stage for _, stage in choice if stage is not None]
         # Masked synapses must vanish, or each would be counted once per delay.

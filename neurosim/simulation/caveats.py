@@ -27,6 +27,11 @@ def _on_chip(placement: Placement) -> Iterator[str]:
             f"{chip.name} cannot send the real values of {', '.join(senders)}. They are priced as if it could, "
             "at the assumed energy.mac and time.mac."
         )
+    for pool in (name for name in senders if pipeline.network[name].takes_max):
+        yield (
+            f"The max pool '{pool}' takes real values, so they and their maxima travel as packets in every step. That "
+            "can cost several times as much as an average pool, or a max pool behind the neurons."
+        )
     if rounded := [key for key, duration in chip.durations() if chip.exact_cycles(duration) % 1]:
         yield f"Rounded up to whole clock cycles: {', '.join(dict.fromkeys(rounded))}."
 
@@ -36,7 +41,10 @@ def _on_figures(placement: Placement, result: Result) -> Iterator[str]:
     if result.energy_j.total is None:
         yield f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
     if overflows := result.counts["overflows"]:
-        yield f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s)."
+        yield (
+            f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s). A step's inputs are "
+            "summed first here, so a chip that saturates after each spike may give other spikes."
+        )
     if overruns := result.counts["overruns"]:
         about = "An estimated " if result.estimate else ""
         yield f"{about}{overruns:,} step(s) overran the tick and were stretched; the real chip would err."

@@ -7,13 +7,15 @@ from xml.etree import ElementTree
 
 import cramjam
 import numpy as np
+from numpy.typing import NDArray
 
 from neurosim.data.events.records import CHUNK, Events, Sensor
 from neurosim.errors import InputError
 
 _EVENT = np.dtype({"names": ["t", "x", "y", "p"], "formats": ["<i8", "<i2", "<i2", "u1"], "itemsize": 16})
 # By the header's number; each codec has a second number for its slower, tighter setting.
-_DECOMPRESS: tuple[Any, ...] = (bytes, *[cramjam.lz4.decompress] * 2, *[cramjam.zstd.decompress] * 2)
+_CODECS: tuple[Any, ...] = (None, cramjam.lz4, cramjam.lz4, cramjam.zstd, cramjam.zstd)
+MAX_PACKET_BYTES = 2**27
 _UNKNOWN = -1
 
 
@@ -51,20 +53,26 @@ class _Table:
 def read_aedat4(file: IO[bytes]) -> Iterator[Events]:
     file.readline(16)
     header = _Table(memoryview(_exactly(file, int.from_bytes(file.read(4), "little"))), b"IOHE")
-    if not 0 <= (codec := header.number(0, "<i", 0)) < len(_DECOMPRESS):
+    if not 0 <= (codec := header.number(0, "<i", 0)) < len(_CODECS):
         raise ValueError(f"unknown compression {codec}")
     stream, sensor = _camera(str(header.vector(2, 1), "utf-8"))
-    joined = bytearray()
+    joined, room = bytearray(), np.empty(MAX_PACKET_BYTES, np.uint8)
     for packet in _packets(file, stream, header.number(1, "<q", _UNKNOWN)):
-        try:
-            buffer = memoryview(_DECOMPRESS[codec](packet))
-        except cramjam.DecompressionError as error:
-            raise ValueError(str(error)) from None
-        joined += _Table(buffer[4:], b"EVTS").vector(0, _EVENT.itemsize)
+        joined += _Table(_unpacked(packet, _CODECS[codec], room)[4:], b"EVTS").vector(0, _EVENT.itemsize)
         if len(joined) >= CHUNK * _EVENT.itemsize:
             yield _events(joined, sensor)
             joined = bytearray()
     yield _events(joined, sensor)
+
+
+def _unpacked(packet: bytes, codec: Any, room: NDArray[np.uint8]) -> memoryview:
+    """Into `room`, as a codec left to grow its own buffer ends the process when memory runs out."""
+    try:
+        return room.data[: codec.decompress_into(packet, room)] if codec else memoryview(packet)
+    except cramjam.DecompressionError as error:
+        raise InputError(
+            f"a packet is damaged, or unpacks past the limit of {MAX_PACKET_BYTES:,} bytes ({error}). Copy it again."
+        ) from None
 
 
 def _events(data: bytearray, sensor: Sensor | None) -> Events:

@@ -108,7 +108,8 @@ class Recordings:
             for events, _ in self.timed(first, Account()):
                 Grid.fitting(shape, events.sensor, self.options)
                 break
-        return EventFeed(self, shape, checked_steps(steps), encoding, accounts)
+        repeated = 0 if self.options.bin else math.prod(shape)
+        return EventFeed(self, shape, checked_steps(steps, repeated), encoding, accounts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.arrays import Ints
+from neurosim.data.array_files import check_declared
 from neurosim.data.events.records import CHUNK, Events, Sensor
 from neurosim.data.options import MICROSECONDS_PER
 from neurosim.errors import InputError
@@ -65,9 +66,13 @@ def read_columns(chunks: Iterable[Columns], unit: str | None, sensor: Sensor | N
 def _likely_unit(t: NDArray[Any]) -> str:
     if t.dtype.kind != "f":
         return "us"
-    if (t == np.rint(t)).all() and t.max(initial=0) > 1:
+    # A camera counts microseconds, so three decimals may be all that milliseconds need.
+    with np.errstate(all="ignore"):
+        is_coarse = (np.abs(t - t.astype(np.float64).round(3)) <= np.spacing(np.abs(t))).all()
+    if is_coarse and t.max(initial=0) > 1:
         raise InputError(
-            "its times are whole numbers stored as floats, which could be in any unit. Add --time-unit s, ms, us or ns."
+            "its times are whole numbers stored as floats, or have at most three decimals, so they could be in any "
+            "unit. Add --time-unit s, ms, us or ns."
         )
     return "s"
 
@@ -111,11 +116,14 @@ def read_table(table: Any, unit: str | None, sensor: Sensor | None = None) -> It
 
 
 def read_numpy(file: IO[bytes], unit: str | None) -> Iterator[Events]:
+    check_declared(file)
     return read_table(np.load(file, allow_pickle=False), unit)
 
 
 def read_hdf5(file: IO[bytes], unit: str | None) -> Iterator[Events]:
     import h5py
+
+    from neurosim.hdf5 import check_stored
 
     def names(item: Any) -> Iterable[str]:
         if isinstance(item, h5py.Group):
@@ -130,6 +138,9 @@ def read_hdf5(file: IO[bytes], unit: str | None) -> Iterator[Events]:
             if len(tables) != 1:
                 found = f"several: {', '.join(map(str, tables[:5]))}" if tables else "none"
                 raise InputError(f"it needs one group or table with t, x, y and p, but has {found}. Save it so.")
-            yield from read_table(items[tables[0]], unit)
+            check_stored(table := items[tables[0]])
+            for name in roles(names(table)).values() if isinstance(table, h5py.Group) else ():
+                check_stored(table[name])
+            yield from read_table(table, unit)
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError(str(error)) from None

@@ -19,17 +19,18 @@ class Grid:
     options: EventOptions
     sensor: tuple[int, ...] | None
     crop: tuple[int, ...]
+    is_guessed: bool = False
 
     @classmethod
     def fitting(cls, wanted: Shape, stated: Sensor | None, options: EventOptions) -> "Grid":
         """A sensor that neither the options nor the file give is taken to be as large as the network sees."""
         sensor = options.sensor or stated
-        if not sensor and not options.crop:
+        if is_guessed := not sensor and not options.crop:
             if len(wanted) < 2:
                 raise InputError("it does not tell the size of its sensor. Add --sensor WIDTHxHEIGHT.")
             sides = wanted[-2:] if "transpose" in (options.flip or ()) else wanted[:-3:-1]
             sensor = tuple(side * (options.downsample or 1) for side in sides)
-        grid = cls(options, sensor, options.crop or (0, 0, *(sensor or ())))
+        grid = cls(options, sensor, options.crop or (0, 0, *(sensor or ())), is_guessed)
         grid._check(wanted)
         return grid
 
@@ -60,7 +61,14 @@ class Grid:
         """Which events reach a neuron. The others are added to `left_out`, each under its first reason."""
         tests: dict[str, NDArray[np.bool_]] = {}
         if self.sensor:
-            tests[f"outside the {self.sensor[0]}x{self.sensor[1]} sensor"] = _inside(events, 0, 0, *self.sensor)
+            size, inside = f"{self.sensor[0]}x{self.sensor[1]}", _inside(events, 0, 0, *self.sensor)
+            if self.is_guessed and not inside.all():
+                x, y = events.x[inside.argmin()], events.y[inside.argmin()]
+                raise InputError(
+                    f"it has an event at ({x}, {y}), outside the {size} pixels that the network sees. Add --sensor "
+                    "WIDTHxHEIGHT, and --crop or --downsample as needed."
+                )
+            tests[f"outside the {size} sensor"] = inside
         if self.options.crop:
             tests["outside the crop"] = _inside(events, *self.crop)
         if self.options.polarity in ("on", "off"):

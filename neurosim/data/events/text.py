@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -15,6 +15,7 @@ from neurosim.data.events.columns import Columns, read_columns, roles, unit_in
 from neurosim.data.events.records import CHUNK, Events
 from neurosim.errors import InputError
 
+MAX_LINE = 2**16
 _ORDERS = ("txyp", "xypt", "xytp")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
@@ -85,8 +86,17 @@ def read_text(file: IO[bytes], unit: str | None) -> Iterator[Events]:
             raise InputError("it is not UTF-8 text. Check the path, or save it as UTF-8.") from None
 
 
+def _next_lines(text: IO[str]) -> list[str]:
+    block, rest = text.read(16 * CHUNK), text.readline(MAX_LINE)
+    if len(rest) == MAX_LINE:
+        raise InputError(
+            f"a line is past the limit of {MAX_LINE:,} characters. Check the path; each event needs a line."
+        )
+    return io.StringIO(block + rest).readlines()
+
+
 def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
-    lines = list(islice(text, CHUNK))
+    lines = _next_lines(text)
     names, start = _first_row(lines)
     row = lines[start].strip("\r\n")
     separator = next((mark for mark in _SEPARATORS if mark in row.strip()), None)
@@ -100,10 +110,12 @@ def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
         layout = _unnamed(separator, lines[start:], start + 1, n_fields)
         assumed = f"The columns were read as {' '.join(layout.columns)}. "
 
+    _check_points(lines[start : start + _MAX_TITLE_LINES], layout, unit)
+
     def chunks(block: list[str], number: int) -> Iterator[Columns]:
         while block:
             yield layout.rows(block, number, n_fields)
-            block, number = list(islice(text, CHUNK)), number + len(block)
+            block, number = _next_lines(text), number + len(block)
 
     rest = chunks(lines[start:], start + 1)
     first = dict(next(rest))
@@ -111,6 +123,18 @@ def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
         unit, assumed = "us", f"{assumed}Event times were read as microseconds (--time-unit us)."
     for events in read_columns(chain([first], rest), unit):
         yield replace(events, assumed=(assumed + events.assumed).strip())
+
+
+def _check_points(rows: list[str], layout: _Layout, unit: str | None) -> None:
+    """Where semicolons part the columns, a spreadsheet may write a thousand as 1.000."""
+    if layout.separator != ";" or unit in ("s", "ms"):
+        return
+    times = [cell.strip(_FILLER) for row in rows for cell in row.split(";")[layout.columns["t"] :][:1] if "." in cell]
+    if times and all(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", time) for time in times):
+        raise InputError(
+            f"the point in its time {times[0]} could mark decimals or thousands. Write times without marks for "
+            "thousands, or add --time-unit s or ms."
+        )
 
 
 def _first_row(lines: list[str]) -> tuple[list[str], int]:
