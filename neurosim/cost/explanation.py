@@ -6,7 +6,7 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.cost.bottleneck import unit_times
-from neurosim.cost.counting import sent_events
+from neurosim.cost.effects import sent_events
 from neurosim.cost.watching import Watch
 from neurosim.details import Details, EarlyStop, Floor, Links, Raster, Rates, Spread, StepTimes, Trains
 from neurosim.engine.activity import Activity
@@ -31,7 +31,7 @@ class Explanation:
         return len(self.history.sample_cycles)
 
     def details(self) -> Details:
-        core_time, layer_time = unit_times(self.watch.placement, self.activity, self.history)
+        core_time, layer_time = unit_times(self.watch, self.activity, self.history)
         energies = self.watch.energy_j(self.history.sample_costs, self.activity.chip_steps)
         return Details(
             floor=self._floor(),

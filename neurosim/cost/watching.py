@@ -5,14 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints
+from neurosim.cost.effects import Effects, effects_of
 from neurosim.cost.energy import Prices
 from neurosim.deploy.axons import Placement
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, PRICE, WatchedFabric
 from neurosim.engine.observers import spread_frames
 from neurosim.engine.program import slots
-from neurosim.engine.trees import follow_packets
-from neurosim.network.model import Population
 
 KEPT_FRAMES = 64
 _KEPT_VALUES, _FEWEST_KEPT = 2**23, 8
@@ -33,9 +32,14 @@ class Watch:
         self._unit_j = 1.0
 
     def price_events(self) -> None:
-        joules = self._event_energy()
+        """Before the run. It is apart so that its time counts as the report's."""
+        joules = np.concatenate([self._event_energy(own) for own in self.effects])
         self._unit_j = joules.max() / _PRICE_STEPS or 1.0
         self.fabric.prices[self.slot] = np.rint(joules / self._unit_j)
+
+    @cached_property
+    def effects(self) -> list[Effects]:
+        return list(effects_of(self.placement, self.fabric.cores))
 
     @cached_property
     def raster_neurons(self) -> dict[str, Ints]:
@@ -58,24 +62,8 @@ class Watch:
         """An unknown price either is never needed, or makes the whole run's energy unknown."""
         return self.prices.events[event] or 0.0
 
-    def _event_energy(self) -> Doubles:
-        """All that one event of each neuron sets off."""
-        hops, _ = follow_packets(self.placement, self.fabric.cores, np.zeros(len(self.slot), np.int64))
-        travel = sum(hops[self.slot, kind] * self._price(e) for kind, e in enumerate(("hop_x", "hop_y", "chip_hop")))
-        populations = self.placement.pipeline.network.populations
-        return np.asarray(travel + np.concatenate([self._at_both_ends(p) for p in populations]), float)
-
-    def _at_both_ends(self, source: Population) -> Doubles:
-        axons, price = self.placement.axons[source.name], self._price
-        targets, leaving = np.diff(axons.targets.indptr), np.diff(axons.to_output.indptr)
-        joules = packets_per_event(self.placement, source) * price("input_packet" if source.is_input else "packet_send")
-        joules += (targets - leaving) * price("packet_receive") + leaving * price("output_packet")
-        joules += sum(fan.operations.sum(axis=1) * price(fan.operation) for fan in axons.fans)
-        spikes = not source.is_input and not self.placement.pipeline.sends_values(source.name)
-        return np.asarray(joules[axons.row] + spikes * price("spike"), float)
-
-
-def packets_per_event(placement: Placement, source: Population) -> Doubles:
-    """For each row of its axons."""
-    targets = np.diff(placement.axons[source.name].targets.indptr).astype(float)
-    return np.minimum(targets, 1) if placement.hardware.noc.multicast else targets
+    def _event_energy(self, own: Effects) -> Doubles:
+        """Of all that one event of each neuron sets off."""
+        at_sender = sum(each * self._price(event) for event, each in (own.sending | own.travel).items())
+        by_row = np.sum([amounts.sum(axis=1) * self._price(event) for event, _, amounts in own.arrivals], axis=0)
+        return np.asarray(at_sender + by_row[own.axons.row], float)

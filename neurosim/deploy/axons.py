@@ -57,7 +57,12 @@ class Axons:
     @cached_property
     def targets(self) -> "sparse.csr_array[np.int64]":
         """[row, endpoint]: 1 where a spike sends a packet."""
-        return sum((fan.synapses for fan in self.fans), self.to_output).sign()
+        return self.to_cores + self.to_output if self.to_output.nnz else self.to_cores
+
+    @cached_property
+    def to_cores(self) -> "sparse.csr_array[np.int64]":
+        reached = [fan.synapses for fan in self.fans] or [sparse.csr_array(self.to_output.shape, dtype=np.int64)]
+        return sum(reached[1:], reached[0]).sign()
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,7 +47,7 @@ def _needs_relays(placement: Placement, layer: Population) -> bool:
     # A max pool must read its source itself.
     if not axons.fans or any(placement.pipeline.network[f.projection.target].takes_max for f in axons.fans):
         return False
-    reached = np.diff((axons.targets - axons.to_output).indptr).max()
+    reached = np.diff(axons.to_cores.indptr).max()
     counted = (fan.operations if core.synapses_read == "nonzero" else fan.synapses for fan in axons.fans)
     synapses = np.sum([matrix.sum(axis=1) for matrix in counted], axis=0).max()
     return bool(reached > (core.max_target_cores or np.inf) or synapses > (core.max_fan_out or np.inf))

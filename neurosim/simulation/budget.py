@@ -20,8 +20,6 @@ PACKET_BUDGET = 600_000_000
 FEWEST_TIMED = 50
 """With fewer, the interval misses too often where a few samples take much longer than the rest."""
 FORECAST_SAMPLES = 16
-_DRAW = 1
-"""Sets the draw apart from all else that follows from the seed."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +51,6 @@ class Budget:
         """A smaller draw is part of a larger one, so that designs are compared on much the same samples."""
         if size == samples:
             return fabric
-        return SampledFabric(fabric, np.sort(np.random.default_rng([self.seed, _DRAW]).permutation(samples)[:size]))
+        # A child stream shares nothing with those that encode the samples.
+        (rng,) = np.random.default_rng(self.seed).spawn(1)
+        return SampledFabric(fabric, np.sort(rng.permutation(samples)[:size]))
