@@ -19,25 +19,39 @@ GESTURE = [
 ]
 
 
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_LAUNCHER = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
+sys.exit(status != 0)
+"""
+
+
 class Finished(NamedTuple):
     seconds: float
     peak_mb: float
     out: str
     err: str
+    cpu_s: float
 
 
 def run_command(command, **environment):
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        out.seek(0)
-        err.seek(0)
-        if status:
-            sys.exit(f"{command} failed:\n{err.read()}")
-        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Finished(seconds, peak_bytes / 1e6, out.read(), err.read())
+    """With Python's bytecode cached, as it is in an installed package."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    with tempfile.NamedTemporaryFile("r") as usage:
+        launch = [sys.executable, "-ISc", _LAUNCHER, usage.name, *map(str, command)]
+        done = subprocess.run(launch, capture_output=True, text=True, env=environment)
+        if done.returncode:
+            sys.exit(f"{command} failed:\n{done.stderr}")
+        seconds, cpu_s, peak = map(float, usage.read().split())
+    return Finished(seconds, megabytes(peak), done.stdout, done.stderr, cpu_s)
+
+
+def megabytes(ru_maxrss):
+    return ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def median_seconds(call, repeats=5):

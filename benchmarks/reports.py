@@ -1,36 +1,54 @@
-"""The time and size of a report, for the gesture case and for 4,096 cores."""
+"""Sweeps and reports, for `features.py`."""
 
-import resource
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
-from common import CASES, GESTURE, NEUROSIM, print_machine, run_command, verdict
+from scaling import call, command, print_pairs
+
+import neurosim
+from neurosim.example import example_data
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.report_cases import many_cores
 
-
-def children_cpu_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-def measure(name, folder, most_seconds, most_mb):
-    page, runs = folder / "report.html", []
-    for _ in range(3):
-        before = children_cpu_seconds()
-        seconds = run_command([*NEUROSIM, "report", folder, "--out", page, "--overwrite"]).seconds
-        runs.append((seconds, children_cpu_seconds() - before))
-    wall, cpu = map(min, zip(*runs, strict=True))
-    verdict(f"{name}: the whole command, with {cpu:.2f} s of CPU", wall, most_seconds, " s", at_most=True)
-    verdict(f"{name}: the page", page.stat().st_size / 1e6, most_mb, " MB", at_most=True)
+SAMPLES = 20
+SWEEPS = {
+    "prices": ("energy.spike", "1pJ..100pJ:{}", 10_000),
+    "buffers": ("noc.buffer_packets", "1..{}", 10),
+    "new mappings": ("core.max_neurons", "101..1{:02}", 4),
+}
 
 
-if __name__ == "__main__":
-    print_machine()
-    with tempfile.TemporaryDirectory() as scratch:
-        gesture, large = Path(scratch, "gesture"), Path(scratch, "large")
-        run_command([*NEUROSIM, "run", *GESTURE, "--mapping", CASES / "gesture/mapping.csv", "--out", gesture])
-        measure("gesture", gesture, 3, 2)
-        many_cores().save(large)
-        measure("4,096 cores", large, 10, 5)
+def sweeps(folder):
+    data = example_data(samples=SAMPLES)
+    for name, (key, values, fewer) in SWEEPS.items():
+        run = partial(neurosim.run_sweep, data=data, effort="low")
+        yield (
+            f"`run_sweep`, {name}",
+            "designs",
+            [call(partial(run, vary={key: values.format(n)}), n) for n in (fewer, 10 * fewer)],
+        )
+    key, values, fewer = SWEEPS["buffers"]
+    sweep = ["sweep", "--samples", SAMPLES, "--effort", "low", "--vary"]
+    runs = [
+        command([*sweep, f"{key}={values.format(n)}", "--out", folder / f"sweep{n}"], n) for n in (fewer, 10 * fewer)
+    ]
+    yield "`neurosim sweep`, buffers", "designs", runs
+
+
+def reports(folder):
+    saved = {side**2: many_cores(side).save(folder / f"cores{side}") for side in (20, 64)}
+
+    def write(result, suffix):
+        neurosim.write_report(neurosim.load_result(result), folder / f"report.{suffix}", overwrite=True)
+
+    write(saved[400], "html")  # Imports matplotlib.
+    for suffix in ("html", "md", "pdf"):
+        yield f"`write_report`, {suffix}", "cores", [call(partial(write, own, suffix), n) for n, own in saved.items()]
+    page = ["--out", folder / "report.html", "--overwrite"]
+    yield "`neurosim report`, html", "cores", [command(["report", own, *page], n) for n, own in saved.items()]
+
+
+def measure(folder):
+    print_pairs("Sweeps and reports", (job for jobs in (sweeps, reports) for job in jobs(folder)))

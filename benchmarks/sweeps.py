@@ -5,7 +5,6 @@ python benchmarks/sweeps.py [--without-sanafe]
 """
 
 import csv
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -29,15 +28,12 @@ SWEEPS = {
 
 
 def sweep(options, n_points):
-    """The finished command, and its CPU seconds."""
     with tempfile.TemporaryDirectory() as out:
-        before = sum(os.times()[2:4])
         done = run_command([*NEUROSIM, "sweep", *GESTURE, *options, "--out", out])
-        cpu_s = sum(os.times()[2:4]) - before
         with Path(out, "results.csv").open(encoding="utf-8", newline="") as file:
             if sum(row["status"] == "ok" for row in csv.DictReader(file)) != n_points:
                 sys.exit(f"Not all {n_points} designs ran, so the time means nothing.")
-    return done, cpu_s
+    return done
 
 
 def sanafe_seconds():
@@ -54,12 +50,12 @@ def main():
     sweep(["--vary", "noc.buffer_packets=4", "--effort", "low"], 1)  # Compiles the engine and the mapper.
     peak_mb = {}
     for name, (n_points, target_s, options) in SWEEPS.items():
-        done, cpu_s = sweep(options, n_points)
+        done = sweep(options, n_points)
         verdict(f"{n_points:,} {name}", done.seconds, target_s, " s", at_most=True)
         ratio = f"; {peer_s * n_points / done.seconds:,.0f}x SANA-FE for each design" if peer_s else ""
-        print(f"  {cpu_s:.1f} CPU seconds, {done.peak_mb:.0f} MB{ratio}")
+        print(f"  {done.cpu_s:.1f} CPU seconds, {done.peak_mb:.0f} MB{ratio}")
         peak_mb[name] = done.peak_mb
-    tenfold, _ = sweep([*PRICES, *varying("energy.hop_y=1pJ..10pJ:10"), "--mapping", MAPPING], 100_000)
+    tenfold = sweep([*PRICES, *varying("energy.hop_y=1pJ..10pJ:10"), "--mapping", MAPPING], 100_000)
     print(f"100,000 energy prices: {tenfold.seconds:.1f} s, {tenfold.peak_mb:.0f} MB")
     verdict("Memory for ten times the points", tenfold.peak_mb / peak_mb["energy prices"], 1.1, at_most=True)
 
