@@ -1,5 +1,7 @@
 """The `neurosim` command. Only this package prints or exits."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import NoReturn
@@ -8,8 +10,13 @@ from neurosim.cli.interrupts import stopping_promptly
 from neurosim.errors import NeurosimError
 from neurosim.tables import printable
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def main() -> None:
+    # Imports make many objects that all stay. Searching them for garbage, on the way and at exit, would take 0.3 s.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         with stopping_promptly():
             _run()

@@ -56,7 +56,7 @@ class CompileCache(caching.NullCache):
         checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
         if sha256(code).digest() != checksum:
             return None
-        context.refresh()
+        # Numba's own cache would first load all that compiling needs, for 0.2 s. Kernels call none of it.
         return compiler.CompileResult._rebuild(context, *pickle.loads(code))  # type: ignore[no-untyped-call]
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
