@@ -80,10 +80,10 @@ def event_files(folder):
     )
 
 
-def through_one_neuron(source, shape, samples, **options):
+def through_one_layer(source, shape, samples, **options):
     """Loading and encoding, with next to nothing to simulate."""
     builder = neurosim.NetworkBuilder()
-    builder.connect(builder.input("input", shape), builder.neurons("sum", 1), np.zeros((1, np.prod(shape))))
+    builder.connect(builder.input("input", shape), builder.neurons("sum", 10), np.zeros((10, np.prod(shape))))
     network = builder.build("sum")
     return call(lambda: neurosim.outputs(network, neurosim.load_data(source, samples=samples, **options)), samples)
 
@@ -103,7 +103,7 @@ def spike_file(folder, samples):
 def data_sets(folder):
     def both(source, shape, fewer, **options):
         return [
-            through_one_neuron(source(n) if callable(source) else source, shape, n, **options)
+            through_one_layer(source(n) if callable(source) else source, shape, n, **options)
             for n in (fewer, 10 * fewer)
         ]
 
