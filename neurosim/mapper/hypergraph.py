@@ -4,7 +4,7 @@ A net is whatever a core pays for once, however many of the net's pieces it hold
 neurons that reach just those pieces, or the weights of a kernel that they share.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,10 +14,22 @@ from neurosim.mapper.state_kernel import FEED, NET, PIECE, PIN, Graph
 from neurosim.mapper.workload import Matrix, Workload, matrix
 
 
-def build_graph(work: Workload, piece: Ints) -> Graph:
+class Hypergraph(NamedTuple):
+    piece: Ints
+    """Of each neuron, or -1 for an input."""
+    graph: Graph
+    carried: Matrix
+    """[net, neuron]: whose packets a net carries. Kernels' nets come last, and have no rows."""
+    layer: Ints
+    """Of those neurons."""
+    cycles: Matrix
+    """[net, piece]: the synaptic work for one of its events."""
+
+
+def build_hypergraph(work: Workload, cut: Ints) -> Hypergraph:
     """The input port is one more piece, after the others."""
-    n_pieces = int(piece.max()) + 1
-    piece = np.where(piece < 0, n_pieces, piece)
+    n_pieces = int(cut.max()) + 1
+    piece = np.where(cut < 0, n_pieces, cut)
     salt = np.random.default_rng(0).integers(2**62, size=n_pieces + 1 + len(work.network.populations))
     net, layer, pins = _sender_nets(work, piece, n_pieces + 1, salt)
     carried = matrix(1.0, net[work.sender_carries], work.sender_neuron[work.sender_carries], (len(layer), len(piece)))
@@ -49,7 +61,8 @@ def build_graph(work: Workload, piece: Ints) -> Graph:
     _set_spans(nets, "feed", np.searchsorted(feeds["net"], np.arange(len(nets) + 1)))
     load = np.ascontiguousarray(pins.T @ rates, np.float64)
     pieces["synapses"] = (load * work.scenarios.shares).sum(axis=1)
-    return Graph(pieces, nets, pin_list, by_net.indices.astype(np.uint32), sent, feeds, load)
+    graph = Graph(pieces, nets, pin_list, by_net.indices.astype(np.uint32), sent, feeds, load)
+    return Hypergraph(cut, graph, carried, layer, pins)
 
 
 def _set_spans(records: Records, name: str, starts: Any) -> None:

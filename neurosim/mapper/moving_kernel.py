@@ -17,11 +17,11 @@ def anneal(graph: Graph, state: State, weights: Weights, order: Ints, homes: Int
         for sign in range(1 if core == UNPLACED else -1, 2, 2):
             if sign > 0:
                 core = homes[turn] if len(homes) else choose(graph, state, weights, piece, core)
-            _shift(graph, state, piece, core, sign)
+            shift(graph, state, piece, core, sign)
 
 
 @inlined
-def _shift(graph: Graph, state: State, index: int, place: int, sign: int) -> None:
+def shift(graph: Graph, state: State, index: int, place: int, sign: int) -> None:
     """Put a piece on a core, or with a negative `sign` take it off."""
     piece, core = graph.pieces[u32(index)], state.cores[u32(place)]
     core["neurons"] += sign * piece["neurons"]

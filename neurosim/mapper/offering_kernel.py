@@ -6,7 +6,17 @@ Costs are in the logarithm of the objective. The busiest unit is made smooth as 
 import numpy as np
 
 from neurosim.engine.jit import i64, inlined, u32
-from neurosim.mapper.state_kernel import N_OFFERS, UNPLACED, Graph, State, Weights, draw, sending
+from neurosim.mapper.state_kernel import (
+    N_OFFERS,
+    UNPLACED,
+    Graph,
+    State,
+    Weights,
+    draw,
+    neighbours_core,
+    raised,
+    sending,
+)
 
 
 @inlined
@@ -48,9 +58,7 @@ def _propose(graph: Graph, state: State, index: int, old: int) -> None:
         if number == 0:
             core = old if old != UNPLACED or end > first else state.core[max(index - 1, 0)]
         elif number % 2 and end == first and piece["end_pin"] > piece["first_pin"]:
-            pin = graph.pins[piece["first_pin"] + draw(state.random, piece["end_pin"] - piece["first_pin"])]
-            net = graph.nets[pin["net"]]
-            core = state.core[graph.members[net["first_pin"] + draw(state.random, net["end_pin"] - net["first_pin"])]]
+            core = neighbours_core(graph, state, piece)
         if core == UNPLACED and end > first:
             core = state.choices[first + draw(state.random, end - first)]
         elif core == UNPLACED:
@@ -102,7 +110,7 @@ def _price_of_reach(graph: Graph, state: State, weights: Weights, index: int) ->
             busy = (
                 sender["walk"] + weights.shared_unit * (sender["synapses"] + sender["receive"])
             ) * weights.walk_scale
-            price += _raised(busy + weights.walk_scale * feed["cycles"], weights) - _raised(busy, weights)
+            price += raised(busy + weights.walk_scale * feed["cycles"], weights.power) - raised(busy, weights.power)
             excess, _ = _use(sender["axons_out"], feed["axons"], sender["per_axons_out"], excess, 0.0)
     return float(price + weights.per_excess * excess)
 
@@ -119,7 +127,9 @@ def _added_time(graph: Graph, state: State, weights: Weights, index: int, offer:
     core, shared = state.cores[offer["core"]], weights.shared_unit
     busy = core["walk"] + shared * (core["synapses"] + core["receive"])
     added = walk + shared * (graph.pieces[u32(index)]["synapses"] + offer["receive"])
-    cost: float = _raised((busy + added) * weights.walk_scale, weights) - _raised(busy * weights.walk_scale, weights)
+    cost: float = raised((busy + added) * weights.walk_scale, weights.power) - raised(
+        busy * weights.walk_scale, weights.power
+    )
     noise = np.sqrt(max(core["variance"], 0.0))
     more_noise = np.sqrt(max(core["variance"] + offer["variance"], 0.0)) - noise
     for scenario in range(len(weights.scenarios)):
@@ -132,12 +142,5 @@ def _added_time(graph: Graph, state: State, weights: Weights, index: int, offer:
             state.load[offer["core"], scenario] + core["receive"] * receiving + noise * noisy + shared * core["walk"]
         )
         more = graph.load[u32(index), scenario] + offer["receive"] * receiving + more_noise * noisy + shared * walk
-        cost += _raised((before + more) * scale, weights) - _raised(before * scale, weights)
+        cost += raised((before + more) * scale, weights.power) - raised(before * scale, weights.power)
     return cost
-
-
-@inlined
-def _raised(load: float, weights: Weights) -> float:
-    value = load**8
-    value = value * value if weights.power > 8 else value
-    return value * value if weights.power > 16 else value

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Doubles
+from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.relays import can_relay
 from neurosim.mapper.floorplan import Floor
 from neurosim.mapper.moving_kernel import anneal
@@ -63,6 +63,9 @@ class Partition:
         for layer, (first, end) in enumerate(self.floor.choice_spans):
             if end > first and (own := np.flatnonzero(pieces["layer"] == layer)).size:
                 core[own] = self.floor.choices[first + np.arange(len(own)) * (end - first) // len(own)]
+        self.put(core)
+
+    def put(self, core: Ints) -> None:
         anneal(self.graph, self.state, self._weights, np.arange(len(core)), core)
 
     def _start_weights(self) -> Doubles:
@@ -97,7 +100,7 @@ class Partition:
             self._sweep(2, _COLD / n_pieces, 1e9, 8)
 
     def _sweep(self, times: int, temperature: float, per_excess: float, power: int) -> None:
-        self._weights = self._weigh(temperature, per_excess, power)
+        self._weights = self.weigh(temperature, per_excess, power)
         order = np.tile(self._rng.permutation(len(self.graph.pieces) - 1), times)
         anneal(self.graph, self.state, self._weights, order, _FREE)
 
@@ -133,18 +136,19 @@ class Partition:
         hop_energy = packets * self._hops * tariff.energy["hop_x"]
         return Estimate(dynamic, hop_energy, packets, cycles, len(used), synapse_units, neuron_units, slopes)
 
-    def _weigh(self, temperature: float, per_excess: float, power: int) -> Weights:
+    def weigh(self, temperature: float, per_excess: float, power: int) -> Weights:
         """The slope of the objective at the present state."""
         now, tariff = self.estimate(), self.work.tariff
         per_energy, per_cycle = tariff.elasticities(now.dynamic + now.hop_energy, now.cycles, now.cores)
         synapses, neurons, links = per_cycle * now.slopes
-        scales = _scale(now.synapse_units, synapses, power)
+        scales = power_scale(now.synapse_units, synapses, power)
         per_packet = (links * self._intensity).sum() * self._link_cycles
         per_packet += per_energy * self._hops * tariff.energy["hop_x"]
         return Weights(
             scenarios=np.column_stack([scales, self._intensity, self._noise]),
-            walk_scale=float(_scale(now.neuron_units, neurons.sum(), power)),
+            walk_scale=float(power_scale(now.neuron_units, neurons.sum(), power)),
             shared_unit=self._shared,
+            per_synapse_cycle=float(synapses.sum()),
             per_energy=per_energy,
             per_packet=float(per_packet) * (0.3 if self.work.hardware.noc.multicast else 1.0),
             per_excess=float(per_excess),
@@ -154,7 +158,7 @@ class Partition:
         )
 
 
-def _scale(loads: Doubles, per_cycle: Doubles, power: int) -> Doubles:
+def power_scale(loads: Doubles, per_cycle: Doubles | float, power: int) -> Doubles:
     """Makes the sum of (scale * load) ** power over the cores grow by `per_cycle` with the busiest one's load."""
     most = loads.max(axis=0)
     scale: Doubles = (per_cycle * most / power / ((loads / most) ** power).sum(axis=0)) ** (1 / power) / most

@@ -65,7 +65,12 @@ def _cut_layer(work: Workload, layer: Population, weight: Doubles, kernel_share:
     opens = heavy | np.roll(heavy, 1, axis=1) | (np.diff(run, axis=1, prepend=-2) > 0)
     first = np.cumsum(opens * slices).reshape(cells.shape) - slices
     back, within = np.argsort(order), np.arange(channels) - firsts[group]
-    piece: Ints = first[:, back][group] + within[:, None] * slices[:, back][group] // sizes[group, None]
+    rank = within[:, None]
+    if heavy.any() and not work.channel_bits[layer.name].any():
+        # With no kernels to share, the channels that send most go together, so that they can have a short walk.
+        rate = work.scenarios.rate[work.network.span(layer.name)].reshape(channels, pixels)
+        rank = rate.argsort(axis=0, kind="stable").argsort(axis=0)
+    piece: Ints = first[:, back][group] + rank * slices[:, back][group] // sizes[group, None]
     return piece.ravel()
 
 

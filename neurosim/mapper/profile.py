@@ -17,12 +17,12 @@ from neurosim.engine.program import slots
 from neurosim.engine.runner import stream
 
 MAX_SAMPLES = 16
-MAX_FRAMES = 256
+MAX_FRAMES = 1024
 MAX_SCENARIOS = 16
 _REGIONS = 16
 _UPDATES = 2**24
 """Samples are taken until they make this many neuron updates."""
-_KEPT_VALUES = 2**24
+_KEPT_VALUES = 5 * 2**22
 
 
 @dataclass(frozen=True, eq=False)

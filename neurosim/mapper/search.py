@@ -22,6 +22,8 @@ from neurosim.mapper.workload import Workload
 
 TOLERANCE = 1.05
 """Of the mappings that come this close to the best, the one on the fewest cores wins."""
+_FINEST_STEP = 0.09
+"""Numbers of cores that are closer than this share differ in score by little more than two seeds do."""
 _SMALL_SYNAPSES = 2**14
 _REHEARSED_NEURONS = 2**16
 _IN_ORDER, _SCATTERED = Style(False), Style(True)
@@ -44,15 +46,16 @@ class _Plan(NamedTuple):
     bisections: int
     quick: Budget
     thorough: Budget
+    refining: Budget
     variants: int
     work: float
     """After so much, no further attempt starts once one fits."""
 
 
 _PLANS = {
-    "low": _Plan(2.0, 1, 1, Budget(8, 5e5), Budget(24, 1.5e6), 1, 2e7),
-    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(150, 8e6), 4, 1.2e8),
-    "high": _Plan(1.3, 8, 5, Budget(100, 1e7), Budget(600, 5e7), 12, 1.2e9),
+    "low": _Plan(2.0, 1, 1, Budget(8, 5e5), Budget(24, 1.5e6), Budget(0, 0), 1, 2e7),
+    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(100, 5e6), Budget(1500, 5.5e7), 4, 1.2e8),
+    "high": _Plan(1.3, 8, 5, Budget(100, 1e7), Budget(600, 5e7), Budget(8000, 8e8), 12, 1.2e9),
 }
 
 
@@ -102,12 +105,12 @@ class _Search:
         for n_cores in self._barrier_steps():
             if best / self.plan.ratio < n_cores < best * self.plan.ratio and self._has_time():
                 self._score(n_cores)
-        self._bisect(TOLERANCE * min(self._scores.values()), self.plan.bisections)
+        self._bisect(TOLERANCE * min(self._scores.values()), self.plan.bisections, _FINEST_STEP)
         return self._finish(TOLERANCE)
 
     def fewest_cores(self) -> list[Attempt]:
         self._first_fit(self.fewest)
-        self._bisect(math.inf, 2 + 2 * self.plan.bisections)
+        self._bisect(math.inf, 2 + 2 * self.plan.bisections, 0.01)
         return self._finish(math.inf)
 
     def _has_time(self) -> bool:
@@ -178,14 +181,15 @@ class _Search:
             if self._scores[before] > best * (TOLERANCE if factor > 1 else 1.15) or self._score(n_cores) == math.inf:
                 return
 
-    def _bisect(self, limit: float, steps: int) -> None:
-        """Look for fewer cores that still score within the `limit`."""
+    def _bisect(self, limit: float, steps: int, finest: float) -> None:
+        """Look for fewer cores that still score within the `limit`, and save at least the share `finest`."""
         for _ in range(steps):
             good = min((n for n, score in self._scores.items() if score <= limit and score < math.inf), default=0)
             bad = max((n for n in self._scores if n < good), default=max(self.fewest - 1, int(good / self.plan.ratio)))
-            if good - bad <= max(1, good // 50) or not self._has_time():
+            n_cores = min((good + bad) // 2, round(good * (1 - finest)))
+            if n_cores <= bad or not self._has_time():
                 return
-            self._score((good + bad) // 2)
+            self._score(n_cores)
 
     def _ranked(self, tolerance: float) -> list[Attempt]:
         fitting = [attempt for attempt in self.made if not attempt.excess]
@@ -201,8 +205,6 @@ class _Search:
         for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):
             if self._has_time():
                 self._try(len(winner.floor.places), style, self.plan.thorough, variation)
-        # The best of the quick attempts gets the same care, or the winner would seem closer to it than it is.
-        ranked, quick_best = self._ranked(tolerance), min(self._scores, key=self._scores.__getitem__)
-        if ranked and tolerance < math.inf and self.plan.variants > 1 and quick_best > len(winner.floor.places):
-            self._try(quick_best, ranked[0].style, self.plan.thorough)
+        if (ranked := self._ranked(tolerance)) and (refined := self.shop.refined(ranked[0], self.plan.refining)):
+            self.made.append(refined)
         return self._ranked(tolerance)

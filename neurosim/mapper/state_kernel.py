@@ -73,6 +73,7 @@ class Weights(NamedTuple):
     """[scenario, 3]: the scale of the synapse units' load; and the factors on mean receiving time and on noise."""
     walk_scale: float = 0.0
     shared_unit: float = 0.0
+    per_synapse_cycle: float = 0.0
     per_energy: float = 0.0
     per_packet: float = 0.0
     per_excess: float = 0.0
@@ -97,3 +98,20 @@ def sending(graph: Graph, state: State, piece: np.void) -> tuple[float, float]:
         walk += feed["cycles"] * state.reached[feed["net"]]
         axons += feed["axons"] * state.reached[feed["net"]]
     return walk, axons
+
+
+@inlined
+def neighbours_core(graph: Graph, state: State, piece: np.void) -> int:
+    """That of some piece which shares a net with this one."""
+    pin = graph.pins[piece["first_pin"] + draw(state.random, piece["end_pin"] - piece["first_pin"])]
+    net = graph.nets[pin["net"]]
+    return i64(state.core[graph.members[net["first_pin"] + draw(state.random, net["end_pin"] - net["first_pin"])]])
+
+
+@inlined
+def raised(load: float, power: float) -> float:
+    value = load * load
+    value *= value
+    value *= value
+    value = value * value if power > 8 else value
+    return value * value if power > 16 else value
