@@ -8,6 +8,7 @@ import math
 import statistics
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import mapping_networks
@@ -23,6 +24,11 @@ from neurosim.deploy.mapping import Mapping
 from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
 from neurosim.engine.program import slots
+from neurosim.mapper.feasibility import refuse_hopeless
+from neurosim.mapper.goal import Goal
+from neurosim.mapper.scenarios import Scenarios
+from neurosim.mapper.tariff import Tariff
+from neurosim.mapper.workload import Workload
 from neurosim.simulation.arguments import network_and_inputs
 from neurosim.simulation.fitting import activity_profile, judge
 from neurosim.simulation.running import cost_fields
@@ -93,8 +99,19 @@ def fitting(pipeline, chip, method, n_cores):
     return found
 
 
+def floor_of(activity, chip, n_cores):
+    """No mapping on up to so many cores does better: the work is spread evenly over all steps, and packets are free."""
+    frames, silence = activity.frames, Scenarios.assumed(activity.pipeline)
+    rate = (activity.firing if chip.neuron.graded_spikes else activity.events) / frames
+    seen = replace(silence, rate=rate, active=activity.active / frames)
+    work = Workload(activity.pipeline, chip, Tariff.of(chip, Goal()), seen)
+    fewest = refuse_hopeless(activity.pipeline, chip, n_cores)
+    per_step = min(work.ideal_score(n) for n in range(fewest, n_cores + 1))
+    return per_step * activity.chip_steps**2 * chip.clock
+
+
 def compare(network, spikes, chip):
-    """Our cores and CPU time; and for each baseline, its best energy-delay product over ours."""
+    """Our cores and CPU time; each baseline's best energy-delay product over ours; and ours over the floor."""
     _, seen = network_and_inputs(network, spikes[:SEEN])
     _, unseen = network_and_inputs(network, spikes[SEEN : SEEN + UNSEEN_STEPS // spikes.shape[1]])
     started = time.process_time()
@@ -108,22 +125,26 @@ def compare(network, spikes, chip):
         return min((cost["energy_j"].total * cost["latency_s"] for cost in costs), default=math.inf)
 
     own, n_cores = best([judge(pipeline, chip, ours.mapping)]), ours.mapping.n_cores
+    room = own / floor_of(simulate(pipeline, unseen, 2)[0], chip, n_cores)
     ratios = [best(fitting(pipeline, chip, method, n_cores)) / own for method in (baselines.fill, baselines.metis)]
-    return n_cores, seconds, *ratios
+    return n_cores, seconds, *ratios, room
 
 
 def main():
     print_machine()
     neurosim.run()  # Compiles the kernels.
-    print("| Network | Chip | Cores | Mapping, CPU s | Sequential fill | METIS |\n|---|---|---|---|---|---|")
-    gains = []
+    print("| Network | Chip | Cores | Mapping, CPU s | Sequential fill | METIS | Ours over the floor |")
+    print("|---" * 7 + "|")
+    gains, ceilings = [], []
     for name in NETWORKS:
         network, spikes = getattr(mapping_networks, name)()
         for chip in CHIPS:
-            cores, seconds, fill, metis = compare(network, spikes, neurosim.load_hardware(chip))
-            print(f"| {name} | {chip} | {cores} | {seconds:.1f} | {fill:.2f} | {metis:.2f} |", flush=True)
+            cores, seconds, fill, metis, room = compare(network, spikes, neurosim.load_hardware(chip))
+            print(f"| {name} | {chip} | {cores} | {seconds:.1f} | {fill:.2f} | {metis:.2f} | {room:.2f} |", flush=True)
             gains.append(min(fill, metis))
+            ceilings.append(gains[-1] * room)
     verdict("Geometric mean against the better baseline", statistics.geometric_mean(gains), 1.5)
+    print(f"The floor would give {statistics.geometric_mean(ceilings):.3g}x")
     verdict("Worst case", min(gains), round(1 / 1.05, 4))
 
 

@@ -8,17 +8,19 @@ from neurosim import DoesNotFitError, InputError
 from neurosim.deploy.axons import Placement
 from neurosim.deploy.deployment import deploy
 from neurosim.deploy.usage import measure_usage
-from neurosim.mapper.attempts import Attempt, Style
+from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
+from neurosim.mapper.finishing import finished
 from neurosim.mapper.floorplan import Floor
 from neurosim.mapper.goal import Goal, mapping_key
-from neurosim.mapper.hypergraph import build_graph
+from neurosim.mapper.hypergraph import build_hypergraph
 from neurosim.mapper.partition import Partition
 from neurosim.mapper.pieces import cut
 from neurosim.mapper.scenarios import Scenarios
 from neurosim.mapper.tariff import Tariff
+from neurosim.mapper.tiling import spread_out
 from neurosim.mapper.workload import Workload
 from neurosim.simulation.arguments import network_and_inputs
-from neurosim.simulation.fitting import activity_profile, place
+from neurosim.simulation.fitting import activity_profile, judge, place
 from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons
 
 
@@ -47,18 +49,54 @@ def test_the_search_never_counts_less_than_the_checker(seed):
     hardware = chip(limits)
     pipeline = deploy(RandomGraph(seed).network(), hardware, False, "float").pipeline
     work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.assumed(pipeline))
-    piece, floor = cut(work, 5, 4, 0.5, {}), Floor.of(5, hardware, pipeline.network, {})
-    partition = Partition(work, build_graph(work, piece), floor, seed)
+    pieces, floor = build_hypergraph(work, cut(work, 5, 4, 0.5, {})), Floor.of(5, hardware, pipeline.network, {})
+    partition = Partition(work, pieces.graph, floor, seed)
     partition.deal(scattered=True)
     partition.improve(4)
     core = partition.state.core
-    mapping, _ = Attempt(Style(True), floor, piece, 5, 0, 0, core, partition.graph, work, seed).placed
+    mapping, _ = Attempt(Style(True), floor, pieces, 5, 0, 0, core, work, seed).placed
     usage, first = measure_usage(Placement(pipeline, hardware, mapping)), np.concatenate(list(mapping.layers.values()))
-    books = partition.state.cores[core[piece[work.n_inputs :]]]
+    books = partition.state.cores[core[pieces.piece[work.n_inputs :]]]
     assert (books["neurons"] == usage["neurons"][first]).all() and (books["bits"] == usage["synapse_bits"][first]).all()
     for own, checked in (("axons_in", "input_axons"), ("axons_out", "output_axons")):
         compare = np.greater_equal if limits["core.shared_kernels"] else np.equal
         assert compare(books[own], usage[checked][first]).all()
+
+
+def dealt(cnn, settings, pinned, seed):
+    hardware, (network, inputs) = chip(settings), network_and_inputs(*cnn)
+    pipeline, profile = deploy(network, hardware, False, "float").pipeline, activity_profile(network, hardware, inputs)
+    work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.measured(profile, pipeline, hardware))
+    shop = Workshop(work, pinned, seed, profile)
+    return shop, shop.attempt(12, Style(True, 0.5), Budget(30, 1e9))
+
+
+@pytest.mark.parametrize(
+    "limit", [{"core.max_neurons": 80}, {"core.max_input_axons": 260}, {"core.max_output_axons": 120}]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_refining_keeps_limits_and_pins(cnn, limit, seed):
+    pinned = {"n2": np.array([[x, y, 0] for x in range(3) for y in range(3)])} if seed else {}
+    shop, start = dealt(cnn, limit, pinned, seed)
+    refined = finished(shop, start, Budget(300, 1e9))
+    assert not start.excess and (refined.core != start.core).mean() > 0.3
+    mapping = judge(shop.work.pipeline, shop.work.hardware, refined.placed[0]).mapping
+    assert not pinned or np.max(rows(mapping)["n2"]) < 3
+
+
+def test_refining_shortens_the_steps(cnn):
+    shop, start = dealt(cnn, {}, {}, 0)
+    refined = finished(shop, start, Budget(1000, 1e9))
+    before, after = (neurosim.run(*cnn, chip(), mapping=one.placed[0]) for one in (start, refined))
+    assert after.latency_s < 0.98 * before.latency_s
+
+
+def test_cores_that_are_busy_together_get_different_tiles():
+    hardware = chip({"mesh.cores_per_tile": 4, "sync.barrier": {1: "1 us", 4: "2 us"}})
+    burst = np.arange(6) % 3
+    places, _ = spread_out(100 * np.eye(3, dtype=np.float32)[burst], hardware)
+    assert len(np.unique(places, axis=0)) == 6 and len(np.unique(places[:, :2], axis=0)) == 3
+    assert len(np.unique(np.column_stack([places[:, :2], burst]), axis=0)) == 6
 
 
 def test_each_objective_wins_on_its_own_measure(cnn):

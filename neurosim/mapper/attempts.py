@@ -9,16 +9,14 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.deploy.mapping import Mapping
-from neurosim.mapper.floorplan import Floor, snake
+from neurosim.mapper.floorplan import Floor
 from neurosim.mapper.hypergraph import Hypergraph, build_hypergraph
 from neurosim.mapper.partition import Partition
 from neurosim.mapper.pieces import cut
 from neurosim.mapper.placing import place_cores
 from neurosim.mapper.profile import Profile
-from neurosim.mapper.refining import MAX_LOADS, Refiner
 from neurosim.mapper.rehearsal import rehearse
 from neurosim.mapper.state_kernel import Graph
-from neurosim.mapper.tiling import roomy_tiles, share_tiles
 from neurosim.mapper.workload import Workload
 
 MAX_CELLS = 2**26
@@ -26,9 +24,6 @@ MAX_CELLS = 2**26
 _PIECES = 1400
 _WORK_PER_PIECE = 20
 _MIN_SWEEPS = 4
-_WORTH_REFINING = 0.1
-_ROOM_FOR_BURSTS = 1.04
-"""Cores are spread unless that costs more than so much: a rehearsal has few of the bursts that block a tile."""
 
 
 class Style(NamedTuple):
@@ -44,6 +39,13 @@ class Budget(NamedTuple):
     sweeps: int
     work: float
 
+    def sweeps_over(self, graph: Graph) -> int:
+        return int(min(self.sweeps, self.work / _work_of_sweep(graph)))
+
+
+def _work_of_sweep(graph: Graph) -> int:
+    return len(graph.pins) + len(graph.feeds) + _WORK_PER_PIECE * len(graph.pieces)
+
 
 @dataclass(eq=False)
 class Attempt:
@@ -57,15 +59,17 @@ class Attempt:
     """Of each piece, as a row of the floor."""
     work: Workload
     seed: int
-    tile: Ints | None = None
-    """Of each core in use, where they are spread out."""
+    placing: tuple[Ints, float] | None = None
+    """As `place_cores` would give it, where the places are chosen already."""
 
     @cached_property
     def placed(self) -> tuple[Mapping, float]:
         """The mapping, and the length of its routes as a share of that in a random order."""
         network, used = self.work.network, np.flatnonzero(np.bincount(self.core[:-1]))
-        rank = np.searchsorted(used, self.core)
-        places, share = self._packed(used, rank) if self.tile is None else self._spread(self.tile, rank)
+        seats, rank = self.floor.packed(used), np.searchsorted(used, self.core)
+        places, share = self.placing or place_cores(
+            self.work, self.floor.places[seats], self.floor.kind[seats], self.pieces.graph, rank, self.seed
+        )
         # Numbered by place, as when they are read from a file.
         order, number = np.lexsort(places.T[::-1]), np.zeros(len(self.floor.places), np.int64)
         number[used[order]] = np.arange(len(used))
@@ -73,21 +77,6 @@ class Attempt:
             layer.name: number[self.core[self.pieces.piece[network.span(layer.name)]]] for layer in network.layers
         }
         return Mapping(places[order], layers), share
-
-    def _packed(self, used: Ints, rank: Ints) -> tuple[Ints, float]:
-        seats = self.floor.packed(used)
-        return place_cores(
-            self.work, self.floor.places[seats], self.floor.kind[seats], self.pieces.graph, rank, self.seed
-        )
-
-    def _spread(self, tile: Ints, rank: Ints) -> tuple[Ints, float]:
-        n_tiles, per_tile = int(tile.max()) + 1, self.work.hardware.mesh.cores_per_tile
-        tiles, of_piece = snake(n_tiles * per_tile, self.work.hardware)[::per_tile], np.append(tile, n_tiles)[rank]
-        tiles, share = place_cores(
-            self.work, tiles, np.zeros(n_tiles, np.int64), self.pieces.graph, of_piece, self.seed
-        )
-        within = np.tril(tile[:, None] == tile, -1).sum(axis=1)
-        return np.column_stack([tiles[tile, :2], within]), share * math.sqrt(n_tiles / math.ceil(len(tile) / per_tile))
 
 
 class Workshop:
@@ -107,37 +96,17 @@ class Workshop:
             return None
         partition = Partition(work, graph, floor, self.seed + variation)
         partition.deal(style.scattered)
-        per_sweep = _per_sweep(graph)
-        sweeps = int(max(_MIN_SWEEPS, min(budget.sweeps, budget.work / per_sweep, len(graph.pieces) / 2)))
+        sweeps = max(_MIN_SWEEPS, min(budget.sweeps_over(graph), len(graph.pieces) // 2))
         partition.improve(sweeps)
-        self.spent += sweeps * per_sweep + 4 * len(pieces.piece)
-        return self._scored(style, pieces, partition)
+        self.spent += sweeps * _work_of_sweep(graph) + 4 * len(pieces.piece)
+        return self.scored(style, pieces, partition)
 
-    def refined(self, start: Attempt, budget: Budget) -> Attempt | None:
-        """The same pieces on the same cores, balanced step by step. None if there is little to gain."""
-        graph, hardware = start.pieces.graph, self.work.hardware
-        if not self.profile or hardware.core.shared_unit or not len(graph.feeds):
-            return None
-        if (len(graph.pieces) + len(graph.nets)) * len(self.profile.frames) > MAX_LOADS:
-            return None
-        partition = Partition(self.work, graph, start.floor, self.seed)
-        partition.put(start.core)
-        refiner = Refiner(partition, start.pieces)
-        if refiner.promise() < _WORTH_REFINING:
-            return None
-        refiner.improve(int(min(budget.sweeps, budget.work / _per_sweep(graph)) * len(graph.pieces)))
-        packed = self._scored(start.style, start.pieces, partition)
-        n_tiles = roomy_tiles(packed.cores, hardware)
-        if hardware.mesh.cores_per_tile == 1 or n_tiles < 2 or self.pinned or hardware.core.variants:
-            return packed
-        tile = share_tiles(refiner.core_loads()[np.unique(packed.core[:-1])], n_tiles)
-        spread = self._scored(start.style, start.pieces, partition, tile)
-        return spread if spread.score <= _ROOM_FOR_BURSTS * packed.score else packed
-
-    def _scored(self, style: Style, pieces: Hypergraph, partition: Partition, tile: Ints | None = None) -> Attempt:
+    def scored(
+        self, style: Style, pieces: Hypergraph, partition: Partition, placing: tuple[Ints, float] | None = None
+    ) -> Attempt:
         work, estimate, excess, core = self.work, partition.estimate(), partition.excess(), partition.state.core
         score = work.tariff.score(estimate.dynamic + estimate.hop_energy, estimate.cycles, estimate.cores)
-        made = Attempt(style, partition.floor, pieces, estimate.cores, excess, score, core, work, self.seed, tile)
+        made = Attempt(style, partition.floor, pieces, estimate.cores, excess, score, core, work, self.seed, placing)
         if self.profile and not excess:
             mapping, share = made.placed
             cycles = rehearse(work, self.profile, mapping, estimate.packets)
@@ -152,7 +121,3 @@ class Workshop:
         if self._latest is None or not np.array_equal(piece, self._latest.piece):
             self._latest = build_hypergraph(self.work, piece)
         return self._latest
-
-
-def _per_sweep(graph: Graph) -> int:
-    return len(graph.pins) + len(graph.feeds) + _WORK_PER_PIECE * len(graph.pieces)

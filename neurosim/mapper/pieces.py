@@ -12,6 +12,8 @@ from neurosim.network.model import Population
 
 _MAX_LISTED_SYNAPSES = 2**21
 """Up to here, a sparse layer's neurons move one by one, since their numbers say nothing of their neighbours."""
+_SMALL_LAYER = 16
+"""Its neurons move one by one too: a readout has little work on average, but takes whole bursts."""
 
 
 def cut(work: Workload, n_cores: int, per_core: float, kernel_share: float, at_least: dict[str, int]) -> Ints:
@@ -51,7 +53,7 @@ def _axon_weight(work: Workload, layer: Population, per_core: float) -> float:
 def _cut_layer(work: Workload, layer: Population, weight: Doubles, kernel_share: float) -> Ints:
     channels, pixels = work.network.channels_and_pixels(layer.name)
     if pixels == 1:
-        return _runs(np.minimum(weight, 1))
+        return np.arange(channels) if channels <= _SMALL_LAYER else _runs(np.minimum(weight, 1))
     room = (work.hardware.core.synapse_memory or math.inf) * kernel_share
     per_group = max(1, int(min(channels, room / max(work.channel_bits[layer.name].max(), 1))))
     n_groups = math.ceil(channels / per_group)

@@ -9,17 +9,15 @@ from neurosim.mapper.state_kernel import Weights
 from neurosim.mapper.trading_kernel import SHARE, Seating, Steps, Walks, trade
 from neurosim.mapper.workload import matrix
 
-MAX_LOADS = 2**24
-"""Pieces and nets, times frames."""
 _STAGES = 40
-_HOT, _COLD = 0.15, 0.005
-_FIRST_FRAMES = 128
+_HOT, _COLD = 0.15, 0.002
+_FIRST_FRAMES = 256
 """Each stage draws its own frames, and more of them as it cools. That is quicker than all, and fits less noise."""
-_LATENESS = 0.8
-"""A step grows by this share of the time for which work waits to be sent."""
-_WALK = 0.4
+_LATENESS = 1.1
+"""A step grows by so much for each cycle that its work waits, on average, to be sent."""
+_WALK = 0.18
 """Lateness covers the rest of what a long walk costs."""
-_UNSEEN_SHARE = 0.05
+_UNSEEN_SHARE = 0.02
 _TERM = 2.0**24
 """About the power of a frame's busiest core, before it is rounded to a whole number."""
 

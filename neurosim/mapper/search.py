@@ -12,6 +12,7 @@ from neurosim.deploy.pipeline import Pipeline
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
+from neurosim.mapper.finishing import finished
 from neurosim.mapper.floorplan import pinned_places
 from neurosim.mapper.goal import Goal
 from neurosim.mapper.profile import Profile
@@ -142,13 +143,6 @@ class _Search:
         if self._winners[-self.plan.trials :] == [best.style] * self.plan.trials:
             self._styles = [best.style]
 
-    def _ideal(self, n_cores: int) -> float:
-        """The score with perfect balance and no packets."""
-        work = self.shop.work
-        busy = max(work.synapse_cycles.sum(), work.walk_cycles.sum()) / n_cores
-        barrier = work.hardware.barrier_cycles(math.ceil(n_cores / work.hardware.mesh.cores_per_tile))
-        return work.tariff.score(work.fixed_energy, max(busy + barrier, work.tariff.tick), n_cores)
-
     def _barrier_steps(self) -> list[int]:
         """The most cores before each rise in the barrier's time."""
         hardware = self.shop.work.hardware
@@ -159,7 +153,7 @@ class _Search:
         ladder = sorted(
             {*np.geomspace(self.fewest, self.most, 24).round().astype(int).tolist(), *self._barrier_steps()}
         )
-        ideal = [self._ideal(n_cores) for n_cores in ladder]
+        ideal = [self.shop.work.ideal_score(n_cores) for n_cores in ladder]
         return int(next(n for n, score in zip(ladder, ideal, strict=True) if score <= 1.01 * min(ideal)))
 
     def _first_fit(self, n_cores: int) -> int:
@@ -176,7 +170,9 @@ class _Search:
         while self._has_time() and (factor < 1 or self._used[n_cores] > 0.9 * n_cores):
             before, n_cores = n_cores, math.ceil(n_cores * factor) if factor > 1 else int(self._used[n_cores] * factor)
             n_cores, best = min(max(n_cores, self.fewest), self.most), min(self._scores.values())
-            if n_cores == before or self._ideal(n_cores) > best * (1 / TOLERANCE if factor > 1 else TOLERANCE):
+            if n_cores == before or self.shop.work.ideal_score(n_cores) > best * (
+                1 / TOLERANCE if factor > 1 else TOLERANCE
+            ):
                 return
             if self._scores[before] > best * (TOLERANCE if factor > 1 else 1.15) or self._score(n_cores) == math.inf:
                 return
@@ -205,6 +201,6 @@ class _Search:
         for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):
             if self._has_time():
                 self._try(len(winner.floor.places), style, self.plan.thorough, variation)
-        if (ranked := self._ranked(tolerance)) and (refined := self.shop.refined(ranked[0], self.plan.refining)):
+        if (ranked := self._ranked(tolerance)) and (refined := finished(self.shop, ranked[0], self.plan.refining)):
             self.made.append(refined)
         return self._ranked(tolerance)
