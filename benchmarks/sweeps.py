@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from against_sanafe import MAPPING, sanafe
+from against_sanafe import CASE, MAPPING, sanafe
 from common import GESTURE, NEUROSIM, print_machine, run_command, verdict
 
 
@@ -38,7 +38,7 @@ def sweep(options, n_points):
 
 def sanafe_seconds():
     """It loads and simulates again for each design. This is its fastest setting on two cores."""
-    peer = sanafe(MAPPING, "detailed", 1000, ["2,1"])
+    peer = sanafe(CASE, MAPPING, "detailed", 1000, ["2,1"])
     load_s, simulate_s = peer["load_s"], peer["runs"]["2,1"]["simulate_s"]
     print(f"SANA-FE, one design: {load_s:.1f} s to load and {simulate_s:.1f} s to simulate")
     return load_s + simulate_s

@@ -55,7 +55,7 @@ class _Plan(NamedTuple):
 
 _PLANS = {
     "low": _Plan(2.0, 1, 1, Budget(8, 5e5), Budget(24, 1.5e6), Budget(0, 0), 1, 2e7),
-    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(100, 5e6), Budget(1500, 5.5e7), 4, 1.2e8),
+    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(100, 5e6), Budget(2500, 6e7), 4, 1.2e8),
     "high": _Plan(1.3, 8, 5, Budget(100, 1e7), Budget(600, 5e7), Budget(8000, 8e8), 12, 1.2e9),
 }
 
