@@ -42,7 +42,7 @@ def simulate(case, mapping, steps=1000, threads=None):
     data = neurosim.load_data(np.load(case / "case.npz")["input"][:, :steps], encoding="direct")
     options = {"mapping": mapping, "numerics": "float", "threads": threads}
     results = [neurosim.run(network, data, "loihi-sanafe", **options) for _ in range(8)]
-    return statistics.median(result.wall_s["simulate"] for result in results[1:]), results[0].counts["synaptic_ops"]
+    return statistics.median(result.wall_s.simulate for result in results[1:]), results[0].counts["synaptic_ops"]
 
 
 def gesture():
