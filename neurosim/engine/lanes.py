@@ -101,3 +101,15 @@ def above(_: Any, array: Any, index: Any, limit: Any) -> Any:
         return builder.bitcast(compare(">", items, _spread(builder, arguments[2], 64)), ir.IntType(64))
 
     return _types.int64(array, index, array.dtype), generate
+
+
+@_operation
+def either(_: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """A choice between two int64s that stays one instruction, where a branch would often be guessed wrong."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choice = builder.select(*arguments)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return _types.int64(_types.boolean, _types.int64, _types.int64), generate

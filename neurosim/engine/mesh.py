@@ -86,8 +86,9 @@ def never(mesh: Mesh) -> int:
 def bring_forward(mesh: Mesh, index: int, cycle: int) -> None:
     agenda, key = mesh.agenda, min(cycle, never(mesh)) << mesh.index_bits | index
     node = u64((1 << mesh.index_bits) + index)
-    while node and key < agenda[node]:
-        agenda[node] = key
+    # Stopping at the first earlier key would be a branch that no processor can foresee.
+    for _ in range(mesh.index_bits + 1):
+        agenda[node] = min(agenda[node], key)
         node >>= u64(1)
 
 

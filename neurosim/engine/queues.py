@@ -4,6 +4,7 @@ import numpy as np
 
 from neurosim.arrays import Records
 from neurosim.engine.jit import i64, inlined, u32
+from neurosim.engine.lanes import either
 from neurosim.engine.mesh import EAST, NORTH, Mesh, bring_forward, never
 
 
@@ -11,8 +12,7 @@ from neurosim.engine.mesh import EAST, NORTH, Mesh, bring_forward, never
 def way_out(mesh: Mesh, queue: np.void, packet: np.void) -> int:
     target = mesh.endpoints[packet["target"]]
     dx, dy = i64(target["x"]) - i64(queue["x"]), i64(target["y"]) - i64(queue["y"])
-    way = NORTH + (dy < 0) if dy else i64(target["local"])
-    return EAST + (dx < 0) if dx else way
+    return either(dx != 0, EAST + (dx < 0), either(dy != 0, NORTH + (dy < 0), i64(target["local"])))
 
 
 @inlined
@@ -50,10 +50,8 @@ def branch(mesh: Mesh, packets: Records, queue: np.void, way: int) -> int:
 
 @inlined
 def link(packets: Records, queue: np.void, index: int, is_first: bool) -> None:
-    if is_first:
-        queue["head"] = index
-    else:
-        packets[queue["tail"]]["next"] = index
+    queue["head"] = either(is_first, index, queue["head"])
+    packets[u32(either(is_first, index, queue["tail"]))]["next"] = index
     queue["tail"] = index
 
 
@@ -67,9 +65,8 @@ def enqueue(mesh: Mesh, packets: Records, queue: np.void, index: int) -> None:
 
 
 @inlined
-def shut(mesh: Mesh, output: np.void) -> None:
-    """The queue behind the output is full."""
-    output["open"] += never(mesh)
+def shut_if(mesh: Mesh, output: np.void, is_full: bool) -> None:
+    output["open"] += either(is_full, never(mesh), 0)
 
 
 @inlined

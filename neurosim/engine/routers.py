@@ -19,8 +19,9 @@ import numpy as np
 
 from neurosim.arrays import Records
 from neurosim.engine.jit import inlined, kernel, trailing_zeros, u32
+from neurosim.engine.lanes import either
 from neurosim.engine.mesh import FIRST_LOCAL, Mesh, never, reschedule
-from neurosim.engine.queues import advance_to_front, branch, enqueue, reopen, shut
+from neurosim.engine.queues import advance_to_front, branch, enqueue, reopen, shut_if
 from neurosim.engine.units import receive, send_next, wake, work
 
 
@@ -84,15 +85,14 @@ def _grant(mesh: Mesh, packets: Records, output: np.void, now: int) -> None:
         return
     downstream = mesh.ports[output["downstream"]]
     enqueue(mesh, packets, downstream, packet)
-    if downstream["count"] == mesh.capacity:
-        shut(mesh, output)
+    shut_if(mesh, output, downstream["count"] == mesh.capacity)
 
 
 @inlined
 def _arbitrate(mesh: Mesh, output: np.void, now: int) -> int:
     """Choose an input, and withdraw its request."""
     winners = requests = output["requests"]
-    output["earliest"] = never(mesh)
+    earliest = never(mesh)
     if requests & (requests - 1):
         winners, others = 0, requests
         while others:
@@ -100,12 +100,11 @@ def _arbitrate(mesh: Mesh, output: np.void, now: int) -> int:
             others &= others - 1
             eligible = mesh.ports[u32(output["router"] + number)]["eligible"]
             winners |= (eligible <= now) << number
-            output["earliest"] = min(output["earliest"], eligible if eligible > now else never(mesh))
-        if winners & (winners - 1):
-            output["earliest"] = now
-            next_in_turn = winners >> output["turn"] << output["turn"]
-            winners = next_in_turn if next_in_turn else winners
-    number = trailing_zeros(winners)
+            earliest = min(earliest, either(eligible > now, eligible, never(mesh)))
+        earliest = either(winners & (winners - 1) != 0, now, earliest)
+        next_in_turn = winners >> output["turn"] << output["turn"]
+        winners = either(next_in_turn != 0, next_in_turn, winners)
+    number, output["earliest"] = trailing_zeros(winners), earliest
     output["requests"], output["turn"] = requests ^ (1 << number), number + 1
     return u32(output["router"] + number)
 

@@ -8,7 +8,7 @@ import numpy as np
 from neurosim.arrays import Records
 from neurosim.engine.jit import inlined, u32
 from neurosim.engine.mesh import Mesh, bring_forward, never
-from neurosim.engine.queues import advance_to_front, enqueue, link, reopen, shut
+from neurosim.engine.queues import advance_to_front, enqueue, link, reopen, shut_if
 
 
 @inlined
@@ -39,8 +39,7 @@ def receive(mesh: Mesh, packets: Records, output: np.void, index: int) -> None:
     receiver["received"] += packet["work"]
     if mesh.shared_unit:
         wake(mesh, packet["target"], packet["time"])
-        if receiver["count"] == mesh.capacity:
-            shut(mesh, output)
+        shut_if(mesh, output, receiver["count"] == mesh.capacity)
         return
     packet["time"] = max(packet["time"], receiver["received_until"])
     receiver["received_until"] = packet["time"] + packet["work"]
