@@ -8,7 +8,7 @@ from scipy import sparse
 
 from neurosim.arrays import Indices, Ints, Records
 from neurosim.deploy.axons import Axons, Placement
-from neurosim.engine.jit import i64, kernel, u64
+from neurosim.engine.jit import i64, inlined, kernel, u64
 from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.program import slots
 
@@ -78,15 +78,13 @@ def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records,
     for index in range(len(endpoints)):
         update, active, send = (cores.unit_cycles[index, 0], cores.unit_cycles[index, 1], cores.unit_cycles[index, 2])
         endpoints[index]["first"] = count
-        now = 0
-        for neuron in range(u64(cores.starts[index]), u64(cores.starts[index + 1])):
-            state = activity[slot[neuron]]
-            now += update + (state & ACTIVE) * active
-            if state <= ACTIVE:
-                continue
-            row = cores.row[neuron]
+        now, neuron, last = 0, u64(cores.starts[index]), u64(cores.starts[index + 1])
+        while neuron < last:
+            before, (neuron, n_active) = neuron, _to_next_event(activity, slot, neuron, last)
+            now += i64(neuron - before) * update + n_active * active
+            state, row = activity[slot[neuron - u64(1)]], cores.row[neuron - u64(1)]
             first, end = u64(axon_starts[row]), u64(axon_starts[row + 1])
-            for _ in range(1 if cores.graded else state >> 1):
+            for _ in range(min(state >> 1, 1) if cores.graded else state >> 1):
                 now += cores.spike_cycles[row]
                 if count + i64(end - first) > len(packets):
                     count += i64(end - first)
@@ -100,3 +98,20 @@ def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records,
                     packet["end"] = count + i64(end - axon) - 1 if cores.multicast else count
         endpoints[index]["end"], endpoints[index]["busy"] = count, now
     return count
+
+
+@inlined
+def _to_next_event(activity: NDArray[np.uint16], slot: Indices, neuron: int, end: int) -> tuple[int, int]:
+    """The neuron after the next that has an event, or `end`; and how many on the way were active."""
+    n_active = 0
+    while neuron + u64(4) < end:
+        a, b = activity[slot[neuron]], activity[slot[neuron + u64(1)]]
+        c, d = activity[slot[neuron + u64(2)]], activity[slot[neuron + u64(3)]]
+        if a | b | c | d > ACTIVE:
+            break
+        neuron, n_active = neuron + u64(4), n_active + i64(a + b + c + d)
+    while True:
+        state = activity[slot[neuron]]
+        neuron, n_active = neuron + u64(1), n_active + i64(state & ACTIVE)
+        if state > ACTIVE or neuron == end:
+            return neuron, n_active

@@ -1,4 +1,4 @@
-"""Explicit vectors, for the loops whose runs are too short or too scattered for the compiler to vectorise.
+"""Explicit vectors, for loops whose runs are too short or scattered to be vectorised; and an explicit choice.
 
 Widths must be constants. LLVM splits a vector over as many registers as the processor needs, and each lane
 rounds exactly as the scalar operation would.

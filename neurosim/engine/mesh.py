@@ -6,12 +6,11 @@ import numpy as np
 
 from neurosim.arrays import Ints, Records
 from neurosim.engine.jit import inlined, u64
-from neurosim.engine.tables import record
+from neurosim.engine.tables import padded, record
 from neurosim.hardware.schema import Hardware
 
 EAST, WEST, NORTH, SOUTH, FIRST_LOCAL = range(5)
 """A router's ports. An input is named by the way in which its packets travel."""
-
 
 PACKET = record("next target end", "time work left")
 """One delivery. A multicast packet is the run of deliveries up to `end`, sorted by place, and travels as its first.
@@ -19,17 +18,21 @@ PACKET = record("next target end", "time work left")
 `time` starts as the cycle in which the sender would be done with it, were there no stalls.
 """
 
-ENDPOINT = record(
-    "x y local port first end unsent sent head tail count stalls", "busy stalled received received_until made free"
+ENDPOINT = padded(
+    record(
+        "x y local port first end unsent sent head tail count stalls", "busy stalled received received_until made free"
+    )
 )
 """Deliveries `first` to `end` are its own, and its walk keeps it `busy`; `head` to `tail` is its inbox.
 
 `received` is the work that reached it. `made` and `free` serve a unit that both sends and receives.
 """
 
-PORT = record(
-    "x y router number endpoint upstream downstream head tail count first end branches turn load",
-    "latency interval eligible released open earliest requests",
+PORT = padded(
+    record(
+        "x y router number endpoint upstream downstream head tail count first end branches turn load",
+        "latency interval eligible released open earliest requests",
+    )
 )
 """An input, and the output of the same number.
 

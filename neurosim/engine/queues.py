@@ -12,7 +12,7 @@ from neurosim.engine.mesh import EAST, NORTH, Mesh, bring_forward, never
 def way_out(mesh: Mesh, queue: np.void, packet: np.void) -> int:
     target = mesh.endpoints[packet["target"]]
     dx, dy = i64(target["x"]) - i64(queue["x"]), i64(target["y"]) - i64(queue["y"])
-    return either(dx != 0, EAST + (dx < 0), either(dy != 0, NORTH + (dy < 0), i64(target["local"])))
+    return i64(either(dx != 0, EAST + (dx < 0), either(dy != 0, NORTH + (dy < 0), i64(target["local"]))))
 
 
 @inlined

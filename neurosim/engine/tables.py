@@ -14,6 +14,14 @@ def record(
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
+def padded(dtype: np.dtype[np.void]) -> np.dtype[np.void]:
+    """To a power of two, so that an index needs no multiplication."""
+    fields = {name: field[:2] for name, field in (dtype.fields or {}).items()}
+    formats, offsets = zip(*fields.values(), strict=True)
+    size = 1 << (dtype.itemsize - 1).bit_length()
+    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Uninitialised, and starting on a cache line, so that vectors do not straddle two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
