@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    computed_field,
+    field_validator,
+    model_validator,
+)
 
 import neurosim
 from neurosim.details import CAUSES, Details
@@ -103,7 +112,7 @@ class Interval(Part):
 class Timed(Part):
     """The samples that were timed, and the 95 % confidence intervals of the means over all samples."""
 
-    samples: int
+    samples: PositiveInt
     latency_s: Interval
     energy_j: Interval | None
     """Only its static part is uncertain."""
@@ -184,6 +193,12 @@ class Counted(Part):
     per_sample: dict[str, float]
     energy_j: Energy
 
+    @model_validator(mode="after")
+    def _has_a_mean_for_each_count(self) -> Self:
+        if self.counts.keys() != self.per_sample.keys():
+            raise ValueError("counts and per_sample differ in their keys")
+        return self
+
 
 class Layer(Counted):
     """Synaptic work counts for the layer that receives it, and packets for the layer that sends them."""
@@ -255,9 +270,9 @@ class Setup(Part):
 
 class Result(Counted):
     format_version: int = FORMAT_VERSION
-    samples: int
-    steps: int
-    chip_steps: int
+    samples: PositiveInt
+    steps: PositiveInt
+    chip_steps: PositiveInt
     cores_used: int
     cores_available: int
     accuracy: float | None

@@ -105,6 +105,10 @@ class _Layer:
             raise InputError(f"'{layer.name}' has an input gain of 0 or less, which no chip has. Add --numerics float.")
         native = self._native()
         self.step, self.scale = native or self._fitted()
+        if self.step > float(np.finfo(np.float32).max):
+            raise InputError(
+                f"no input could bring '{layer.name}' to its threshold. Check its time constants and --dt."
+            )
         self._clips = not native and round(self.largest / self.step) >= self.levels
 
     def clip(self, levels: Floats) -> int:

@@ -52,7 +52,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
 def power_range(result: Result) -> tuple[float, float] | None:
     """Energy and latency have their own ranges, so the least energy may go with the longest time."""
     energy, latency = result.trust.energy_j, result.trust.latency_s
-    return (energy.low / latency.high, energy.high / latency.low) if energy and latency.low else None
+    return (energy.low / latency.high, energy.high / latency.low) if energy and latency.low and latency.high else None
 
 
 def summary_table(results: Mapping[str, Result]) -> Table:
