@@ -70,6 +70,7 @@ def main():
     # These compile the kernels, cache the bytecode, and load both into the process that the Python jobs fork from.
     run_command([*NEUROSIM, "run"])
     neurosim.run()
+    neurosim.map_network(network := simulating.convolutional(1, 0.05), data=simulating.spikes(network, 0.05))
     for name in sys.argv[1:] or SECTIONS:
         with tempfile.TemporaryDirectory() as folder:
             SECTIONS[name](Path(folder))

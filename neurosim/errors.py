@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar, cast
+
+_Word = TypeVar("_Word", bound=str)
 
 
 class NeurosimError(Exception):
@@ -34,6 +36,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+
+
+def choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:
+    """One of the `choices`, however its letters are cased."""
+    if (word := str(value).strip().lower()) not in choices:
+        raise InputError(f"{option} {value} is unknown. {suggest(word, choices)}")
+    return cast(_Word, word)
 
 
 @contextmanager

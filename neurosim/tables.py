@@ -49,7 +49,7 @@ def _rows(path: PathLike, lines: list[str], separator: str, start: int, width: i
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := list(map(str.strip, row))):
                 yield start + reader.line_num, cells + [""] * (width - len(cells))
     except csv.Error as error:
         raise InputError(f"{path}: this is not a CSV file ({error}).") from None

@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 import neurosim
 from neurosim import drawing, example
 from neurosim.cli.commands import app
-from neurosim.deploy.mapping import read_mapping
+from neurosim.deploy.mapping_file import read_mapping
 from neurosim.hardware.loading import KEYS
 from tests import stand_ins
 from tests.conftest import ROOT

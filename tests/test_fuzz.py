@@ -137,7 +137,7 @@ def hardware_values(rng):
     assert result.latency_s >= 0 and neurosim.summary(result)
 
 
-@fuzzer(25)
+@fuzzer(60)
 def sweep_text(rng):
     text = "hw: generic\nsteps: 2\nsamples: 1\neffort: low\nseed: 1\nthreads: 1\npoints: 2\nmax_cores: 2\n"
     text += "vary: {energy.spike: 1pJ..5pJ:3, bits: {weight: [4]}}\nset: {noc.buffer_packets: 4}\n"

@@ -7,7 +7,8 @@ import yaml
 from jsonschema import Draft7Validator
 
 from neurosim import check_hardware, hardware_schema, load_hardware
-from neurosim.hardware.loading import KEYS, presets
+from neurosim.hardware.loading import KEYS
+from neurosim.hardware.reading import presets
 from neurosim.hardware.saving import hardware_yaml, save_hardware
 from tests.conftest import ROOT
 

@@ -8,7 +8,7 @@ import pytest
 import neurosim
 from neurosim import DoesNotFitError, InputError
 from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.mapping import read_mapping
+from neurosim.deploy.mapping_file import read_mapping
 from neurosim.deploy.pipeline import skew
 from neurosim.deploy.usage import measure_usage
 from tests.graphs import RandomGraph, chain, conv, mlp, neurons, node, placed, random_chip, random_mapping

@@ -8,7 +8,7 @@ import pytest
 import neurosim
 from neurosim import InputError
 from neurosim.calibration.measurements import read_measurements
-from neurosim.deploy.mapping import read_mapping
+from neurosim.deploy.mapping_file import read_mapping
 from tests.graphs import chain, conv, linear, neurons, placed, pool
 from tests.test_data_events import rows, saved
 

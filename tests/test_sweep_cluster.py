@@ -14,6 +14,7 @@ import neurosim
 from neurosim import example
 from neurosim.simulation import cluster as cluster_module
 from tests.conftest import ROOT
+from tests.graphs import chain, linear, neurons
 from tests.test_sweep import CHIP, graph, spikes
 
 distributed = pytest.importorskip("distributed")
@@ -39,6 +40,18 @@ def cluster(tmp_path_factory):
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+def test_relays_do_not_choose_the_busiest_step_of_a_spread_run(cluster):
+    """The first sample's one spike wakes four relays. The second has more of the model's own: two."""
+    fan_out = np.zeros((16, 4))
+    fan_out[:, 0] = 0.01
+    fan_out[0, 1:] = 0.01
+    network = chain(4, w=linear(2 * np.eye(4)), a=neurons(), v=linear(fan_out), b=neurons()).load()
+    chip = neurosim.load_hardware("generic", {"core.max_fan_out": 4, "core.synapses_read": "nonzero"})
+    data = np.array([[[1, 0, 0, 0]], [[0, 1, 1, 0]]], np.uint8)
+    local, spread = (neurosim.run(network, data, chip, scheduler=at) for at in (None, cluster[0]))
+    assert "a.relay" in local.layers and local.memory_bits.spikes == spread.memory_bits.spikes == 2 * 2
 
 
 @pytest.mark.parametrize("timed", ["all", 6])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from neurosim.calibration.figures import IDLE, fitted_figures, whole_prices, wit
 from neurosim.calibration.measurements import Measurements, read_measurements
 from neurosim.calibration.solver import Solution, solve
 from neurosim.calibration.terms import Term, event_terms
-from neurosim.errors import InputError, at, suggest
+from neurosim.errors import InputError, at, choice
 from neurosim.files import PathLike
 from neurosim.hardware.inspection import unknown_prices
 from neurosim.hardware.loading import load_hardware, with_figures
@@ -57,8 +57,7 @@ def calibrate(measurements: PathLike, hardware: Hardware | PathLike, uncounted: 
 
     `uncounted` says whether the measured energy has `included` or `excluded` the events that have no column.
     """
-    if uncounted not in (None, "included", "excluded"):
-        raise InputError(f"--uncounted {uncounted} is unknown. {suggest(str(uncounted), ('included', 'excluded'))}")
+    uncounted = uncounted and choice("--uncounted", uncounted, get_args(Uncounted))
     chip, data = load_hardware(hardware), read_measurements(measurements)
     origin = f"the {len(data.runs):,} runs of {Path(measurements).name}"
     with at(measurements):

@@ -7,8 +7,8 @@ import sys
 from typing import NoReturn
 
 from neurosim.cli.interrupts import stopping_promptly
+from neurosim.cli.notes import say
 from neurosim.errors import NeurosimError
-from neurosim.tables import printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -39,6 +39,5 @@ def _run() -> None:
 
 
 def _fail(message: str, status: int = NeurosimError.exit_status) -> NoReturn:
-    """A message may quote a user's file, control codes and all."""
-    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    say(f"error: {message}")
     sys.exit(status)

@@ -12,6 +12,7 @@ import neurosim
 from neurosim.cli import hardware as hardware_commands
 from neurosim.cli import probes, reporting, training
 from neurosim.cli.data_options import DataOptions
+from neurosim.cli.notes import say
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
 from neurosim.cli.sweep import sweep
 from neurosim.cli.sweep_file import SweepCommand
@@ -38,10 +39,6 @@ def _root(
     """
 
 
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
-
-
 @app.command()
 @with_option_groups
 def run(
@@ -59,7 +56,7 @@ def run(
     from rich.console import Console
 
     from neurosim.cli.progress import progress_bar
-    from neurosim.report.terminal import plain, renderable
+    from neurosim.report.terminal import renderable
     from neurosim.result import FILE_NAME
     from neurosim.simulation.provenance import file_hashes
 
@@ -80,9 +77,9 @@ def run(
     else:
         Console().print(renderable(result))
     for note in result.notes:
-        _note(f"note: {plain(note)}")
+        say(f"note: {note}")
     if saved:
-        _note(f"Saved {saved}")
+        say(f"Saved {saved}")
     reporting.write_reports(result, report, overwrite)
 
 
@@ -113,7 +110,7 @@ def map_(
     cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
     print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
     if out is not None:
-        _note(f"Saved {fitted.mapping.save(out, overwrite)}")
+        say(f"Saved {fitted.mapping.save(out, overwrite)}")
 
 
 app.command(cls=SweepCommand)(sweep)

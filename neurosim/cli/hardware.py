@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import neurosim
+from neurosim.cli.notes import say
 from neurosim.cli.options import Overwrite, assignments
 from neurosim.files import check_writable, write_whole
 
@@ -34,12 +35,6 @@ def _show(table: "Table", lines: list[str]) -> None:
         column.justify = "left"
     shown.columns[0].no_wrap = True
     Console().print(shown, *(["", *map(plain, lines)] if lines else []), sep="\n")
-
-
-def _note(text: str) -> None:
-    from neurosim.report.terminal import plain
-
-    print(plain(text), file=sys.stderr)
 
 
 def _json(tree: Any) -> str:
@@ -78,7 +73,7 @@ def show(
     elif not saved:
         _show(*figures_table(hardware.name, neurosim.describe_hardware(hardware)))
     if saved:
-        _note(f"Saved {saved}")
+        say(f"Saved {saved}")
 
 
 @app.command()
@@ -87,7 +82,7 @@ def check(chip: Chip, settings: Settings = None) -> None:
     remarks = neurosim.check_hardware(chip, assignments("--set", settings))
     print(f"{chip} is a valid chip.")
     for remark in remarks:
-        _note(f"note: {remark}")
+        say(f"note: {remark}")
 
 
 @app.command()
@@ -99,7 +94,7 @@ def schema(
     if out is None:
         sys.stdout.write(text)
     else:
-        _note(f"Saved {write_whole(out, text, overwrite)}")
+        say(f"Saved {write_whole(out, text, overwrite)}")
 
 
 @app.command()
@@ -120,7 +115,7 @@ def calibrate(
 
     if out is not None:
         check_writable(out, overwrite)
-    choice: Any = uncounted and uncounted.lower()
+    choice: Any = uncounted
     fit = neurosim.calibrate(measurements, neurosim.load_hardware(hw, assignments("--set", settings)), choice)
     saved = out and fit.save(out, overwrite)
     if as_json:
@@ -131,5 +126,5 @@ def calibrate(
         table, sources = figures_table(fit.hardware.name, fit.prices)
         _show(table, [*sources, "", *calibration_lines(fit)])
     for note in fit.notes:
-        _note(f"note: {note}")
-    _note(f"Saved {saved}" if saved else "Nothing was saved. Add --out FILE for the calibrated YAML.")
+        say(f"note: {note}")
+    say(f"Saved {saved}" if saved else "Nothing was saved. Add --out FILE for the calibrated YAML.")

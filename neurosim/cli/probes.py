@@ -1,6 +1,5 @@
 """`neurosim probe` and `neurosim timeline`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ from typer import Option, Typer
 
 import neurosim
 from neurosim.cli.data_options import DataOptions
+from neurosim.cli.notes import say
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, with_option_groups
 
 app = Typer(rich_markup_mode=None)
@@ -32,7 +32,7 @@ def probe(
     """Save the spikes and potentials of some layers, in every step."""
     options: dict[str, Any] = {"layers": layer, "numerics": numerics, "out": out, "overwrite": overwrite}
     arrays = neurosim.probe(*_loaded(model, data, chip), **options)
-    print(f"Saved {len(arrays)} arrays in {out}", file=sys.stderr)
+    say(f"Saved {len(arrays)} arrays in {out}")
 
 
 @app.command()
@@ -56,4 +56,4 @@ def timeline(
         "numerics": numerics,
     }
     trace = neurosim.timeline(*_loaded(model, data, chip), out=out, overwrite=overwrite, **options)
-    print(f"Saved {len(trace['traceEvents']):,} events in {out}", file=sys.stderr)
+    say(f"Saved {len(trace['traceEvents']):,} events in {out}")

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import neurosim
+from neurosim.cli.notes import say
 from neurosim.cli.options import Overwrite
 
 DEFAULT_PATH = Path("reports/report.html")
@@ -51,7 +52,7 @@ def check_reports(paths: list[Path] | None, overwrite: bool) -> None:
 def write_reports(source: Any, paths: list[Path] | None, overwrite: bool, command: str | None = None) -> None:
     for path in dict.fromkeys(paths or ()):
         first, *others = neurosim.write_report(source, path, overwrite, command=command)
-        print(f"Saved {first}" + (f", and {len(others)} more beside it" if others else ""), file=sys.stderr)
+        say(f"Saved {first}" + (f", and {len(others)} more beside it" if others else ""))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typer import Option
 import neurosim
 from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
+from neurosim.cli.notes import say
 from neurosim.cli.options import ChipOptions, NetworkOptions, RunOptions, assignments, with_option_groups
 from neurosim.cli.sweep_file import networks_in
 
@@ -85,10 +86,10 @@ def sweep(
         with progress_bar("Sweeping") as bar:
             done = neurosim.run_sweep(network, dataset, hardware, vary=varied, progress=bar, **arguments)
     except KeyboardInterrupt:
-        print("Stopped. The finished rows are saved, and the same command resumes.", file=sys.stderr)
+        say("Stopped. The finished rows are saved, and the same command resumes.")
         raise
     Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(sweep_summary(done))
-    print(f"Saved {out / 'results.csv'}, and beside it: {_others(out)}", file=sys.stderr)
+    say(f"Saved {out / 'results.csv'}, and beside it: {_others(out)}")
     reporting.write_reports(done, report, own.overwrite, reporting.command_to_repeat("--out"))
 
 

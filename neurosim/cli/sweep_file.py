@@ -131,7 +131,7 @@ def _flow(written: Any) -> str:
 
 def _located(key: str, text: str, folder: Path) -> str:
     """Paths are relative to the file."""
-    from neurosim.hardware.loading import presets
+    from neurosim.hardware.reading import presets
 
     is_path = key in _PATHS or (key == "hw" and text.lower() not in presets())
     return str(folder / Path(text).expanduser()) if is_path else text

@@ -12,6 +12,7 @@ from typer import Argument, Option, Typer
 import neurosim
 from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
+from neurosim.cli.notes import say
 from neurosim.cli.options import ChipOptions, Overwrite, with_option_groups
 from neurosim.cli.training_options import ConversionOptions, RecipeOptions, SplitOptions
 from neurosim.errors import InputError
@@ -23,10 +24,6 @@ app = Typer(rich_markup_mode=None)
 
 _STRUCTURE = "Such as 784-512-10 or 32C3-AP2-32C3-AP2-128FC-10."
 _ANN = "A file from 'neurosim train --model ann', or FILE.py:NAME for a PyTorch model of your own."
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -41,7 +38,7 @@ def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, 
     options = {key: value for group in (data, *groups) for key, value in vars(group).items()}
     own = {key: value for key, value in options.items() if key not in ("input", "split", "weights", "as_json")}
     with progress_bar(label) as bar:
-        yield own | {"progress": bar, "log": _note}
+        yield own | {"progress": bar, "log": say}
 
 
 def _ann(command: str, source: str, weights: Path | None) -> Any:
@@ -60,14 +57,14 @@ def _ann(command: str, source: str, weights: Path | None) -> Any:
 def _show(outcome: Any, table: "Table", as_json: bool) -> None:
     from rich.console import Console
 
-    from neurosim.report.terminal import plain, rich_table
+    from neurosim.report.terminal import rich_table
 
     if as_json:
         sys.stdout.write(outcome.to_json())
     else:
         Console().print(rich_table(table, has_total=False))
     for note in outcome.notes:
-        _note(f"note: {plain(note)}")
+        say(f"note: {note}")
 
 
 @app.command()
@@ -88,7 +85,7 @@ def train(
     if trained.spikes:
         engine, trainer = sum(trained.spikes.values()), sum(trained.trainer_spikes.values())
         print(f"Spikes: {engine / trained.samples:,.1f} per sample ({engine:,} in all; the trainer gives {trainer:,})")
-    _note(f"Saved {out}")
+    say(f"Saved {out}")
 
 
 @app.command()
@@ -113,7 +110,7 @@ def convert(
 
     _show(converted, steps_table(converted.rows), conversion.as_json)
     if out is not None:
-        _note(f"Saved {out} and {out}.svg")
+        say(f"Saved {out} and {out}.svg")
 
 
 @app.command()
@@ -152,5 +149,5 @@ def compare(
 
     _show(comparison, comparison_table(comparison.rows), conversion.as_json)
     if out is not None:
-        _note(f"Saved comparison.csv, comparison.json and comparison.svg in {out}")
+        say(f"Saved comparison.csv, comparison.json and comparison.svg in {out}")
     reporting.write_reports(comparison, report, overwrite, reporting.command_to_repeat())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from quantiphy import InvalidNumber, Quantity
 
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, choice
 
 MAX_STEPS = 10_000_000
 MAX_SAMPLE_VALUES = 2**31
@@ -40,9 +40,7 @@ class EventOptions:
 
 
 def word(option: str, value: str | None, choices: Sequence[str]) -> str | None:
-    if value is not None and (value := value.strip().lower()) not in choices:
-        raise InputError(f"{option} {value} is unknown. {suggest(value, choices)}")
-    return value
+    return None if value is None else choice(option, value, choices)
 
 
 def at_least(option: str, value: int | None, least: int) -> int | None:
@@ -110,4 +108,4 @@ def pixels(option: str, value: Numbers | None, form: str) -> tuple[int, ...] | N
 
 
 def flips(value: str | None) -> tuple[str, ...] | None:
-    return None if value is None else tuple(str(word("--flip", part, FLIPS)) for part in value.split(","))
+    return None if value is None else tuple(choice("--flip", part, FLIPS) for part in value.split(","))

@@ -1,7 +1,5 @@
 """Which core holds each neuron, and the CSV file that says so."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from neurosim.arrays import Ints
-from neurosim.errors import DoesNotFitError, InputError, suggest
+from neurosim.errors import DoesNotFitError, InputError
 from neurosim.files import PathLike, write_whole
-from neurosim.hardware.schema import MAX_CORES
 from neurosim.hardware.sections import Mesh
 from neurosim.network.model import Network
-from neurosim.tables import cell, line, read_table
+from neurosim.tables import cell, line
 
 COLUMNS = ("layer", "neuron", "x", "y", "core")
 RELAY = ".relay"
@@ -40,7 +37,7 @@ class Mapping:
 
     def of_layers(self, network: Network) -> "Mapping":
         """Without the relays that the network does not have yet."""
-        kept = [name for name in self.layers if name in network.index or not _is_relay(name, network)]
+        kept = [name for name in self.layers if name in network.index or not is_relay(name, network)]
         if len(kept) == len(self.layers):
             return self
         return Mapping.from_places({name: self.places[self.layers[name]] for name in kept})
@@ -81,72 +78,6 @@ class Mapping:
             yield "".join(f"{layer},{neuron},{places[core]}" for neuron, core in enumerate(cores.tolist()))
 
 
-def _is_relay(name: str, network: Network) -> bool:
+def is_relay(name: str, network: Network) -> bool:
     source, mark, level = name.rpartition(RELAY)
     return bool(mark) and source in network.index and (not level or level.isdigit())
-
-
-def read_mapping(path: PathLike, network: Network) -> Mapping:
-    rows = list(_rows(path))
-    counts = Counter(cells[0] for _, cells in rows)
-    names = {written: _layer_named(written, network) for written in counts}
-    sizes = {names[written]: n for written, n in counts.items() if _is_relay(names[written], network)}
-    sizes |= {layer.name: layer.size for layer in network.layers}
-    places = {name: np.full((size, 3), -1) for name, size in sizes.items()}
-    for number, (written, *numbers) in rows:
-        try:
-            _place(places, names[written], numbers)
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
-    for name, layer in places.items():
-        if (missing := np.flatnonzero(layer[:, 0] < 0)).size:
-            raise InputError(
-                f"{path}: {missing.size:,} neuron(s) of '{name}' have no row, the first being {missing[0]}. "
-                "Add a row for every neuron."
-            )
-    return Mapping.from_places(places)
-
-
-def _layer_named(written: str, network: Network) -> str:
-    """A name may be in another case or Unicode form, or carry the apostrophe that keeps it from being a formula."""
-
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFKC", name).casefold().strip().removeprefix("'")
-
-    if written in network.index or _is_relay(written, network):
-        return written
-    if _is_relay(bare := written.removeprefix("'"), network):
-        return bare
-    alike = [layer.name for layer in network.layers if folded(layer.name) == folded(written)]
-    return alike[0] if len(alike) == 1 else written
-
-
-def _place(places: dict[str, Ints], name: str, numbers: list[str]) -> None:
-    if name not in places:
-        raise InputError(f"no layer of neurons is named '{name}'. {suggest(name, places)}")
-    try:
-        neuron, *place = map(_whole, numbers)
-    except ValueError:
-        raise InputError(f"neuron, x, y and core must be whole numbers from 0, not {numbers}.") from None
-    if neuron >= len(places[name]):
-        raise InputError(f"'{name}' has no neuron {neuron}. Number them 0 to {len(places[name]) - 1}.")
-    if max(place) >= MAX_CORES:
-        raise InputError(f"{max(place):,} is outside any mesh. Count tiles and cores from 0.")
-    if places[name][neuron, 0] >= 0:
-        remedy = "Write numbers in digits only" if "." in numbers[0] else "Keep one row"
-        raise InputError(f"neuron {numbers[0]} of '{name}' is placed twice. {remedy}.")
-    places[name][neuron] = place
-
-
-def _whole(text: str) -> int:
-    number = float(text)
-    if not number.is_integer() or number < 0:
-        raise ValueError(text)
-    return int(number)
-
-
-def _rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """The cells of `COLUMNS` in each row below the header, with the row's line number."""
-    header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
-    columns = [header.index(column) for column in COLUMNS]
-    return ((number, [row[column] for column in columns]) for number, row in rows)

@@ -83,7 +83,7 @@ class _Job:
         self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
         self._lock = threading.Lock()
         populations = dynamics.pipeline.network.populations
-        self._address_bits = np.array([0 if p.is_input or p.is_added else p.address_bits for p in populations])
+        self._spike_bits = dynamics.pipeline.network.spike_bits
         self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
         self.early_classes = np.zeros((inputs.samples, len(checkpoints(dynamics.steps))), np.uint32)
         self.peak = (-1, 0, np.zeros(len(populations), np.int64))
@@ -121,8 +121,8 @@ class _Job:
         yield from self.dynamics.windows(batch, first, state)
         self.outputs[first : first + len(state.outputs)] = state.outputs
         self.early_classes[first : first + len(state.outputs)] = state.early_classes
-        spikes = state.spikes.reshape(-1, len(self._address_bits))
-        bits = spikes @ self._address_bits
+        spikes = state.spikes.reshape(-1, len(self._spike_bits))
+        bits = spikes @ self._spike_bits
         with self._lock:
             self.effective_acs += state.effective_acs
             self.overflows += state.overflows

@@ -5,8 +5,8 @@ from operator import attrgetter
 from typing import Any
 
 from neurosim.files import PathLike
-from neurosim.hardware.loading import COST_SECTIONS, load_hardware
-from neurosim.hardware.reading import FIELDS
+from neurosim.hardware.loading import load_hardware
+from neurosim.hardware.reading import COST_SECTIONS, FIELDS
 from neurosim.hardware.schema import Figure, Hardware
 
 

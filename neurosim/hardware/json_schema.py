@@ -5,9 +5,8 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from neurosim.hardware.loading import presets
 from neurosim.hardware.meanings import MEANINGS
-from neurosim.hardware.reading import FIELDS
+from neurosim.hardware.reading import FIELDS, presets
 from neurosim.hardware.schema import FORMAT_VERSION, Standing
 
 Schema = dict[str, Any]

@@ -13,18 +13,13 @@ from neurosim.hardware.reading import Setting, Settings, outside_range
 from neurosim.hardware.schema import Figure, Hardware
 
 DEFAULT_PRESET = "loihi"
-COST_SECTIONS = reading.COST_SECTIONS
 KEYS = {key: field.is_required() for key, field in reading.FIELDS.items()}
 """Each dotted key, and whether it must be given."""
 
 
-def presets() -> list[str]:
-    return reading.presets()
-
-
 def list_hardware() -> list[Hardware]:
     """Every preset."""
-    return [load_hardware(name) for name in presets()]
+    return [load_hardware(name) for name in reading.presets()]
 
 
 def load_hardware(

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from neurosim.cost.energy import Prices
 from neurosim.deploy.relays import can_relay
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, choice
 from neurosim.hardware.schema import MAX_CORES, Hardware
 
 Objective = Literal["edp", "latency", "energy", "cores"]
@@ -37,16 +37,13 @@ class Goal:
         seed: int = 0,
     ) -> "Goal":
         """From a user's options, checked."""
-        words = {}
-        for name, word, choices in (("objective", objective, Objective), ("effort", effort, Effort)):
-            words[name] = str(word).lower()
-            if words[name] not in get_args(choices):
-                raise InputError(f"--{name} {word} is unknown. {suggest(words[name], get_args(choices))}")
+        objective = choice("--objective", objective, get_args(Objective))
+        effort = choice("--effort", effort, get_args(Effort))
         for option, value, least in (("--max-cores", max_cores, 1), ("--seed", seed, 0)):
             if value is not None and value < least:
                 raise InputError(f"{option} is {value}, but must be at least {least}.")
         pinned = tuple(sorted((layer, _core_numbers(layer, cores)) for layer, cores in (pins or {}).items()))
-        return cls(**words, max_cores=max_cores, pins=pinned, seed=seed)  # type: ignore[arg-type]
+        return cls(objective, effort, max_cores, pinned, seed)
 
     def available(self, hardware: Hardware) -> int:
         return min(self.max_cores or MAX_CORES, hardware.system.n_cores)

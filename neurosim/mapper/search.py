@@ -25,6 +25,7 @@ TOLERANCE = 1.05
 """Of the mappings that come this close to the best, the one on the fewest cores wins."""
 _FINEST_STEP = 0.09
 """Numbers of cores that are closer than this share differ in score by little more than two seeds do."""
+_TIE = 1.01
 _SMALL_SYNAPSES = 2**14
 _REHEARSED_NEURONS = 2**16
 _IN_ORDER, _SCATTERED = Style(False), Style(True)
@@ -133,14 +134,16 @@ class _Search:
                     made += filter(None, [self._try(n_cores, style, self.plan.quick)])
             self._scores[n_cores], self._used[n_cores] = math.inf, n_cores
             if fitting := [one for one in made if not one.excess]:
-                self._note(n_cores, min(fitting, key=lambda one: one.score))
+                self._note(n_cores, sorted(fitting, key=lambda one: one.score))
         return self._scores[n_cores]
 
-    def _note(self, n_cores: int, best: Attempt) -> None:
-        """Annealing may leave cores empty. A start that keeps winning is the only one tried after that."""
+    def _note(self, n_cores: int, ranked: list[Attempt]) -> None:
+        """Annealing may leave cores empty. If one start keeps winning, or the starts tie, only one is tried further."""
+        best, *others = ranked
         self._scores[n_cores], self._used[n_cores] = best.score, best.cores
         self._winners.append(best.style)
-        if self._winners[-self.plan.trials :] == [best.style] * self.plan.trials:
+        is_tie = bool(others) and others[0].score < _TIE * best.score
+        if is_tie or self._winners[-self.plan.trials :] == [best.style] * self.plan.trials:
             self._styles = [best.style]
 
     def _barrier_steps(self) -> list[int]:

@@ -197,6 +197,11 @@ class Network:
         """Where each population begins when all neurons are numbered in a row, and then their count."""
         return np.cumsum([0, *(population.size for population in self.populations)])
 
+    @cached_property
+    def spike_bits(self) -> Ints:
+        """For each population, what one of its spikes takes of the model's memory."""
+        return np.array([0 if p.is_input or p.is_added else p.address_bits for p in self.populations])
+
     def span(self, name: str) -> slice:
         i = self.index[name]
         return slice(int(self.starts[i]), int(self.starts[i + 1]))

@@ -1,13 +1,14 @@
 """What the public functions take, loaded and checked against one another."""
 
 from collections.abc import Iterable
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike
 
 from neurosim.data.inputs import Dataset, Inputs
-from neurosim.deploy.mapping import Mapping, read_mapping
-from neurosim.errors import InputError, suggest
+from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.mapping_file import read_mapping
+from neurosim.errors import InputError
 from neurosim.example import example_data, example_network
 from neurosim.files import PathLike
 from neurosim.hardware.schema import Hardware
@@ -19,7 +20,6 @@ from neurosim.simulation.remembered import data_for
 NetworkLike = Network | PathLike
 DataLike = Dataset | PathLike | ArrayLike | Iterable[Any]
 HardwareLike = Hardware | PathLike
-_Word = TypeVar("_Word", bound=str)
 
 
 class MapperOptions(TypedDict, total=False):
@@ -39,12 +39,6 @@ def as_goal(options: MapperOptions, inputs: Inputs | None) -> Goal:
     given: dict[str, Any] = {"seed": inputs.data.seed if inputs else 0}
     given.update((name, value) for name, value in options.items() if value is not None)
     return Goal.of(**given)
-
-
-def choice(option: str, value: _Word, choices: tuple[str, ...]) -> _Word:
-    if value.lower() not in choices:
-        raise InputError(f"{option} {value} is unknown. {suggest(value, choices)}")
-    return cast(_Word, value.lower())
 
 
 def as_network(network: NetworkLike | None) -> Network:

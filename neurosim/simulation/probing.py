@@ -11,10 +11,10 @@ from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, choice, suggest
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, choice, network_and_inputs
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
 
 MAX_VALUES = 2**28
 

@@ -20,6 +20,7 @@ from neurosim.engine.fabric import Timing, TimingModel
 from neurosim.engine.history import History
 from neurosim.engine.runner import Progress, thread_count
 from neurosim.engine.sampling import AnyFabric
+from neurosim.errors import choice
 from neurosim.files import PathLike
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
@@ -35,7 +36,6 @@ from neurosim.simulation.arguments import (
     NetworkLike,
     as_goal,
     as_mapping,
-    choice,
     network_and_inputs,
 )
 from neurosim.simulation.budget import Budget

@@ -90,13 +90,13 @@ def _simulate_shard(
 
 def _join(earlier: _Pass, later: _Pass) -> _Pass:
     (first, first_timings), (second, second_timings) = earlier, later
-    address_bits = [0 if p.is_input else p.address_bits for p in first.pipeline.network.populations]
+    spike_bits = first.pipeline.network.spike_bits
     outcome = _added(
         first.outcome,
         second.outcome,
         outputs=np.concatenate([first.outcome.outputs, second.outcome.outputs]),
         early_classes=np.concatenate([first.outcome.early_classes, second.outcome.early_classes]),
-        peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ address_bits),
+        peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ spike_bits),
     )
     timings = [one.then(other) for one, other in zip(first_timings, second_timings, strict=True)]
     return _added(first, second, pipeline=first.pipeline, outcome=outcome, bin_ns=first.bin_ns), timings

@@ -15,7 +15,7 @@ from neurosim.deploy.mapping import Mapping
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.fabric import Fabric
 from neurosim.engine.runner import stream
-from neurosim.errors import InputError
+from neurosim.errors import InputError, choice
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.simulation.arguments import (
@@ -25,7 +25,6 @@ from neurosim.simulation.arguments import (
     NetworkLike,
     as_goal,
     as_mapping,
-    choice,
     network_and_inputs,
 )
 from neurosim.simulation.fitting import place

@@ -10,7 +10,7 @@ from neurosim.arrays import Indices
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.deploy.mapping import Mapping as CoreMapping
-from neurosim.deploy.mapping import read_mapping
+from neurosim.deploy.mapping_file import read_mapping
 from neurosim.digests import digest
 from neurosim.errors import InputError
 from neurosim.files import PathLike

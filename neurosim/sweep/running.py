@@ -14,10 +14,10 @@ from neurosim.deploy.deployment import Numerics
 from neurosim.deploy.mapping import Mapping as CoreMapping
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.runner import Progress, thread_count
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, choice, suggest
 from neurosim.files import PathLike, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET
-from neurosim.simulation.arguments import DataLike, HardwareLike, MapperOptions, NetworkLike, as_goal, choice
+from neurosim.simulation.arguments import DataLike, HardwareLike, MapperOptions, NetworkLike, as_goal
 from neurosim.simulation.budget import Budget
 from neurosim.simulation.cluster import connect
 from neurosim.sweep.analysis import Scores, Verdict

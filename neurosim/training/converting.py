@@ -9,14 +9,14 @@ import torch
 from neurosim.data.inputs import Dataset
 from neurosim.deploy.deployment import Numerics
 from neurosim.engine.fabric import TimingModel
-from neurosim.errors import InputError
+from neurosim.errors import InputError, choice
 from neurosim.files import PathLike, check_writable, write_whole
 from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.goal import Goal
 from neurosim.network.model import Network
 from neurosim.result import Result
-from neurosim.simulation.arguments import HardwareLike, choice
+from neurosim.simulation.arguments import HardwareLike
 from neurosim.simulation.running import run
 from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
 from neurosim.training.baseline import ann_row

@@ -12,10 +12,10 @@ from neurosim.data.inputs import Dataset
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import simulate
 from neurosim.engine.runner import thread_count
-from neurosim.errors import InputError
+from neurosim.errors import InputError, choice
 from neurosim.files import PathLike, check_writable
 from neurosim.network.model import Network
-from neurosim.simulation.arguments import choice, network_and_inputs
+from neurosim.simulation.arguments import network_and_inputs
 from neurosim.training.ann import Ann
 from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.epochs import Course

@@ -1,0 +1,96 @@
+"""Reading a mapping's CSV file, as people save it."""
+
+import math
+import unicodedata
+from collections.abc import Iterator
+from operator import itemgetter
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Ints
+from neurosim.deploy.mapping import COLUMNS, Mapping, is_relay
+from neurosim.errors import InputError, suggest
+from neurosim.files import PathLike
+from neurosim.hardware.schema import MAX_CORES
+from neurosim.network.model import Network
+from neurosim.tables import read_table
+
+
+def read_mapping(path: PathLike, network: Network) -> Mapping:
+    lines, (written, *columns) = _columns(path)
+    named = {own: _layer_named(own, network) for own in dict.fromkeys(written)}
+    index = {name: i for i, name in enumerate(dict.fromkeys([*named.values(), *(p.name for p in network.layers)]))}
+    layer = np.array([index[named[own]] for own in written], np.int64)
+    n_rows = np.bincount(layer, minlength=len(index))
+    sizes = {name: int(n_rows[i]) for name, i in index.items() if is_relay(name, network)}
+    sizes |= {p.name: p.size for p in network.layers}
+    numbers = np.column_stack([_numbers(cells) for cells in columns])
+    if faults := list(_faults(list(index), sizes, layer, numbers, columns)):
+        row, message = min(faults, key=itemgetter(0))
+        raise InputError(f"{path}, line {lines[row]}: {message}")
+    rows = np.split(numbers[np.lexsort((numbers[:, 0], layer))].astype(np.int64), np.cumsum(n_rows))
+    for name, size in sizes.items():
+        if n_rows[index[name]] < size:
+            missing = np.setdiff1d(np.arange(size), rows[index[name]][:, 0])
+            raise InputError(
+                f"{path}: {missing.size:,} neuron(s) of '{name}' have no row, the first being {missing[0]}. "
+                "Add a row for every neuron."
+            )
+    return Mapping.from_places({name: rows[index[name]][:, 1:] for name in sizes})
+
+
+def _layer_named(written: str, network: Network) -> str:
+    """A name may be in another case or Unicode form, or carry the apostrophe that keeps it from being a formula."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().strip().removeprefix("'")
+
+    if written in network.index or is_relay(written, network):
+        return written
+    if is_relay(bare := written.removeprefix("'"), network):
+        return bare
+    alike = [layer.name for layer in network.layers if folded(layer.name) == folded(written)]
+    return alike[0] if len(alike) == 1 else written
+
+
+def _faults(
+    names: list[str], sizes: dict[str, int], layer: Ints, numbers: Doubles, cells: list[list[str]]
+) -> Iterator[tuple[int, str]]:
+    """The first row with each kind of fault. `numbers` is [row, neuron ... core], and NaN where it is not whole."""
+    size, neuron = np.array([sizes.get(name, 0) for name in names])[layer], numbers[:, 0]
+    for row in np.flatnonzero(size == 0)[:1].tolist():
+        yield row, f"no layer of neurons is named '{names[layer[row]]}'. {suggest(names[layer[row]], sizes)}"
+    for row in np.flatnonzero(np.isnan(numbers).any(axis=1))[:1].tolist():
+        yield row, f"neuron, x, y and core must be whole numbers from 0, not {[own[row] for own in cells]}."
+    for row in np.flatnonzero(neuron >= size)[:1].tolist():
+        yield row, f"'{names[layer[row]]}' has no neuron {neuron[row]:.0f}. Number them 0 to {size[row] - 1}."
+    for row in np.flatnonzero((numbers[:, 1:] >= MAX_CORES).any(axis=1))[:1].tolist():
+        yield row, f"{numbers[row, 1:].max():,.0f} is outside any mesh. Count tiles and cores from 0."
+    order = np.lexsort((neuron, layer))
+    for row in np.sort(order[1:][(np.diff(layer[order]) == 0) & (np.diff(neuron[order]) == 0)])[:1].tolist():
+        remedy = "Write numbers in digits only" if "." in cells[0][row] else "Keep one row"
+        yield row, f"neuron {cells[0][row]} of '{names[layer[row]]}' is placed twice. {remedy}."
+
+
+def _numbers(cells: list[str]) -> Doubles:
+    known = {text: _whole(text) for text in set(cells)}
+    return np.array([known[text] for text in cells], float)
+
+
+def _whole(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        return math.nan
+    return number if number.is_integer() and number >= 0 else math.nan
+
+
+def _columns(path: PathLike) -> tuple[list[int], list[list[str]]]:
+    """The number of each line below the header, and the cells of each of the `COLUMNS`."""
+    header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
+    lines, cells, chosen = [], list[str](), itemgetter(*map(header.index, COLUMNS))
+    # One flat list, as a list for each row would keep the garbage collector busy.
+    for number, row in rows:
+        lines.append(number)
+        cells += chosen(row)
+    return lines, [cells[i :: len(COLUMNS)] for i in range(len(COLUMNS))]
