@@ -25,6 +25,7 @@ from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
 from neurosim.engine.program import slots
 from neurosim.mapper.feasibility import refuse_hopeless
+from neurosim.mapper.forecast import ideal_score
 from neurosim.mapper.goal import Goal
 from neurosim.mapper.scenarios import Scenarios
 from neurosim.mapper.tariff import Tariff
@@ -106,7 +107,7 @@ def floor_of(activity, chip, n_cores):
     seen = replace(silence, rate=rate, active=activity.active / frames)
     work = Workload(activity.pipeline, chip, Tariff.of(chip, Goal()), seen)
     fewest = refuse_hopeless(activity.pipeline, chip, n_cores)
-    per_step = min(work.ideal_score(n) for n in range(fewest, n_cores + 1))
+    per_step = min(ideal_score(work, n) for n in range(fewest, n_cores + 1))
     return per_step * activity.chip_steps**2 * chip.clock
 
 

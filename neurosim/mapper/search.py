@@ -14,6 +14,7 @@ from neurosim.hardware.schema import Hardware
 from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
 from neurosim.mapper.finishing import finished
 from neurosim.mapper.floorplan import pinned_places
+from neurosim.mapper.forecast import ideal_score, likely_score
 from neurosim.mapper.goal import Goal
 from neurosim.mapper.profile import Profile
 from neurosim.mapper.scenarios import Scenarios
@@ -156,8 +157,8 @@ class _Search:
         ladder = sorted(
             {*np.geomspace(self.fewest, self.most, 24).round().astype(int).tolist(), *self._barrier_steps()}
         )
-        ideal = [self.shop.work.ideal_score(n_cores) for n_cores in ladder]
-        return int(next(n for n, score in zip(ladder, ideal, strict=True) if score <= 1.01 * min(ideal)))
+        likely = [likely_score(self.shop.work, n_cores) for n_cores in ladder]
+        return int(next(n for n, score in zip(ladder, likely, strict=True) if score <= 1.01 * min(likely)))
 
     def _first_fit(self, n_cores: int) -> int:
         growth = 1.1
@@ -173,7 +174,7 @@ class _Search:
         while self._has_time() and (factor < 1 or self._used[n_cores] > 0.9 * n_cores):
             before, n_cores = n_cores, math.ceil(n_cores * factor) if factor > 1 else int(self._used[n_cores] * factor)
             n_cores, best = min(max(n_cores, self.fewest), self.most), min(self._scores.values())
-            if n_cores == before or self.shop.work.ideal_score(n_cores) > best * (
+            if n_cores == before or ideal_score(self.shop.work, n_cores) > best * (
                 1 / TOLERANCE if factor > 1 else TOLERANCE
             ):
                 return

@@ -1,6 +1,5 @@
 """What a network asks of a chip, neuron by neuron, before anything is placed."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -56,12 +55,6 @@ class Workload:
         self._add_senders()
         for population in network.populations:
             self._add_neurons(population)
-
-    def ideal_score(self, n_cores: int) -> float:
-        """With perfect balance and no packets."""
-        busy = max(self.synapse_cycles.sum(), self.walk_cycles.sum()) / n_cores
-        barrier = self.hardware.barrier_cycles(math.ceil(n_cores / self.hardware.mesh.cores_per_tile))
-        return self.tariff.score(self.fixed_energy, max(busy + barrier, self.tariff.tick), n_cores)
 
     def _add_synapses(self) -> None:
         classes, sites, cycles, held, neurons, n_classes, n_sites = [], [], [], [], [], 0, 0
