@@ -1,5 +1,8 @@
 """Files as people save and type them: the clean file's result, or a message that names the cause."""
 
+import os
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -115,3 +118,12 @@ def test_a_result_says_when_a_max_pool_sends_real_values():
 
     assert "max pool 'p' takes real values" in notes(p=pool(2, "MaxPool2d"), n=neurons())
     assert "max pool" not in notes(n=neurons(), p=pool(2, "MaxPool2d"), m=neurons())
+
+
+def test_output_in_an_ascii_locale():
+    done = subprocess.run(
+        [sys.executable, "-m", "neurosim", "run", "--samples", "1", "--effort", "low"],
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert done.returncode == 0 and "µs per sample" in done.stdout.decode()

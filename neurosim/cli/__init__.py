@@ -32,6 +32,8 @@ def _run() -> None:
     from neurosim.cli.commands import app
     from neurosim.cli.reporting import arguments
 
+    # Units such as µJ are in no ASCII locale, and not all are in the one that Windows gives a redirected output.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     logging.basicConfig(format="%(message)s")
     # It logs a traceback for a lost connection, which has a message of ours.
     logging.getLogger("distributed.client").disabled = True
