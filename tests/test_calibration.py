@@ -112,8 +112,10 @@ def test_saved_results_turn_an_unknown_energy_into_the_boards(name, cli, tmp_pat
     neurosim.save_hardware(blind, "blind.yaml")
     printed = cli("hw", "calibrate", "runs/board.csv", "--hw", "blind.yaml", "--out", "board.yaml", "--json")
     assert json.loads(printed.out)["leave_one_out_error"] < 1e-3
+    # The runs leave some prices open, and the mapper would follow whatever they were given.
+    mapping = neurosim.map_network(network, neurosim.load_hardware(name, {"core.max_neurons": 16}), data=data)
     before, after = (
-        neurosim.run(network, data, neurosim.load_hardware(chip, {"core.max_neurons": 16}))
+        neurosim.run(network, data, neurosim.load_hardware(chip, {"core.max_neurons": 16}), mapping=mapping)
         for chip in ("blind.yaml", "board.yaml")
     )
     assert (before.energy_j.total, after.energy_j.total) == (None, near(true.energy_j.total, 1e-3))

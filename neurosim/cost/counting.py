@@ -3,6 +3,7 @@
 They follow from each neuron's totals and the axon table, so they need no pass over the steps.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +38,15 @@ class Counts:
         np.add.at(self.by_endpoint[event], endpoints, amounts)
 
 
-def count_events(placement: Placement, activity: Activity) -> Counts:
+def count_events(placement: Placement, activity: Activity, effects: Sequence[Effects] = ()) -> Counts:
+    """The `effects` only save time."""
     counts = Counts(
         {event: np.zeros(len(placement.axons), np.int64) for event in EVENTS},
         {event: np.zeros(placement.n_endpoints, np.int64) for event in EVENTS},
     )
     counts.by_population.update(effective_ac=activity.outcome.effective_acs, overflow=activity.outcome.overflows)
     sent, everywhere = sent_events(placement, activity), np.arange(placement.n_endpoints)
-    for own in effects_of(placement, build_cores(placement)):
+    for own in effects or effects_of(placement, build_cores(placement)):
         at_sender = {event: sent[own.span] * each for event, each in (own.sending | own.travel).items()}
         for event, amounts in (at_sender | neuron_counts(own, activity)).items():
             counts.add(event, own.population, own.axons.endpoint, amounts)

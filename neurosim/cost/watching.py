@@ -29,17 +29,13 @@ class Watch:
         n_frames = samples * (steps + placement.pipeline.depth)
         wanted = spread_frames(n_frames, min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // len(self.slot), _FEWEST_KEPT)))
         self.fabric = WatchedFabric(placement, model, np.concatenate([self.slot[:0], *watched]), wanted)
-        self._unit_j = 1.0
+        self.effects, self._unit_j = list(effects_of(placement, self.fabric.cores)), 1.0
 
     def price_events(self) -> None:
         """Before the run. It is apart so that its time counts as the report's."""
         joules = np.concatenate([self._event_energy(own) for own in self.effects])
         self._unit_j = joules.max() / _PRICE_STEPS or 1.0
         self.fabric.prices[self.slot] = np.rint(joules / self._unit_j)
-
-    @cached_property
-    def effects(self) -> list[Effects]:
-        return list(effects_of(self.placement, self.fabric.cores))
 
     @cached_property
     def raster_neurons(self) -> dict[str, Ints]:

@@ -22,6 +22,7 @@ from neurosim.errors import InputError
 
 WINDOW_VALUES = 2**20
 MAX_RING_VALUES = 2**31
+_WINDOWS_PER_THREAD = 16
 
 
 class DivergenceError(InputError):
@@ -44,12 +45,17 @@ class Dynamics:
         self.program = compile_program(pipeline, steps)
         self.n_slots = len(self.program.neuron_of_slot)
         self.n_outputs = sum(pipeline.network[name].size for name in pipeline.network.outputs)
-        self.window_frames = min(max(1, WINDOW_VALUES // self.n_slots), 4096)
         if ring_values(self.program) > MAX_RING_VALUES:
             raise InputError(
                 f"neurons times steps of delay come to {ring_values(self.program):,}, past the limit of "
                 f"{MAX_RING_VALUES:,}. Check --dt, which turns delays into steps."
             )
+
+    def window_frames(self, samples: int, threads: int) -> int:
+        """Long windows cost less, but each thread needs several if all are to end together."""
+        longest, shortest = min(WINDOW_VALUES // self.n_slots, 4096), WINDOW_VALUES // 8 // self.n_slots
+        shared = samples * self.chip_steps // (_WINDOWS_PER_THREAD * threads) if threads > 1 else longest
+        return max(1, min(longest, max(shared, shortest)))
 
     def new_state(self, samples: int) -> State:
         return new_state(self.program, samples, self.steps, self.n_outputs)
@@ -59,10 +65,10 @@ class Dynamics:
         nothing = as_events(Frames(np.zeros((0, 1), np.uint8)))
         return self._window(nothing, 0, self.new_state(0), 0, 0)
 
-    def windows(self, batch: Batch, first_sample: int, state: State) -> Iterator[Window]:
+    def windows(self, batch: Batch, first_sample: int, state: State, length: int) -> Iterator[Window]:
         n_frames = len(state.outputs) * self.chip_steps
-        for first in range(0, n_frames, self.window_frames):
-            yield self._window(batch, first_sample, state, first, min(self.window_frames, n_frames - first))
+        for first in range(0, n_frames, length):
+            yield self._window(batch, first_sample, state, first, min(length, n_frames - first))
 
     def _window(self, batch: Batch, first_sample: int, state: State, first: int, length: int) -> Window:
         activity = np.zeros((length, self.n_slots), np.uint16)

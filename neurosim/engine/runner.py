@@ -56,7 +56,7 @@ def stream(
     dynamics: Dynamics, inputs: Inputs, observers: Sequence[Sequence[Observer]], progress: Progress | None = None
 ) -> Outcome:
     """Run every sample, on one thread for each group of `observers`."""
-    job = _Job(dynamics, inputs)
+    job = _Job(dynamics, inputs, len(observers))
     with announcing_compilation():
         empty = dynamics.empty_window()
         for observer in observers[0]:
@@ -76,9 +76,9 @@ def stream(
 
 
 class _Job:
-    def __init__(self, dynamics: Dynamics, inputs: Inputs) -> None:
-        self.dynamics = dynamics
-        size = max(1, dynamics.window_frames // dynamics.chip_steps)
+    def __init__(self, dynamics: Dynamics, inputs: Inputs, threads: int) -> None:
+        self.dynamics, self._window_frames = dynamics, dynamics.window_frames(inputs.samples, threads)
+        size = max(1, self._window_frames // dynamics.chip_steps)
         self._waiting = zip(range(0, inputs.samples, size), inputs.compact_batches(size), strict=True)
         self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
         self._lock = threading.Lock()
@@ -118,7 +118,7 @@ class _Job:
     def _windows(self, first: int, encoded: Callable[[], Batch | Frames]) -> Iterator[Window]:
         batch = as_events(encoded())
         state = self.dynamics.new_state((len(batch.starts) - 1) // self.dynamics.steps)
-        yield from self.dynamics.windows(batch, first, state)
+        yield from self.dynamics.windows(batch, first, state, self._window_frames)
         self.outputs[first : first + len(state.outputs)] = state.outputs
         self.early_classes[first : first + len(state.outputs)] = state.early_classes
         spikes = state.spikes.reshape(-1, len(self._spike_bits))

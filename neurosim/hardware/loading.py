@@ -46,10 +46,7 @@ def with_figures(hardware: Hardware, figures: Mapping[str, Figure]) -> Hardware:
 
 def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
     """The chip with every cost at the low end of its range, and at the high end."""
-    settings = _settings_of(hardware)
-    ranged = reading.ranges(settings)
-    low, high = (hardware.with_values({key: attrgetter(key)(end) for key in ranged}) for end in _at_ends(settings))
-    return low, high
+    return hardware.with_values(hardware._ends[0]), hardware.with_values(hardware._ends[1])
 
 
 @cache
@@ -68,17 +65,12 @@ def _settings_of(hardware: Hardware) -> dict[str, Setting]:
     return {key: Setting(figure, hardware.name) for key, figure in hardware.figures.items()}
 
 
-def _at_ends(settings: Settings) -> tuple[Hardware, Hardware]:
-    ranges = reading.ranges(settings)
-    low, high = (reading.at_ends(settings, {key: ends[end] for key, ends in ranges.items()}) for end in (0, 1))
-    return low, high
-
-
 def _checked(settings: Settings, origin: str) -> Hardware:
-    hardware = reading.validate(settings, origin)
-    low, high = _at_ends(settings)
+    hardware, ranges = reading.validate(settings, origin), reading.ranges(settings)
+    low, high = (reading.at_ends(settings, {key: ends[end] for key, ends in ranges.items()}) for end in (0, 1))
+    hardware._ends = [{key: attrgetter(key)(end) for key in ranges} for end in (low, high)]
     chips = [(chip, _longest_times(chip)) for chip in (low, hardware, high)]
-    for key in reading.ranges(settings):
+    for key in ranges:
         amounts: list[Any] = [times[key] if key in times else attrgetter(key)(chip) for chip, times in chips]
         if None in amounts or amounts != sorted(amounts):
             raise outside_range(key, settings[key])

@@ -75,6 +75,8 @@ class Hardware(Section):
     ann: Accelerator = Field(repr=False)
     figures: dict[str, Figure] = Field(default_factory=dict, repr=False)
     """Every setting that was given, by its dotted key."""
+    _ends: list[dict[str, Any]]
+    """Of the figures' ranges, the low and the high, as `load_hardware` parsed them."""
 
     @property
     def system(self) -> Mesh:

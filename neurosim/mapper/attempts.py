@@ -101,6 +101,11 @@ class Workshop:
         self.spent += sweeps * _work_of_sweep(graph) + 4 * len(pieces.piece)
         return self.scored(style, pieces, partition)
 
+    def reopened(self, attempt: Attempt) -> Partition:
+        partition = Partition(self.work, attempt.pieces.graph, attempt.floor, self.seed)
+        partition.put(attempt.core)
+        return partition
+
     def scored(
         self, style: Style, pieces: Hypergraph, partition: Partition, placing: tuple[Ints, float] | None = None
     ) -> Attempt:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from neurosim.mapper.attempts import Attempt, Budget, Workshop
-from neurosim.mapper.partition import Partition
 from neurosim.mapper.refining import Refiner
 from neurosim.mapper.tiling import spread_out
 
@@ -14,18 +13,18 @@ _ROOM_FOR_BURSTS = 1.04
 """Cores are spread unless that costs more than so much: a rehearsal has few of the bursts that block a tile."""
 
 
-def finished(shop: Workshop, start: Attempt, budget: Budget) -> Attempt | None:
-    """The same pieces on the same number of cores. None if there is little to gain."""
-    graph, hardware = start.pieces.graph, shop.work.hardware
-    if not shop.profile or hardware.core.shared_unit or not len(graph.feeds):
-        return None
-    if (len(graph.pieces) + len(graph.nets)) * len(shop.profile.frames) > _MAX_LOADS:
-        return None
-    partition = Partition(shop.work, graph, start.floor, shop.seed)
-    partition.put(start.core)
+def is_worth_finishing(shop: Workshop, start: Attempt) -> bool:
+    graph = start.pieces.graph
+    if not shop.profile or start.excess or shop.work.hardware.core.shared_unit or not len(graph.feeds):
+        return False
+    is_small = (len(graph.pieces) + len(graph.nets)) * len(shop.profile.frames) <= _MAX_LOADS
+    return is_small and Refiner(shop.reopened(start), start.pieces).promise() >= _LEAST_PROMISE
+
+
+def finished(shop: Workshop, start: Attempt, budget: Budget) -> Attempt:
+    """The same pieces on the same number of cores."""
+    graph, hardware, partition = start.pieces.graph, shop.work.hardware, shop.reopened(start)
     refiner = Refiner(partition, start.pieces)
-    if refiner.promise() < _LEAST_PROMISE:
-        return None
     refiner.improve(budget.sweeps_over(graph) * len(graph.pieces))
     packed = shop.scored(start.style, start.pieces, partition)
     may_move = not shop.pinned and not hardware.core.variants

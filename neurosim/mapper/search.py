@@ -12,7 +12,7 @@ from neurosim.deploy.pipeline import Pipeline
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
-from neurosim.mapper.finishing import finished
+from neurosim.mapper.finishing import finished, is_worth_finishing
 from neurosim.mapper.floorplan import pinned_places
 from neurosim.mapper.forecast import ideal_score, likely_score
 from neurosim.mapper.goal import Goal
@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
 
 _PLANS = {
     "low": _Plan(2.0, 1, 1, Budget(8, 5e5), Budget(24, 1.5e6), Budget(0, 0), 1, 2e7),
-    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(100, 5e6), Budget(2500, 6e7), 4, 1.2e8),
+    "default": _Plan(1.6, 3, 3, Budget(24, 1.5e6), Budget(100, 5e6), Budget(2500, 6.5e7), 4, 1.2e8),
     "high": _Plan(1.3, 8, 5, Budget(100, 1e7), Budget(600, 5e7), Budget(8000, 8e8), 12, 1.2e9),
 }
 
@@ -201,10 +201,15 @@ class _Search:
         if not self.made:
             return []
         winner = (self._ranked(tolerance) or [min(self.made, key=lambda attempt: attempt.excess)])[0]
+        n_cores = len(winner.floor.places)
+        if is_worth_finishing(self.shop, winner):
+            # Finishing starts hot, so it needs no careful start, and it does best with somewhat larger pieces.
+            coarse = self._try(n_cores, winner.style._replace(fineness=0.7 * winner.style.fineness), self.plan.quick)
+            is_good = coarse and not coarse.excess and coarse.score <= 1.1 * winner.score
+            self.made.append(finished(self.shop, coarse if coarse and is_good else winner, self.plan.refining))
+            return self._ranked(tolerance)
         others = [style for style in _VARIANTS if style != winner.style] * 3
         for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):
             if self._has_time():
-                self._try(len(winner.floor.places), style, self.plan.thorough, variation)
-        if (ranked := self._ranked(tolerance)) and (refined := finished(self.shop, ranked[0], self.plan.refining)):
-            self.made.append(refined)
+                self._try(n_cores, style, self.plan.thorough, variation)
         return self._ranked(tolerance)

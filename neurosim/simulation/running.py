@@ -1,5 +1,6 @@
 """A whole run."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, Unpack, get_args
@@ -9,6 +10,7 @@ from neurosim.cost.ann import Workload
 from neurosim.cost.ann_verdict import basis
 from neurosim.cost.breakdown import Breakdown
 from neurosim.cost.counting import count_events
+from neurosim.cost.effects import Effects
 from neurosim.cost.explanation import Explanation
 from neurosim.cost.watching import Watch
 from neurosim.data.inputs import Inputs
@@ -95,7 +97,7 @@ def run(
             watch.price_events()
         with clock.phase("simulate"):
             activity, (timed,) = one_pass(placement.pipeline, budget.sampled(watch.fabric, n_timed, inputs.samples))
-            fields = cost_fields(fitted, activity, timed) | size_fields(inputs, activity)
+            fields = cost_fields(fitted, activity, timed, effects=watch.effects) | size_fields(inputs, activity)
         with clock.phase("compare"):
             fields |= compare_stages(deployment, activity, inputs, lambda pipeline: one_pass(pipeline)[0])
 
@@ -123,9 +125,13 @@ def size_fields(inputs: Inputs, activity: Activity) -> dict[str, Any]:
     return {"samples": inputs.samples, "steps": inputs.steps, "chip_steps": activity.chip_steps}
 
 
-def cost_fields(fitted: Fitted, activity: Activity, timing: Timing, with_cores: bool = True) -> dict[str, Any]:
+def cost_fields(
+    fitted: Fitted, activity: Activity, timing: Timing, with_cores: bool = True, effects: Sequence[Effects] = ()
+) -> dict[str, Any]:
     """The result's fields on fit, counts, energy, time and memory."""
-    costs = Breakdown(fitted.placement, fitted.usage, activity, count_events(fitted.placement, activity), timing)
+    costs = Breakdown(
+        fitted.placement, fitted.usage, activity, count_events(fitted.placement, activity, effects), timing
+    )
     return costs.result_fields(with_cores) | {"fit": fitted.fit}
 
 
