@@ -101,21 +101,20 @@ def test_any_table_gives_positive_prices_within_their_ranges(seed):
 
 @pytest.mark.parametrize("name", ["loihi", "generic"])
 def test_saved_results_turn_an_unknown_energy_into_the_boards(name, cli, tmp_path):
+    """Small cores spread the runs over enough tiles to price both kinds of hop."""
     rng, rows, blind = np.random.default_rng(0), ["result,energy,latency"], neurosim.load_hardware(name, UNKNOWN)
     for i in range(25):
         network = mlp(*rng.integers(4, 60, 3).tolist(), weight=rng.uniform(0.02, 0.3)).load()
         data = rng.random((1, rng.integers(3, 12), network.inputs[0].size)) < rng.uniform(0.05, 0.6)
-        true = neurosim.run(network, data, neurosim.load_hardware(name, {"core.max_neurons": 16}))
+        true = neurosim.run(network, data, neurosim.load_hardware(name, {"core.max_neurons": 8}))
         true.save(f"runs/{i}")
         rows.append(f"{i},{true.energy_j.total} J,{true.latency_s} s")
     (tmp_path / "runs/board.csv").write_text("\n".join(rows[:-1]))
     neurosim.save_hardware(blind, "blind.yaml")
     printed = cli("hw", "calibrate", "runs/board.csv", "--hw", "blind.yaml", "--out", "board.yaml", "--json")
     assert json.loads(printed.out)["leave_one_out_error"] < 1e-3
-    # The runs leave some prices open, and the mapper would follow whatever they were given.
-    mapping = neurosim.map_network(network, neurosim.load_hardware(name, {"core.max_neurons": 16}), data=data)
     before, after = (
-        neurosim.run(network, data, neurosim.load_hardware(chip, {"core.max_neurons": 16}), mapping=mapping)
+        neurosim.run(network, data, neurosim.load_hardware(chip, {"core.max_neurons": 8}))
         for chip in ("blind.yaml", "board.yaml")
     )
     assert (before.energy_j.total, after.energy_j.total) == (None, near(true.energy_j.total, 1e-3))
