@@ -45,6 +45,12 @@ def choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:
     return cast(_Word, word)
 
 
+def at_least(option: str, value: int | None, least: int) -> int | None:
+    if value is not None and value < least:
+        raise InputError(f"{option} is {value}, but must be at least {least}.")
+    return value
+
+
 @contextmanager
 def at(place: object) -> Iterator[None]:
     """Put `place` in front of any input error raised inside."""

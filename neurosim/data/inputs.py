@@ -17,7 +17,7 @@ from neurosim.data.encodings import ENCODINGS, REAL_VALUED, Batch, Frames, as_ba
 from neurosim.data.events.binning import Account, EventFeed, Recordings, notes_on
 from neurosim.data.objects import as_array, open_object
 from neurosim.data.paths import open_path
-from neurosim.errors import InputError, at
+from neurosim.errors import InputError, at, at_least
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ def load_data(
     The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
     """
     for option, value, least in (("--steps", steps, 1), ("--samples", samples, 1), ("--seed", seed, 0)):
-        options.at_least(option, value, least)
+        at_least(option, value, least)
     encoding, split = options.word("--encoding", encoding, ENCODINGS), options.word("--split", split, options.SPLITS)
     for_events = options.EventOptions(
         bin=options.bin_ns(bin),
@@ -127,7 +127,7 @@ def load_data(
         time_unit=options.time_unit(time_unit),
         sensor=options.pixels("--sensor", sensor, "WIDTHxHEIGHT"),
         crop=options.pixels("--crop", crop, "X,Y,WIDTH,HEIGHT"),
-        downsample=options.at_least("--downsample", downsample and min(downsample, options.MAX_SIDE), 1),
+        downsample=at_least("--downsample", downsample and min(downsample, options.MAX_SIDE), 1),
         polarity=options.word("--polarity", polarity, options.POLARITIES),
         flip=options.flips(flip),
     )

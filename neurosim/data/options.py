@@ -43,12 +43,6 @@ def word(option: str, value: str | None, choices: Sequence[str]) -> str | None:
     return None if value is None else choice(option, value, choices)
 
 
-def at_least(option: str, value: int | None, least: int) -> int | None:
-    if value is not None and value < least:
-        raise InputError(f"{option} is {value}, but must be at least {least}.")
-    return value
-
-
 def checked_steps(steps: int, dense_inputs: int = 0) -> int:
     """A sample is encoded whole, so `dense_inputs` values are in memory for each of its steps."""
     if steps > MAX_STEPS:

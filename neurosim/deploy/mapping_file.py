@@ -25,10 +25,11 @@ def read_mapping(path: PathLike, network: Network) -> Mapping:
     sizes = {name: int(n_rows[i]) for name, i in index.items() if is_relay(name, network)}
     sizes |= {p.name: p.size for p in network.layers}
     numbers = np.column_stack([_numbers(cells) for cells in columns])
-    if faults := list(_faults(list(index), sizes, layer, numbers, columns)):
+    order = np.lexsort((numbers[:, 0], layer))
+    if faults := list(_faults(list(index), sizes, layer, numbers, order, columns)):
         row, message = min(faults, key=itemgetter(0))
         raise InputError(f"{path}, line {lines[row]}: {message}")
-    rows = np.split(numbers[np.lexsort((numbers[:, 0], layer))].astype(np.int64), np.cumsum(n_rows))
+    rows = np.split(numbers[order].astype(np.int64), np.cumsum(n_rows))
     for name, size in sizes.items():
         if n_rows[index[name]] < size:
             missing = np.setdiff1d(np.arange(size), rows[index[name]][:, 0])
@@ -54,9 +55,12 @@ def _layer_named(written: str, network: Network) -> str:
 
 
 def _faults(
-    names: list[str], sizes: dict[str, int], layer: Ints, numbers: Doubles, cells: list[list[str]]
+    names: list[str], sizes: dict[str, int], layer: Ints, numbers: Doubles, order: Ints, cells: list[list[str]]
 ) -> Iterator[tuple[int, str]]:
-    """The first row with each kind of fault. `numbers` is [row, neuron ... core], and NaN where it is not whole."""
+    """The first row with each kind of fault. `numbers` is [row, neuron ... core], and NaN where it is not whole.
+
+    `order` sorts the rows by layer, then neuron.
+    """
     size, neuron = np.array([sizes.get(name, 0) for name in names])[layer], numbers[:, 0]
     for row in np.flatnonzero(size == 0)[:1].tolist():
         yield row, f"no layer of neurons is named '{names[layer[row]]}'. {suggest(names[layer[row]], sizes)}"
@@ -66,7 +70,6 @@ def _faults(
         yield row, f"'{names[layer[row]]}' has no neuron {neuron[row]:.0f}. Number them 0 to {size[row] - 1}."
     for row in np.flatnonzero((numbers[:, 1:] >= MAX_CORES).any(axis=1))[:1].tolist():
         yield row, f"{numbers[row, 1:].max():,.0f} is outside any mesh. Count tiles and cores from 0."
-    order = np.lexsort((neuron, layer))
     for row in np.sort(order[1:][(np.diff(layer[order]) == 0) & (np.diff(neuron[order]) == 0)])[:1].tolist():
         remedy = "Write numbers in digits only" if "." in cells[0][row] else "Keep one row"
         yield row, f"neuron {cells[0][row]} of '{names[layer[row]]}' is placed twice. {remedy}."

@@ -89,12 +89,12 @@ class Workshop:
 
     def attempt(self, n_cores: int, style: Style, budget: Budget, variation: int = 0) -> Attempt | None:
         """None if the network is too large to anneal on so many cores."""
-        work, floor = self.work, Floor.of(n_cores, self.work.hardware, self.work.network, self.pinned)
+        floor = Floor.of(n_cores, self.work.hardware, self.work.network, self.pinned)
         pieces = self._pieces(len(floor.places), style)
         graph = pieces.graph
         if len(graph.nets) * len(floor.places) > MAX_CELLS:
             return None
-        partition = Partition(work, graph, floor, self.seed + variation)
+        partition = Partition(self.work, graph, floor, self.seed + variation)
         partition.deal(style.scattered)
         sweeps = max(_MIN_SWEEPS, min(budget.sweeps_over(graph), len(graph.pieces) // 2))
         partition.improve(sweeps)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from neurosim.cost.energy import Prices
 from neurosim.deploy.relays import can_relay
-from neurosim.errors import InputError, choice
+from neurosim.errors import InputError, at_least, choice
 from neurosim.hardware.schema import MAX_CORES, Hardware
 
 Objective = Literal["edp", "latency", "energy", "cores"]
@@ -39,9 +39,8 @@ class Goal:
         """From a user's options, checked."""
         objective = choice("--objective", objective, get_args(Objective))
         effort = choice("--effort", effort, get_args(Effort))
-        for option, value, least in (("--max-cores", max_cores, 1), ("--seed", seed, 0)):
-            if value is not None and value < least:
-                raise InputError(f"{option} is {value}, but must be at least {least}.")
+        at_least("--max-cores", max_cores, 1)
+        at_least("--seed", seed, 0)
         pinned = tuple(sorted((layer, _core_numbers(layer, cores)) for layer, cores in (pins or {}).items()))
         return cls(objective, effort, max_cores, pinned, seed)
 

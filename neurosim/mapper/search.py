@@ -27,6 +27,7 @@ TOLERANCE = 1.05
 _FINEST_STEP = 0.09
 """Numbers of cores that are closer than this share differ in score by little more than two seeds do."""
 _TIE = 1.01
+"""Scores within this factor count as equal."""
 _SMALL_SYNAPSES = 2**14
 _REHEARSED_NEURONS = 2**16
 _IN_ORDER, _SCATTERED = Style(False), Style(True)
@@ -158,7 +159,7 @@ class _Search:
             {*np.geomspace(self.fewest, self.most, 24).round().astype(int).tolist(), *self._barrier_steps()}
         )
         likely = [likely_score(self.shop.work, n_cores) for n_cores in ladder]
-        return int(next(n for n, score in zip(ladder, likely, strict=True) if score <= 1.01 * min(likely)))
+        return int(next(n for n, score in zip(ladder, likely, strict=True) if score <= _TIE * min(likely)))
 
     def _first_fit(self, n_cores: int) -> int:
         growth = 1.1
@@ -174,9 +175,8 @@ class _Search:
         while self._has_time() and (factor < 1 or self._used[n_cores] > 0.9 * n_cores):
             before, n_cores = n_cores, math.ceil(n_cores * factor) if factor > 1 else int(self._used[n_cores] * factor)
             n_cores, best = min(max(n_cores, self.fewest), self.most), min(self._scores.values())
-            if n_cores == before or ideal_score(self.shop.work, n_cores) > best * (
-                1 / TOLERANCE if factor > 1 else TOLERANCE
-            ):
+            to_beat = best * (1 / TOLERANCE if factor > 1 else TOLERANCE)
+            if n_cores == before or ideal_score(self.shop.work, n_cores) > to_beat:
                 return
             if self._scores[before] > best * (TOLERANCE if factor > 1 else 1.15) or self._score(n_cores) == math.inf:
                 return
@@ -205,8 +205,8 @@ class _Search:
         if is_worth_finishing(self.shop, winner):
             # Finishing starts hot, so it needs no careful start, and it does best with somewhat larger pieces.
             coarse = self._try(n_cores, winner.style._replace(fineness=0.7 * winner.style.fineness), self.plan.quick)
-            is_good = coarse and not coarse.excess and coarse.score <= 1.1 * winner.score
-            self.made.append(finished(self.shop, coarse if coarse and is_good else winner, self.plan.refining))
+            start = coarse if coarse and not coarse.excess and coarse.score <= 1.1 * winner.score else winner
+            self.made.append(finished(self.shop, start, self.plan.refining))
             return self._ranked(tolerance)
         others = [style for style in _VARIANTS if style != winner.style] * 3
         for variation, style in enumerate([winner.style, *others][: self.plan.variants], start=1):

@@ -11,8 +11,8 @@ from neurosim.mapper.floorplan import snake
 
 def spread_out(loads: Floats, hardware: Hardware) -> tuple[Ints, float] | None:
     """For the `loads` [core, frame]: their places, and a route's length as a share of that between packed tiles."""
-    per_tile, n_tiles = hardware.mesh.cores_per_tile, _roomy_tiles(len(loads), hardware)
-    if per_tile == 1 or n_tiles < 2:
+    per_tile = hardware.mesh.cores_per_tile
+    if per_tile == 1 or (n_tiles := _roomy_tiles(len(loads), hardware)) < 2:
         return None
     tile = _share_tiles(loads, n_tiles)
     within = np.tril(tile[:, None] == tile, -1).sum(axis=1)
