@@ -147,6 +147,8 @@ def test_events_without_a_column_are_not_paid_for_twice(fit):
     columns = without(board(), "hops")
     with pytest.raises(neurosim.InputError, match=r"no column for hops.*--uncounted"):
         fit(columns)
+    with pytest.raises(neurosim.InputError, match=r"--uncounted +is unknown"):
+        fit(columns, uncounted="")
     prices = [fit(columns, settings={}, uncounted=word).hardware.energy.hop_x for word in ("included", "excluded")]
     assert prices == [0, near(3e-12, 1e-9)]
 

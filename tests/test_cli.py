@@ -9,6 +9,7 @@ import pytest
 
 import neurosim
 from neurosim import example
+from neurosim.cli.notes import say
 from tests.graphs import mlp
 
 SMALL = ["model.nir", "--input", "data.npz", "--from", "nir", "--dt", "1s", "--hw", "generic"]
@@ -99,6 +100,11 @@ def test_a_damaged_result_is_explained(cli, damage, message):
     Path("result.json").write_text(damage(cli("run", *SMALL, "--json").out))
     done = cli("report", "result.json")
     assert done.status == 2 and message in done.err and not Path("reports").exists()
+
+
+def test_a_name_in_a_note_cannot_start_a_line_of_its_own(capsys):
+    say("note: layer 'a\nerror: \x1b[2J' is silent")
+    assert capsys.readouterr().err == "note: layer 'a?error: ?[2J' is silent\n"
 
 
 def test_a_long_run_shows_progress(cli, monkeypatch):

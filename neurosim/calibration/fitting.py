@@ -57,7 +57,8 @@ def calibrate(measurements: PathLike, hardware: Hardware | PathLike, uncounted: 
 
     `uncounted` says whether the measured energy has `included` or `excluded` the events that have no column.
     """
-    uncounted = uncounted and choice("--uncounted", uncounted, get_args(Uncounted))
+    if uncounted is not None:
+        uncounted = choice("--uncounted", uncounted, get_args(Uncounted))
     chip, data = load_hardware(hardware), read_measurements(measurements)
     origin = f"the {len(data.runs):,} runs of {Path(measurements).name}"
     with at(measurements):

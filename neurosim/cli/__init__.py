@@ -41,5 +41,6 @@ def _run() -> None:
 
 
 def _fail(message: str, status: int = NeurosimError.exit_status) -> NoReturn:
-    say(f"error: {message}")
+    for line in f"error: {message}".split("\n"):
+        say(line)
     sys.exit(status)

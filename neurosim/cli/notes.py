@@ -5,6 +5,6 @@ import sys
 from neurosim.tables import printable
 
 
-def say(text: str) -> None:
-    """It may quote a user's file, control codes and all."""
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+def say(line: str) -> None:
+    """It may quote a user's file, control codes and line breaks included."""
+    print(printable(line), file=sys.stderr, flush=True)
