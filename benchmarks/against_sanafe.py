@@ -66,6 +66,7 @@ def gesture():
     verdict("Whole warm command", (peer["load_s"] + best["simulate_s"]) / command_s, 15)
     verdict("Peak memory", max(run.peak_mb for run in warm), 500, " MB", at_most=True)
     verdict("First run, with compilation", first.seconds, 40, " s", at_most=True)
+    print(f"The first run says: {first.err.splitlines()[0]}")
 
 
 def side_by_side(label, case, mapping, model, steps, settings, target):
@@ -75,7 +76,7 @@ def side_by_side(label, case, mapping, model, steps, settings, target):
 
 
 def write_small_case(folder, shapes):
-    """Whole numbers, so that both tools round alike. About 4 % of the neurons fire in a step."""
+    """Whole numbers, so that both tools round alike. About 3 % of the neurons fire in a step."""
     rng = np.random.default_rng(0)
 
     def neurons(shape):
