@@ -86,9 +86,7 @@ class Breakdown:
             "memory_bits": model_memory(network, network.layers, self._peak_spikes, hardware.bits),
             "ann": baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
-            "inputs": {
-                p.name: self._counted(self.counts.of_population(network.index[p.name]), 0, {}) for p in network.inputs
-            },
+            "inputs": {source.name: self._input(source) for source in network.populations if self._is_input(source)},
             "cores": self._cores() if with_cores else [],
         }
 
@@ -119,11 +117,17 @@ class Breakdown:
     def _stalls(self, stalls: Ints) -> dict[str, int]:
         return {"stalls": self._draw.total(stalls[STALLS]), "stall_cycles": self._draw.total(stalls[STALL_CYCLES])}
 
+    def _is_input(self, source: Population) -> bool:
+        return source.is_input or source in self.placement.pipeline.entering
+
+    def _input(self, source: Population) -> Counted:
+        return self._counted(self.counts.of_population(self.placement.pipeline.network.index[source.name]), 0, {})
+
     def _layer(self, layer: Population) -> Layer:
         pipeline, bits, held = self.placement.pipeline, self.placement.hardware.bits, self._held[layer.name]
         events = self.counts.of_population(pipeline.network.index[layer.name])
         # Layers that share a core share its idle power, by their numbers of neurons.
-        counted = self._counted(events, float((held / self.usage["neurons"]).sum()), {})
+        counted = self._counted(events, float((held * layer.compartments / self.usage["neurons"]).sum()), {})
         return Layer(
             **dict(counted),
             neurons=layer.size,

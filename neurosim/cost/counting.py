@@ -44,7 +44,9 @@ def count_events(placement: Placement, activity: Activity, effects: Sequence[Eff
         {event: np.zeros(len(placement.axons), np.int64) for event in EVENTS},
         {event: np.zeros(placement.n_endpoints, np.int64) for event in EVENTS},
     )
-    counts.by_population.update(effective_ac=activity.outcome.effective_acs, overflow=activity.outcome.overflows)
+    on_chip = np.array([not population.off_chip for population in placement.pipeline.network.populations])
+    effective_acs = activity.outcome.effective_acs * on_chip
+    counts.by_population.update(effective_ac=effective_acs, overflow=activity.outcome.overflows)
     sent, everywhere = sent_events(placement, activity), np.arange(placement.n_endpoints)
     for own in effects or effects_of(placement, build_cores(placement)):
         at_sender = {event: sent[own.span] * each for event, each in (own.sending | own.travel).items()}
@@ -59,10 +61,15 @@ def count_events(placement: Placement, activity: Activity, effects: Sequence[Eff
 def neuron_counts(own: Effects, activity: Activity) -> dict[str, Ints]:
     """For each neuron, the counts that no mapping changes."""
     events = activity.events[own.span]
-    if "spike" not in own.sending:
-        return {"input_event": events}
-    updates = {"neuron_update": np.full(len(events), activity.frames), "active_update": activity.active[own.span]}
-    return updates | {"spike_count": events * own.sending["spike"]}
+    pipeline = activity.pipeline
+    population = pipeline.network.populations[own.population]
+    if population.off_chip:
+        return {"input_event": events * (population in pipeline.entering)}
+    return {
+        "neuron_update": np.full(len(events), activity.frames * population.compartments),
+        "active_update": activity.active[own.span],
+        "spike_count": events * own.sending["spike"],
+    }
 
 
 _REPORTED = {

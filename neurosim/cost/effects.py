@@ -64,7 +64,7 @@ def _sending(placement: Placement, source: Population) -> dict[str, Ints]:
     axons = placement.axons[source.name]
     targets = np.diff(axons.targets.indptr).astype(np.int64)[axons.row]
     packets = np.minimum(targets, 1) if placement.hardware.noc.multicast else targets
-    if source.is_input:
+    if source.off_chip:
         return {"input_packet": packets}
     return {
         "packet_send": packets,

@@ -48,7 +48,7 @@ class Explanation:
 
     def _floor(self) -> Floor:
         placement, chip = self.watch.placement, self.watch.placement.hardware
-        takes_packets = any(placement.axons[p.name].fans for p in placement.pipeline.network.inputs)
+        takes_packets = any(placement.axons[p.name].fans for p in placement.pipeline.entering)
         ports = {"input": chip.io.input_tile if takes_packets else None, "output": chip.io.output_tile}
         return Floor(
             **dict(chip.system),

@@ -26,7 +26,7 @@ def core_memory(placement: Placement, usage: Usage) -> list[Memory]:
     states = np.zeros(placement.mapping.n_cores, np.int64)
     for layer in placement.pipeline.network.layers:
         has_current = layer.neuron is not None and layer.neuron.syn_decay is not None
-        np.add.at(states, placement.mapping.layers[layer.name], 1 + has_current)
+        np.add.at(states, placement.mapping.layers[layer.name], layer.compartments + has_current)
     return [
         Memory(
             weights=synapse_bits,

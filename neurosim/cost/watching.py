@@ -48,7 +48,7 @@ class Watch:
 
     def energy_j(self, costs: Ints | Doubles, chip_steps: int | Ints) -> Doubles:
         """Of each row of a history's columns, which covers so many `chip_steps`."""
-        neurons = sum(layer.size for layer in self.placement.pipeline.network.layers)
+        neurons = sum(layer.size * layer.compartments for layer in self.placement.pipeline.network.layers)
         cycle_j = (self.prices.core_power or 0.0) * self.placement.mapping.n_cores * self.placement.hardware.clock
         updates = self._price("neuron_update") * neurons * chip_steps
         events = costs[:, PRICE] * self._unit_j + costs[:, ACTIVE_UPDATES] * self._price("active_update")

@@ -99,7 +99,7 @@ class Placement:
         """
         io, port = self.hardware.io, self.hardware.mesh.cores_per_tile
         unused = tuple(self.mapping.places[0, :2])
-        entry = io.input_tile if any(self.axons[p.name].fans for p in self.pipeline.network.inputs) else unused
+        entry = io.input_tile if any(self.axons[p.name].fans for p in self.pipeline.entering) else unused
         return np.vstack([self.mapping.places, (*entry, port), (*(io.output_tile or unused), port)])
 
     @cached_property
@@ -116,10 +116,10 @@ class Placement:
             )
             _, representative, row = np.unique(combined, return_index=True, return_inverse=True)
         fans = tuple(self._fan(projection, representative) for projection in projections)
-        is_read_out = source.name in self.pipeline.network.outputs and self.hardware.io.output_tile is not None
+        is_read_out = source in self.pipeline.leaving and self.hardware.io.output_tile is not None
         leaving = np.arange(len(representative) * is_read_out)
         to_output = incidence(leaving, leaving * 0 + self.output_port, (len(representative), self.n_endpoints))
-        endpoint = np.full(source.size, self.input_port) if source.is_input else self.mapping.layers[source.name]
+        endpoint = np.full(source.size, self.input_port) if source.off_chip else self.mapping.layers[source.name]
         return Axons(endpoint, row, fans, to_output)
 
     def _fan(self, projection: Projection, representative: Ints) -> Fan:

@@ -96,7 +96,7 @@ def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
         wires = p.connectivity
         fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else wires.fan_in())
         # The host can send an input as often as it likes.
-        if not pipeline.network[p.source].is_input:
+        if not pipeline.network[p.source].off_chip:
             fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else wires.fan_out())
     for side, fans, limit in (("in", fans_in, core.max_fan_in), ("out", fans_out, core.max_fan_out)):
         for name, synapses in fans.items():
@@ -105,18 +105,15 @@ def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
 
 
 def _port_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
-    network, io = pipeline.network, hardware.io
-    sizes = {
-        "inputs": sum(p.size for p in network.inputs),
-        "outputs": sum(network[name].size for name in network.outputs),
-    }
+    io = hardware.io
+    sizes = {"inputs": sum(p.size for p in pipeline.entering), "outputs": sum(p.size for p in pipeline.leaving)}
     for side, limit in (("inputs", io.max_inputs), ("outputs", io.max_outputs)):
         if limit is not None:
             yield Need.of(side, f"io.max_{side}", "the network", sizes[side], limit, f"Use fewer {side}")
 
 
 def _shape_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
-    for layer in pipeline.network.trained_layers:
+    for layer in pipeline.network.trained_into(pipeline.network.layers):
         for name, value in layer.geometry.items():
             noun, where = f"as its {name.replace('_', ' ')}", f"'{layer.name}'"
             if (limit := getattr(hardware.layer, f"max_{name}", None)) is not None:

@@ -10,8 +10,10 @@ from functools import cached_property
 from itertools import pairwise
 
 import networkx as nx
+import numpy as np
 
 from neurosim.errors import InputError
+from neurosim.network.connectivity import Sparse
 from neurosim.network.model import Network, Population, Projection
 from neurosim.network.ordering import in_step_order
 
@@ -51,7 +53,37 @@ class Pipeline:
 
     @cached_property
     def routed(self) -> list[Projection]:
-        return [projection for projection in self.network.projections if not self.is_current(projection)]
+        """The projections whose synapses are on the chip.
+
+        The last are the layers' `self_synapses`. They are mapped and priced, but the network does not list them, as
+        the neuron's own rule already has their effect.
+        """
+        network = self.network
+        routed = [p for p in network.projections if not self.is_current(p) and not network[p.target].on_host]
+        for layer in network.layers:
+            for delay in range(1, layer.self_synapses + 1):
+                routed.append(Projection(layer.name, layer.name, Sparse.one_to_one(np.ones(layer.size)), delay))
+        return routed
+
+    @cached_property
+    def entering(self) -> list[Population]:
+        """The inputs and the host's layers that feed a layer on the chip."""
+        network = self.network
+        senders = {p.source for p in network.projections if not network[p.target].on_host}
+        return [source for source in network.populations if source.off_chip and source.name in senders]
+
+    @cached_property
+    def leaving(self) -> list[Population]:
+        """The layers on the chip that are outputs, or feed a layer on the host."""
+        network = self.network
+        read = {*network.outputs, *(p.source for p in network.projections if network[p.target].on_host)}
+        return [layer for layer in network.layers if layer.name in read]
+
+    def least_delay(self, projection: Projection) -> int:
+        """The chip steps that it takes. A packet takes one, but the host works between two steps."""
+        if self.network[projection.target].on_host:
+            return min(projection.delay, 1)
+        return 0 if self.is_current(projection) else 1
 
 
 def skew(network: Network, real_input: bool) -> Pipeline:
@@ -100,7 +132,7 @@ def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":
     slack: nx.DiGraph[int] = nx.DiGraph()
     slack.add_weighted_edges_from((-1, i, 0) for i in index.values())
     spare = [
-        (index[p.source], index[p.target], p.delay - (not pipeline.is_current(p))) for p in pipeline.network.projections
+        (index[p.source], index[p.target], p.delay - pipeline.least_delay(p)) for p in pipeline.network.projections
     ]
     # Of parallel projections the tightest counts, and the last edge added stays.
     slack.add_weighted_edges_from(sorted(spare, key=lambda edge: -edge[2]))

@@ -17,7 +17,7 @@ def measure_usage(placement: Placement) -> Usage:
     names = ("neurons", "synapse_bits", "input_axons", "output_axons", "target_cores")
     usage = {resource: np.zeros(n, np.int64) for resource in names}
     for name, cores in placement.mapping.layers.items():
-        np.add.at(usage["neurons"], cores, 1)
+        np.add.at(usage["neurons"], cores, network[name].compartments)
         usage["neurons"][cores[0]] += neuron_words(network, name, hardware) - len(cores)
     for projection in placement.pipeline.routed:
         cores = placement.mapping.layers[projection.target]

@@ -49,7 +49,8 @@ class Activity:
             layer.name: 0
             if self.pipeline.sends_values(layer.name)
             else int(self.events[network.span(layer.name)].sum())
-            for layer in network.layers
+            for layer in network.populations
+            if not layer.is_input
         }
 
     def classify(self) -> tuple[Ints, int, int]:

@@ -18,6 +18,8 @@ class Cores(NamedTuple):
     """Where each endpoint begins in `slot` and `row`, which list its neurons in the order of its walk."""
     slot: Indices
     row: Indices
+    updates_before: Ints
+    """For each place in that list and for its end, the compartments of all earlier neurons."""
     unit_cycles: Ints
     """[endpoint, 3]: an update, the extra for an active one, and sending a packet."""
     spike_cycles: Ints
@@ -47,15 +49,18 @@ def build_cores(placement: Placement) -> Cores:
     n_rows = [axons.targets.shape[0] for axons in tables.values()]
     first_rows = np.cumsum(n_rows) - n_rows
     row = np.concatenate([axons.row + first for axons, first in zip(tables.values(), first_rows, strict=True)])
-    spikes = [not p.is_input and not pipeline.sends_values(p.name) for p in pipeline.network.populations]
+    spikes = [not p.off_chip and not pipeline.sends_values(p.name) for p in pipeline.network.populations]
 
     endpoint = np.concatenate([axons.endpoint for axons in tables.values()])
     walk = np.argsort(endpoint, kind="stable")
     walk = walk[(endpoint[walk] != placement.input_port) | (np.diff(work.indptr)[row[walk]] > 0)]
+    populations = pipeline.network.populations
+    compartments = np.repeat([p.compartments for p in populations], [p.size for p in populations])
     return Cores(
         starts=np.searchsorted(endpoint[walk], np.arange(placement.n_endpoints + 1)),
         slot=slots(pipeline.network)[walk].astype(np.uint32),
         row=row[walk].astype(np.uint32),
+        updates_before=np.concatenate([[0], np.cumsum(compartments[walk])]),
         unit_cycles=unit_cycles,
         spike_cycles=np.repeat(spikes, n_rows) * time["spike"],
         axon_starts=work.indptr.astype(np.int64),
@@ -81,7 +86,8 @@ def make_packets(cores: Cores, activity: NDArray[np.uint16], endpoints: Records,
         now, neuron, last = 0, u64(cores.starts[index]), u64(cores.starts[index + 1])
         while neuron < last:
             before, (neuron, n_active) = neuron, _to_next_event(activity, slot, neuron, last)
-            now += i64(neuron - before) * update + n_active * active
+            n_updates = cores.updates_before[neuron] - cores.updates_before[before]
+            now += n_updates * update + n_active * active
             state, row = activity[slot[neuron - u64(1)]], cores.row[neuron - u64(1)]
             first, end = u64(axon_starts[row]), u64(axon_starts[row + 1])
             for _ in range(min(state >> 1, 1) if cores.graded else state >> 1):

@@ -13,6 +13,7 @@ from neurosim.arrays import Doubles, Floats, Ints
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, Batch, Frames
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.jit import i64, inlined, kernel
+from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.populations import emit, overflowed, take_input, update
 from neurosim.engine.program import MAX, SUM, UNIT, Program, compile_program
 from neurosim.engine.scanning import as_events
@@ -111,6 +112,8 @@ def _advance(
                 count = emit(program, layer, state, own)
                 if count < 0 or (step == steps - 1 and overflowed(state.potential[start:end])):
                     return index
+                if layer["on_host"]:
+                    _keep_only_events(own)
                 for slot in range(start, end if len(potentials) else start):
                     potentials[frame, slot] = state.potential[slot] * program.parameters[UNIT, slot]
             _record(layer, state, count, state.outputs[sample], state.spikes[sample, step, index:])
@@ -120,6 +123,13 @@ def _advance(
                 _note_leader(state, sample, step + 1, layer["size"])
             _send(program, layer, state, count, chip_step, steps)
     return -1
+
+
+@inlined
+def _keep_only_events(activity: NDArray[np.uint16]) -> None:
+    """The host's updates are no work of the chip's, so none of them counts as active."""
+    for neuron in range(len(activity)):
+        activity[neuron] -= activity[neuron] & ACTIVE
 
 
 @inlined

@@ -25,7 +25,7 @@ INTEGER_DECAY, INTEGER_LEAK, UNIT = range(10, 13)
 LAYER = record(
     integers="start size depth ring ring_length first_route end_route first_bias end_bias reset output "
     "readout refractory_steps max_spikes",
-    flags="is_input sends_values has_current fires_at_threshold multi_spike takes_max adapts is_uniform "
+    flags="is_input on_host sends_values has_current fires_at_threshold multi_spike takes_max adapts is_uniform "
     "is_integer leaks_by_shift current_decays_after_input potential_wraps current_wraps",
     floats="adaptation_decay state_span",
 )
@@ -103,6 +103,7 @@ class _Builder:
         layer["start"], layer["size"] = self.network.span(name).start, population.size
         layer["depth"] = self.pipeline.depths[name]
         layer["is_input"], layer["sends_values"] = population.is_input, self.pipeline.sends_values(name)
+        layer["on_host"] = population.on_host
         layer["output"], layer["max_spikes"] = -1, population.max_spikes or 2**24
         if name in outputs:
             layer["readout"] = list(READOUTS).index(self.network.readout)

@@ -55,4 +55,4 @@ def _layer_needs(pipeline: Pipeline, hardware: Hardware, layer: Population) -> t
         # Parallel projections from one source may share their axons, so only the widest of each counts.
         bits, senders[p.source] = bits + own_bits, np.maximum(senders[p.source], axons)
     neuron = {"synapse_bits": int(bits.max()), "input_axons": int(sum(senders.values(), together).max())}
-    return {"neurons": layer.size, "synapse_bits": total_bits}, neuron
+    return {"neurons": layer.size * layer.compartments, "synapse_bits": total_bits}, neuron

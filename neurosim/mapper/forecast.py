@@ -21,7 +21,7 @@ def likely_score(work: Workload, n_cores: int) -> float:
             cores = max(n_cores * work.synapse_cycles[network.span(projection.target)].sum() / total, 1)
             reached = -cores * math.expm1(-wires.n_synapses / source.size / cores)
             own = reached * work.scenarios.rate[network.span(source.name)].sum()
-            packets, from_port = packets + own, from_port + own * source.is_input
+            packets, from_port = packets + own, from_port + own * source.off_chip
     hops = 2 / 3 * math.sqrt(n_cores / work.hardware.mesh.cores_per_tile)
     per_packet = energy["packet_send"] + energy["packet_receive"] + hops * energy["hop_x"]
     return _score(work, n_cores, packets * per_packet, from_port * cycles["input_packet"])

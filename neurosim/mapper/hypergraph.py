@@ -37,7 +37,7 @@ def build_hypergraph(work: Workload, cut: Ints) -> Hypergraph:
     kernel_pins, bits = _kernel_nets(work, piece, n_pieces + 1, salt)
 
     nets = np.zeros(len(layer) + len(bits), NET)
-    own, is_input = nets[: len(layer)], layer < len(work.network.inputs)
+    own, is_input = nets[: len(layer)], work.off_chip[layer]
     own["rate"], own["variance"] = carried @ work.scenarios.rate, variance
     own["receive"], nets["bits"][len(layer) :] = work.packet_cycles[layer], bits
     energy, unicast = work.tariff.energy, not work.hardware.noc.multicast
@@ -116,8 +116,9 @@ def _feeds(work: Workload, piece: Ints, net: Ints, n_pieces: int) -> Records:
 
 
 def _describe_pieces(work: Workload, piece: Ints) -> Records:
-    pieces = np.zeros(max(piece.max(), piece[work.n_inputs :].max() + 1) + 1, PIECE)
-    owns = {"neurons": None, "bits": work.own_bits, "axons_out": work.leaves, "walk": work.walk_cycles}
+    pieces = np.zeros(max(piece.max(), piece[work.on_chip].max() + 1) + 1, PIECE)
+    compartments = work.compartments[work.layer]
+    owns = {"neurons": compartments, "bits": work.own_bits, "axons_out": work.leaves, "walk": work.walk_cycles}
     for field, amounts in owns.items():
         pieces[field] = np.bincount(piece, amounts, len(pieces))
     pieces["layer"][piece] = work.layer

@@ -75,7 +75,7 @@ def candidates(
     rehearses = goal.effort != "low" and not is_small and len(work.layer) <= _REHEARSED_NEURONS
     shop = Workshop(work, pinned, goal.seed, profile if rehearses else None)
     fewest = max(fewest, len({tuple(place) for own in pinned.values() for place in own.tolist()}))
-    search = _Search(shop, plan, fewest, max(fewest, min(available, len(work.layer) - work.n_inputs)))
+    search = _Search(shop, plan, fewest, max(fewest, min(available, int(work.on_chip.sum()))))
     ranked = search.fewest_cores() if goal.objective == "cores" else search.best()
     if not pinned and goal.objective == "cores" and ranked and ranked[0].cores > fewest:
         yield from _sliced_within(pipeline, hardware, ranked[0].cores - 1)

@@ -77,7 +77,7 @@ class _Search:
     def _first_cut(self, name: str) -> _Cut:
         network = self.pipeline.network
         shared = any(storage(p.connectivity, self.hardware) == "conv_op" for p in network.into(name))
-        slices = math.ceil(network[name].size / self.hardware.core.max_neurons)
+        slices = math.ceil(network[name].size * network[name].compartments / self.hardware.core.max_neurons)
         return _Cut(*network.channels_and_pixels(name), shared, slices)
 
     def _pieces(self) -> tuple[Ints, Ints]:

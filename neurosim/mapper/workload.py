@@ -42,7 +42,11 @@ class Workload:
         self.pipeline, self.hardware, self.tariff, self.scenarios = pipeline, hardware, tariff, scenarios
         self.network = network = pipeline.network
         self.layer = np.repeat(np.arange(len(network.populations)), np.diff(network.starts))
-        self.n_inputs = sum(p.size for p in network.inputs)
+        self.off_chip = np.array([p.off_chip for p in network.populations])
+        """For each population, like `compartments`."""
+        self.compartments = np.array([p.compartments for p in network.populations])
+        self.on_chip = ~self.off_chip[self.layer]
+        """For each neuron."""
         self.synapse_cycles, self.walk_cycles, self.own_bits, self.leaves = np.zeros((4, len(self.layer)))
         self.channel_bits = {
             layer.name: np.zeros(network.channels_and_pixels(layer.name)[0]) for layer in network.layers
@@ -132,13 +136,14 @@ class Workload:
 
     def _add_neurons(self, population: Population) -> None:
         span, multicast = self.network.span(population.name), self.hardware.noc.multicast
-        leaves = population.name in self.network.outputs and self.hardware.io.output_tile is not None
+        leaves = population in self.pipeline.leaving and self.hardware.io.output_tile is not None
         routed = any(p.source == population.name for p in self._first_class)
         rate = self.scenarios.rate[span]
         # Without multicast, the packets to cores depend on the mapping, and are added there.
-        events = {"input_packet" if population.is_input else "packet_send": rate * (leaves or (multicast and routed))}
-        if not population.is_input:
-            events |= {"neuron_update": np.ones(len(rate)), "active_update": self.scenarios.active[span]}
+        events = {"input_packet" if population.off_chip else "packet_send": rate * (leaves or (multicast and routed))}
+        if not population.off_chip:
+            events["neuron_update"] = np.full(len(rate), float(population.compartments))
+            events["active_update"] = self.scenarios.active[span]
             events["spike"] = rate * (not self.pipeline.sends_values(population.name))
         for event, counts in events.items():
             self.walk_cycles[span] += counts * self.tariff.cycles[event]

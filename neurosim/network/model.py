@@ -106,6 +106,12 @@ class Population:
     """In one step of one neuron."""
     is_added: bool = False
     """A relay or a partial sum, which the chip needs and the trained network does not have."""
+    on_host: bool = False
+    """The computer beside the chip runs it, as it was trained."""
+    compartments: int = 1
+    """How many of the chip's own neurons make one of this layer's."""
+    self_synapses: int = 0
+    """Through which each neuron's spikes act on its own compartments."""
 
     @property
     def takes_max(self) -> bool:
@@ -122,6 +128,11 @@ class Population:
     @property
     def is_input(self) -> bool:
         return self.neuron is None
+
+    @property
+    def off_chip(self) -> bool:
+        """Its events reach the chip through the input port, if at all."""
+        return self.is_input or self.on_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +201,12 @@ class Network:
 
     @property
     def layers(self) -> list[Population]:
-        return [population for population in self.populations if not population.is_input]
+        """The layers that a chip must hold: all but those on the host."""
+        return [population for population in self.populations if not population.off_chip]
+
+    @property
+    def host_layers(self) -> list[Population]:
+        return [population for population in self.populations if population.on_host]
 
     @cached_property
     def starts(self) -> Ints:
@@ -200,7 +216,7 @@ class Network:
     @cached_property
     def spike_bits(self) -> Ints:
         """For each population, what one of its spikes takes of the model's memory."""
-        return np.array([0 if p.is_input or p.is_added else p.address_bits for p in self.populations])
+        return np.array([0 if p.off_chip or p.is_added else p.address_bits for p in self.populations])
 
     def span(self, name: str) -> slice:
         i = self.index[name]

@@ -40,7 +40,8 @@ def probe(
     numerics = choice("--numerics", numerics, get_args(Numerics))
     pipeline = deploy(trained, load_hardware(hardware), inputs.data.real_valued, numerics).pipeline
     deployed = pipeline.network
-    names = [layers] if isinstance(layers, str) else list(layers or (layer.name for layer in deployed.layers))
+    every_layer = (layer.name for layer in deployed.populations if not layer.is_input)
+    names = [layers] if isinstance(layers, str) else list(layers or every_layer)
     for name in (name for name in names if name not in deployed.index):
         raise InputError(f"--layer {name}: there is no such layer. {suggest(name, deployed.index)}")
     if (values := inputs.samples * inputs.steps * sum(deployed[name].size for name in set(names))) > MAX_VALUES:

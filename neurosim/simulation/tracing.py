@@ -25,7 +25,7 @@ def trace(
     As trained, or in the arithmetic of the `hardware`. Either way, potentials are in the trained network's units.
     """
     pipeline, inputs = _prepare(network, data, hardware)
-    layers = {layer.name: layer.shape for layer in pipeline.network.layers}
+    layers = {layer.name: layer.shape for layer in pipeline.network.populations if not layer.is_input}
     dynamics = Dynamics(pipeline, inputs.steps, keep_potentials=True)
     recorder = Recorder(dynamics, inputs.samples, list(layers), potentials)
     stream(dynamics, inputs, [[recorder]] * thread_count(threads))
