@@ -1,15 +1,20 @@
 """Reading users' text files, and writing outputs whole or not at all."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from neurosim.errors import InputError
+from neurosim.errors import InputError, at
 
 PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**30
 MAX_PACKING = 2**12
+START_BYTES = 256
+"""Enough of a file to tell what it is."""
+_GIT_LFS_POINTER = b"version https://git-lfs"
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|error)\b", re.IGNORECASE)
 _unfinished: set[Path] = set()
 
 
@@ -19,7 +24,31 @@ def existing_file(path: PathLike) -> Path:
         raise InputError(f"{file}: this is a folder. Give the path of a file.")
     if not file.exists():
         raise InputError(f"{file}: no such file. Check the path.")
+    # A look into a pipe would use up its start.
+    if file.is_file():
+        with at(file):
+            check_fetched(_start_of(file))
     return file
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(START_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read it ({error.strerror}).") from None
+
+
+def check_fetched(start: bytes) -> None:
+    """Refuse what a failed download leaves under the name of the real file. `start` is its first `START_BYTES`."""
+    if not start:
+        raise InputError("it is empty. Fetch or save it again.")
+    if start.startswith(_GIT_LFS_POINTER):
+        raise InputError("it is a Git LFS pointer, not the file that it stands for. Fetch that with 'git lfs pull'.")
+    if _WEB_PAGE.match(start):
+        raise InputError(
+            "it is a web page (HTML), as a failed download leaves. Fetch the file itself, by its direct or raw link."
+        )
 
 
 def most_unpacked(packed_bytes: int) -> int:

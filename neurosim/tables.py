@@ -1,6 +1,7 @@
 """CSV files as people save them: any usual separator, a title above the header, and empty rows. And writing them."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,16 @@ from neurosim.errors import InputError
 from neurosim.files import PathLike, read_text
 
 MAX_TITLE_LINES = 100
+SEPARATORS = ";|\t,"
+"""The comma is tried last, as it may also be a decimal mark."""
+SPACES = " "
+"""As a separator, any run of white space."""
+_TIME_UNITS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|milli_?sec(ond)?s?",
+    "us": "[uµμ]s|[uµμ]secs?|micros|micro_?sec(ond)?s?",
+    "ns": "ns|nsecs?|nanos|nano_?sec(ond)?s?",
+}
 
 
 class Table(NamedTuple):
@@ -34,14 +45,45 @@ def line(values: Iterable[object]) -> str:
     return ",".join(map(cell, values)) + "\n"
 
 
+def time_unit_named(word: str) -> str | None:
+    """'s', 'ms', 'us' or 'ns', for any usual spelling of them."""
+    for unit, spellings in _TIME_UNITS.items():
+        if re.fullmatch(spellings, word.lower()):
+            return unit
+    return None
+
+
+def split_row(text: str, separator: str) -> list[str]:
+    """The cells of one line, without their quotes and the spaces around them."""
+    if separator == SPACES:
+        text = SPACES.join(text.split())
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def find_separator(text: str, accepts: Callable[[list[str]], bool], separators: str = SEPARATORS) -> str | None:
+    """The first separator that cuts a line into cells that `accepts` is content with."""
+    for separator in separators:
+        if accepts(split_row(text, separator)):
+            return separator
+    return None
+
+
 def read_table(path: PathLike, is_header: Callable[[list[str]], bool], remedy: str) -> Table:
     """The rows below the first that `is_header` accepts. `remedy` says what a header looks like."""
-    lines = read_text(path).splitlines(keepends=True)
-    for start, title in enumerate(lines[:MAX_TITLE_LINES], start=1):
-        for separator in ",;\t|":
-            for _, cells in _rows(path, [title], separator, 0, 0):
-                if is_header(header := [cell.lower() for cell in cells]):
-                    return Table(header, _rows(path, lines[start:], separator, start, len(header)))
+    return parse_table(path, read_text(path), is_header, remedy)
+
+
+def parse_table(path: PathLike, text: str, is_header: Callable[[list[str]], bool], remedy: str) -> Table:
+    """As `read_table`, for text that has been read from `path`."""
+    lines = text.splitlines(keepends=True)
+    for number, title in enumerate(lines[:MAX_TITLE_LINES], start=1):
+        if separator := find_separator(title.lower(), is_header):
+            header = split_row(title.lower(), separator)
+            return Table(header, _rows(path, lines[number:], separator, number, len(header)))
     raise InputError(f"{path}: no header row was found. {remedy}")
 
 

@@ -138,6 +138,25 @@ def test_a_sweeps_own_figures_are_not_taken_for_measurements(fit):
     assert "takes 2 times the simulated latency" in found.notes[1]
 
 
+@pytest.mark.parametrize("heading", ["time (ms)", "Duration [msec]", "t_ms", "latency (cycles)", "inference time"])
+def test_a_time_that_may_be_the_latency_is_not_ignored(fit, heading):
+    columns = board()
+    with pytest.raises(neurosim.InputError, match=f"column '{re.escape(heading.lower())}' holds a time.*'latency'"):
+        fit(without(columns, "latency (ms)") | {heading: columns["latency (ms)"]})
+
+
+def test_a_misspelt_count_is_not_ignored(fit):
+    columns = board()
+    with pytest.raises(neurosim.InputError, match=r"'active update' is unknown\. If it is 'active_updates'"):
+        fit(without(columns, "active_updates") | {"active update": columns["active_updates"]})
+
+
+def test_other_columns_are_listed(fit):
+    found = fit(board() | {"time (s)": range(30), "Board": ["north"] * 30})
+    assert found.hardware.energy == fit(board()).hardware.energy
+    assert "These columns were not used: time (s), board." in found.notes
+
+
 def test_without_latencies_the_idle_power_stays(fit):
     chip = fit(without(board(idle=0), "latency (ms)"), settings={}).hardware
     assert (chip.energy.dense_op, chip.power.idle) == near((20e-12, 29.6e-3), 1e-3)
@@ -159,6 +178,7 @@ def test_events_without_a_column_are_not_paid_for_twice(fit):
         lambda text: "\ufeffOur board\r\n\r\n" + text.upper().replace("\n", "\r\n\r\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace("energy (uJ)", "Measured energy [µJ]").replace("_", " "),
+        lambda text: text.replace("latency (ms)", "Latency (milliseconds)"),
         lambda text: text + "\n1,1,1,1,1,1,,",
         lambda text: text.replace("energy (uJ),latency (ms)", "energy,latency,power\n,,,,,,[uJ],ms"),
         lambda text: re.sub(r"\b(\d+)(\d{3})\.0,", r'"\1,\2",', text),

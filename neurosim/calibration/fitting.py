@@ -147,6 +147,8 @@ def _notes(
     }
     if data.unmeasured:
         notes.append(f"{data.unmeasured:,} row(s) have no measurement and were left out.")
+    if data.unused_columns:
+        notes.append(f"These columns were not used: {', '.join(data.unused_columns)}.")
     ratios = [run.latency_s / run.simulated_latency_s for run in data.runs if run.latency_s and run.simulated_latency_s]
     if IDLE in prices and not all(run.latency_s for run in data.runs):
         notes.append("No latency was measured, so the idle power rests on the simulated one.")

@@ -2,14 +2,15 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
 from neurosim.calibration.numbers import Numbers
 from neurosim.errors import InputError, at
 from neurosim.files import PathLike
-from neurosim.result import load_result
-from neurosim.tables import read_table
+from neurosim.result import Result, load_result
+from neurosim.tables import read_table, time_unit_named
 
 MAX_RUNS = 100_000
 COUNTS = (
@@ -20,6 +21,11 @@ _UNITS = {"energy": "J", "dynamic_energy": "J", "power": "W", "dynamic_power": "
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
 _MEASURED = re.compile(rf"(?P<said>measured_)?(?P<name>{'|'.join(_UNITS)})(?:_(?:in_)?(?P<unit>[a-zµμ]{{1,2}}))?")
 _UNIT = re.compile(f"({'|'.join(_PREFIXES)})[jws]")
+_TIME_WORDS = {"time", "runtime", "duration", "latency", "delay", "elapsed"}
+_RESULT_KEY = re.compile(r"[a-z_]+(\.\w+)+")
+_SWEEP_COLUMNS = "network hw objective status reason timing mapping meets_constraints on_front".split()
+_NEAR_MISS = 0.8
+"""How like a count's name a column's must be, to be taken for a slip."""
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median|std|stdev):?", re.IGNORECASE)
 _REMEDY = (
     "It needs a column 'energy', or 'power' and 'latency', with units as in 'energy (uJ)'; and either 'result', "
@@ -42,6 +48,7 @@ class Measurements:
     """The idle power has been taken off."""
     unmeasured: int
     """Rows that were left out."""
+    unused_columns: list[str]
 
 
 def read_measurements(path: PathLike) -> Measurements:
@@ -56,6 +63,9 @@ def read_measurements(path: PathLike) -> Measurements:
     names = [name if not rows or any(row[i] for _, row in rows) else "" for i, name in enumerate(names)]
     with at(path):
         sheet = _Sheet(names, [row for _, row in rows], Path(path).parent)
+        unused = sheet.unused_columns()
+        for i in unused:
+            sheet.check_harmless(header[i], names[i], [row[i] for _, row in rows])
     runs = []
     for line, row in rows:
         with at(f"{path}, line {line}"):
@@ -67,11 +77,14 @@ def read_measurements(path: PathLike) -> Measurements:
                 )
             if row[sheet.measured[sheet.reading].at]:
                 runs.append(sheet.run(row))
-    return Measurements(runs, sheet.reading.startswith("dynamic"), len(rows) - len(runs))
+    is_dynamic = sheet.reading.startswith("dynamic")
+    return Measurements(runs, is_dynamic, len(rows) - len(runs), [header[i] for i in unused])
 
 
 def _name(cell: str) -> str:
-    return re.sub(r"[^\w.]+", "_", cell).strip("_")
+    """Words are joined by underscores, and a last one that is a unit of time gets its symbol."""
+    *words, last = re.sub(r"[^\w.]+", "_", cell).strip("_").split("_")
+    return "_".join([*words, time_unit_named(last) or last])
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -88,7 +101,16 @@ def _is_units(names: list[str], row: list[str]) -> bool:
 
 def _with_unit(name: str, cell: str) -> str:
     unit = _name(cell.lower())
-    return f"{name}_{unit}" if _UNIT.fullmatch(unit) and _MEASURED.fullmatch(f"{name}_{unit}") else name
+    is_measured = _MEASURED.fullmatch(name)
+    if not _UNIT.fullmatch(unit) or (is_measured and is_measured["unit"]):
+        return name
+    return f"{name}_{unit}"
+
+
+def _is_time(name: str, cells: list[str]) -> bool:
+    words = name.split("_")
+    units = [words[-1], *(re.sub(r"^[0-9.,]+\s*", "", cell) for cell in cells if cell[:1].isdigit())]
+    return bool(_TIME_WORDS.intersection(words)) or any(map(time_unit_named, units))
 
 
 class _Column(NamedTuple):
@@ -125,6 +147,29 @@ class _Sheet:
             if found:
                 columns[name] = _Column(found[0], matches[found[0]]["unit"] or "")
         return columns
+
+    def unused_columns(self) -> list[int]:
+        """The places of the columns that were neither read nor written by a sweep."""
+        used = {self.measured[name].at for name in (self.reading, "latency") if name in self.measured}
+        known = {"", "result", "cores_used", *COUNTS}
+        known.update(name for name in self.names if _RESULT_KEY.fullmatch(name))
+        if any(name.startswith("counts.") for name in self.names):
+            known.add("samples")
+        if self.simulated:
+            known.update(_SWEEP_COLUMNS, Result.model_fields)
+        return [i for i, name in enumerate(self.names) if i not in used and name not in known]
+
+    def check_harmless(self, heading: str, name: str, cells: list[str]) -> None:
+        """Refuse a column that is not understood, if it may hold a figure that the fit would otherwise lack."""
+        if "latency" not in self.measured and _is_time(name, cells):
+            raise InputError(
+                f"the column '{heading}' holds a time, which may be the latency. If it is how long one sample took, "
+                "name it 'latency', with a unit as in 'latency (ms)'; otherwise remove it."
+            )
+        present = {name.rpartition(".")[2] for name in self.names}
+        missing = [count for count in (*COUNTS, "cores_used") if count not in present]
+        if "result" not in present and (alike := get_close_matches(name, missing, n=1, cutoff=_NEAR_MISS)):
+            raise InputError(f"the column '{heading}' is unknown. If it is '{alike[0]}', name it so; or remove it.")
 
     def run(self, row: list[str]) -> Run:
         cells = dict(zip(self.names, row, strict=False))
