@@ -2,9 +2,12 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Literal
 
 from neurosim.errors import InputError, at
 
@@ -16,6 +19,33 @@ START_BYTES = 256
 _GIT_LFS_POINTER = b"version https://git-lfs"
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|error)\b", re.IGNORECASE)
 _unfinished: set[Path] = set()
+_Role = Literal["input", "output"]
+_roles: ContextVar[dict[str, _Role] | None] = ContextVar("roles", default=None)
+"""Whether the command under way reads or writes each file that it has named, by the file's real path."""
+
+
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Inside, a file that is read cannot also be an output, even with `overwrite`."""
+    outer = _roles.get()
+    token = _roles.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _roles.reset(token)
+
+
+def claim(path: PathLike, role: _Role) -> None:
+    """Record the file's role in the command under way. The second of two roles is refused, whichever it is."""
+    roles = _roles.get()
+    if roles is not None and roles.setdefault(os.path.realpath(path), role) != role:
+        raise InputError(f"{path} is an input of this command, and its output would replace it. Choose another place.")
+
+
+def release(path: PathLike) -> None:
+    """Let a file change its role, as a checkpoint does, which is read in order to be replaced."""
+    if roles := _roles.get():
+        roles.pop(os.path.realpath(path), None)
 
 
 def existing_file(path: PathLike) -> Path:
@@ -24,6 +54,7 @@ def existing_file(path: PathLike) -> Path:
         raise InputError(f"{file}: this is a folder. Give the path of a file.")
     if not file.exists():
         raise InputError(f"{file}: no such file. Check the path.")
+    claim(file, "input")
     # A look into a pipe would use up its start.
     if file.is_file():
         with at(file):
@@ -71,26 +102,56 @@ def check_writable(path: Path, overwrite: bool) -> None:
     """Refuse a bad destination. Call this before the work, so that none of it is lost."""
     if path.is_dir():
         raise InputError(f"{path}: this is a folder. Give a file name.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another place, or add --overwrite.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if _is_stream(path):
+        return
+    if path.exists():
+        claim(path, "output")
+        if not overwrite:
+            raise InputError(f"{path} already exists. Choose another place, or add --overwrite.")
+    folder = next(parent for parent in _target(path).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: {folder} is not a folder that can be written to. Choose another place.")
 
 
 def write_whole(path: Path, content: str | bytes | Iterable[str], overwrite: bool) -> Path:
-    """Write beside the destination and then rename, so that no reader meets half a file."""
-    parts = [content] if isinstance(content, str | bytes) else content
+    """Write beside the destination and then rename, so that no reader meets half a file.
+
+    A symbolic link stays, and the file that it leads to is written. A replaced file keeps its permissions.
+    """
     try:
         check_writable(path, overwrite)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _partial_beside(path) as partial:
-            with partial.open("wb") as file:
-                file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
-            partial.replace(path)
+        if _is_stream(path):
+            _write(path, content)
+            return path
+        target = _target(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _partial_beside(target) as partial:
+            _write(partial, content)
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot write it ({error.strerror}). Choose another place.") from None
     return path
+
+
+def _write(path: Path, content: str | bytes | Iterable[str]) -> None:
+    parts = [content] if isinstance(content, str | bytes) else content
+    with path.open("wb") as file:
+        file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device, which holds nothing to lose and must not be replaced by a file."""
+    return path.is_fifo() or path.is_char_device()
+
+
+def _target(path: Path) -> Path:
+    """Where the path leads, through any symbolic links."""
+    target = Path(os.path.realpath(path))
+    if target.is_symlink():
+        raise InputError(f"{path}: its symbolic links go round in a circle. Choose another place.")
+    return target
 
 
 @contextmanager

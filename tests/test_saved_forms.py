@@ -127,3 +127,24 @@ def test_output_in_an_ascii_locale():
         env=os.environ | {"PYTHONIOENCODING": "ascii"},
     )
     assert done.returncode == 0 and "µs per sample" in done.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("clock", "100 Mhz", "write 'MHz', not 'Mhz'"),
+        ("clock", "2 nS", "write 'ns', not 'nS'"),
+        ("clock", "100", "this has no unit"),
+        ("energy.spike", "5 pj", "write 'pJ', not 'pj'"),
+        ("energy.spike", "5 pW", "'pW' is a unit of power, not of energy"),
+        ("energy.spike", "-5 pJ", "this is negative"),
+        ("time.spike", "2 Cycles", "write 'cycles', not 'Cycles'"),
+        ("time.spike", "2 nsec", "the unit 'nsec' is unknown"),
+        ("core.synapse_memory", "64 KIB", "write 'KiB', not 'KIB'"),
+        ("core.synapse_memory", "64 Kb", "b can mean bits or bytes"),
+        ("process", "14 NM", "write 'nm', not 'NM'"),
+    ],
+)
+def test_a_refusal_names_the_true_fault_of_a_unit(key, value, cause):
+    with pytest.raises(InputError, match=cause):
+        neurosim.load_hardware("generic", {key: value})

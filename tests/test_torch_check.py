@@ -136,4 +136,4 @@ def test_the_model_is_left_as_it_was():
 def test_torch_is_needed_only_by_the_call():
     script = "import sys, neurosim; sys.modules['torch'] = None; neurosim.from_torch(None, None)"
     failed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert 'InputError: from_torch needs PyTorch. Install it with: pip install "neurosim-snn[torch]"' in failed.stderr
+    assert "InputError: from_torch needs PyTorch. Install it with: pip install torch" in failed.stderr

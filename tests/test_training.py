@@ -206,4 +206,4 @@ def test_without_torch_the_commands_say_how_to_install_it(command):
     script = "import sys; sys.modules['torch'] = None; from neurosim.cli import main; main()"
     arguments = [sys.executable, "-c", script, *command.split(), "--input", "data"]
     finished = subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT)
-    assert finished.returncode == 2 and 'pip install "neurosim-snn[train]"' in finished.stderr
+    assert finished.returncode == 2 and "pip install torch" in finished.stderr

@@ -8,7 +8,9 @@ from typing import NoReturn
 
 from neurosim.cli.interrupts import stopping_promptly
 from neurosim.cli.notes import say
+from neurosim.cli.streams import surviving_closed_streams
 from neurosim.errors import NeurosimError
+from neurosim.files import protecting_inputs
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -17,23 +19,22 @@ def main() -> None:
     # Imports make many objects that all stay. Searching them for garbage, on the way and at exit, would take 0.3 s.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    try:
-        with stopping_promptly():
-            _run()
-    except NeurosimError as error:
-        _fail(str(error), error.exit_status)
-    except MemoryError:
-        _fail("out of memory. Try a smaller network, fewer --steps or fewer --threads.")
-    except OSError as error:
-        _fail(f"{error}. Check the path, its permissions and the space on the disk.")
+    with surviving_closed_streams():
+        try:
+            with stopping_promptly(), protecting_inputs():
+                _run()
+        except NeurosimError as error:
+            _fail(str(error), error.exit_status)
+        except MemoryError:
+            _fail("out of memory. Try a smaller network, fewer --steps or fewer --threads.")
+        except OSError as error:
+            _fail(f"{error}. Check the path, its permissions and the space on the disk.")
 
 
 def _run() -> None:
     from neurosim.cli.commands import app
     from neurosim.cli.reporting import arguments
 
-    # Units such as µJ are in no ASCII locale, and not all are in the one that Windows gives a redirected output.
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     logging.basicConfig(format="%(message)s")
     # It logs a traceback for a lost connection, which has a message of ours.
     logging.getLogger("distributed.client").disabled = True

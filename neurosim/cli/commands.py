@@ -12,7 +12,7 @@ import neurosim
 from neurosim.cli import hardware as hardware_commands
 from neurosim.cli import probes, reporting, training
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say_notes, say_saved
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
 from neurosim.cli.sweep import sweep
 from neurosim.cli.sweep_file import SweepCommand
@@ -71,16 +71,14 @@ def run(
     result.wall_s.load += loading
     result.setup.command = reporting.command_to_repeat()
     result.setup.hashes = file_hashes(model.network, model.verify, chip.hw) | result.setup.hashes
-    saved = None if out is None else result.save(out, overwrite)
+    saved = [] if out is None else [str(result.save(out, overwrite))]
+    saved += reporting.write_reports(result, report, overwrite)
     if as_json:
         sys.stdout.write(result.to_json())
     else:
         Console().print(renderable(result))
-    for note in result.notes:
-        say(f"note: {note}")
-    if saved:
-        say(f"Saved {saved}")
-    reporting.write_reports(result, report, overwrite)
+    say_notes(result.notes)
+    say_saved(saved)
 
 
 @app.command("map")
@@ -106,11 +104,12 @@ def map_(
     except neurosim.DoesNotFitError as error:
         Console().print(rich_table(fit_table(error.needs), has_total=False))
         raise
+    saved = [] if out is None else [fitted.mapping.save(out, overwrite)]
     Console().print(rich_table(fit_table(fitted.fit.needs), has_total=False))
     cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
     print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
-    if out is not None:
-        say(f"Saved {fitted.mapping.save(out, overwrite)}")
+    say_notes(fitted.notes)
+    say_saved(saved)
 
 
 app.command(cls=SweepCommand)(sweep)

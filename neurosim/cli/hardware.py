@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import neurosim
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say, say_notes
 from neurosim.cli.options import Overwrite, assignments
 from neurosim.files import check_writable, write_whole
 
@@ -30,10 +30,7 @@ def _show(table: "Table", lines: list[str]) -> None:
 
     from neurosim.report.terminal import plain, rich_table
 
-    shown = rich_table(table, has_total=False)
-    for column in shown.columns:
-        column.justify = "left"
-    shown.columns[0].no_wrap = True
+    shown = rich_table(table, has_total=False, justify="left")
     Console().print(shown, *(["", *map(plain, lines)] if lines else []), sep="\n")
 
 
@@ -81,8 +78,7 @@ def check(chip: Chip, settings: Settings = None) -> None:
     """Check a hardware YAML, and say what will weaken its results."""
     remarks = neurosim.check_hardware(chip, assignments("--set", settings))
     print(f"{chip} is a valid chip.")
-    for remark in remarks:
-        say(f"note: {remark}")
+    say_notes(remarks)
 
 
 @app.command()
@@ -125,6 +121,5 @@ def calibrate(
     else:
         table, sources = figures_table(fit.hardware.name, fit.prices)
         _show(table, [*sources, "", *calibration_lines(fit)])
-    for note in fit.notes:
-        say(f"note: {note}")
+    say_notes(fit.notes)
     say(f"Saved {saved}" if saved else "Nothing was saved. Add --out FILE for the calibrated YAML.")

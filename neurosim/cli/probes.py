@@ -7,7 +7,7 @@ from typer import Option, Typer
 
 import neurosim
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say, say_notes
 from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, with_option_groups
 
 app = Typer(rich_markup_mode=None)
@@ -31,7 +31,8 @@ def probe(
 ) -> None:
     """Save the spikes and potentials of some layers, in every step."""
     options: dict[str, Any] = {"layers": layer, "numerics": numerics, "out": out, "overwrite": overwrite}
-    arrays = neurosim.probe(*_loaded(model, data, chip), **options)
+    arrays = neurosim.probe(*_loaded(model, data, chip), **options | chip.goal())
+    say_notes(arrays.notes)
     say(f"Saved {len(arrays)} arrays in {out}")
 
 
@@ -56,4 +57,5 @@ def timeline(
         "numerics": numerics,
     }
     trace = neurosim.timeline(*_loaded(model, data, chip), out=out, overwrite=overwrite, **options)
+    say_notes(trace["otherData"]["notes"])
     say(f"Saved {len(trace['traceEvents']):,} events in {out}")

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import neurosim
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say_saved
 from neurosim.cli.options import Overwrite
 
 DEFAULT_PATH = Path("reports/report.html")
@@ -49,10 +49,13 @@ def check_reports(paths: list[Path] | None, overwrite: bool) -> None:
         check_destination(path, overwrite)
 
 
-def write_reports(source: Any, paths: list[Path] | None, overwrite: bool, command: str | None = None) -> None:
+def write_reports(source: Any, paths: list[Path] | None, overwrite: bool, command: str | None = None) -> list[str]:
+    """Write each report, and return where it went. Commands do this before they print, which may fail or wait."""
+    places = []
     for path in dict.fromkeys(paths or ()):
         first, *others = neurosim.write_report(source, path, overwrite, command=command)
-        say(f"Saved {first}" + (f", and {len(others)} more beside it" if others else ""))
+        places.append(f"{first}, and {len(others)} more beside it" if others else str(first))
+    return places
 
 
 @contextmanager
@@ -62,7 +65,7 @@ def reporting_refusal(paths: list[Path] | None, overwrite: bool) -> Iterator[Non
         yield
     except neurosim.DoesNotFitError as error:
         with_text = [path for path in paths or () if path.suffix.lower() not in (".svg", ".pdf", ".png", ".csv")]
-        write_reports(error, with_text, overwrite)
+        say_saved(write_reports(error, with_text, overwrite))
         raise
 
 
@@ -76,4 +79,4 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write an energy report from saved results, with no new simulation. Several stand side by side."""
-    write_reports(results, out or [DEFAULT_PATH], overwrite)
+    say_saved(write_reports(results, out or [DEFAULT_PATH], overwrite))

@@ -10,7 +10,7 @@ from typer import Option
 import neurosim
 from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say, say_saved
 from neurosim.cli.options import ChipOptions, NetworkOptions, RunOptions, assignments, with_option_groups
 from neurosim.cli.sweep_file import networks_in
 
@@ -88,9 +88,10 @@ def sweep(
     except KeyboardInterrupt:
         say("Stopped. The finished rows are saved, and the same command resumes.")
         raise
+    reports = reporting.write_reports(done, report, own.overwrite, reporting.command_to_repeat("--out"))
     Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(sweep_summary(done))
     say(f"Saved {out / 'results.csv'}, and beside it: {_others(out)}")
-    reporting.write_reports(done, report, own.overwrite, reporting.command_to_repeat("--out"))
+    say_saved(reports)
 
 
 def _load(model: NetworkOptions, data: DataOptions) -> "tuple[Network, Dataset | None]":

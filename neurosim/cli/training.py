@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 import neurosim
 from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say
+from neurosim.cli.notes import say, say_notes, say_saved
 from neurosim.cli.options import ChipOptions, Overwrite, with_option_groups
 from neurosim.cli.training_options import ConversionOptions, RecipeOptions, SplitOptions
 from neurosim.errors import InputError
@@ -44,7 +44,7 @@ def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, 
 def _ann(command: str, source: str, weights: Path | None) -> Any:
     from neurosim.torch_import import need_torch
 
-    need_torch(command, "train")
+    need_torch(command)
     from neurosim.training.modules import load_module
 
     if re.fullmatch(r".+\.py:\w+", source):
@@ -63,8 +63,7 @@ def _show(outcome: Any, table: "Table", as_json: bool) -> None:
         sys.stdout.write(outcome.to_json())
     else:
         Console().print(rich_table(table, has_total=False))
-    for note in outcome.notes:
-        say(f"note: {note}")
+    say_notes(outcome.notes)
 
 
 @app.command()
@@ -147,7 +146,8 @@ def compare(
         comparison = neurosim.compare(structure, data.input, chip.load(), out=out, **options)
     from neurosim.training.tables import comparison_table
 
+    reports = reporting.write_reports(comparison, report, overwrite, reporting.command_to_repeat())
     _show(comparison, comparison_table(comparison.rows), conversion.as_json)
     if out is not None:
         say(f"Saved comparison.csv, comparison.json and comparison.svg in {out}")
-    reporting.write_reports(comparison, report, overwrite, reporting.command_to_repeat())
+    say_saved(reports)

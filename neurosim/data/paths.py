@@ -14,6 +14,7 @@ from neurosim.data.found import Found
 from neurosim.data.image_sets import CIFAR_BATCH, IDX_IMAGES, IDX_LABELS, open_cifar, open_mnist
 from neurosim.data.members import Member, is_collection, is_tar, list_members
 from neurosim.errors import InputError
+from neurosim.files import claim
 
 _CIFAR_ARCHIVE, _CIFAR_FOLDER = "cifar-10-binary.tar.gz", "cifar-10-batches-bin"
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
@@ -22,6 +23,7 @@ _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 def open_path(path: Path, split: str | None, limit: int | None, time_unit: str | None) -> Found:
     if not path.exists():
         raise InputError("no such file or folder. Check the path.")
+    claim(path, "input")
     if (path / _CIFAR_ARCHIVE).is_file() and not (path / _CIFAR_FOLDER).is_dir():
         path = path / _CIFAR_ARCHIVE
     file = Member.on_disk(path)

@@ -13,7 +13,7 @@ class Duration(NamedTuple):
 
 
 def _duration(value: object) -> Duration:
-    if str(value).strip().endswith(("cycle", "cycles")):
+    if str(value).strip().lower().endswith(("cycle", "cycles")):
         cycles = units.parse_count(value, ("cycles", "cycle"))
         if cycles < 0:
             raise ValueError("a time cannot be negative")
@@ -22,11 +22,11 @@ def _duration(value: object) -> Duration:
 
 
 def _period(value: object) -> float:
-    is_frequency = str(value).strip().endswith("Hz")
-    number = units.parse(value, "Hz" if is_frequency else "s")
+    is_time = str(value).strip().lower().endswith(("s", "sec"))
+    number = units.parse(value, "s" if is_time else "Hz")
     if number == 0:
         raise ValueError("a clock cannot be 0")
-    return 1 / number if is_frequency else number
+    return number if is_time else 1 / number
 
 
 def _frequency(value: object) -> float:

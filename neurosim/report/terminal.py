@@ -1,9 +1,13 @@
 """The summary that `neurosim run` prints."""
 
 import io
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import Console, Group
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, JustifyMethod, RenderableType, RenderResult
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -21,20 +25,75 @@ from neurosim.report.tables import (
 from neurosim.result import Result
 from neurosim.tables import printable
 
+_NUMBER_AND_UNIT = re.compile(r"(?<!\S)[-+(]?\d[\d,.]*\S{0,4}(?: \S{1,3}(?!\S))?")
+_LONGEST_WORD = 24
+"""A longer one, such as a path, may be folded."""
+_COLUMN_GAP = 2
+
 
 def plain(text: str, style: str = "") -> Text:
     """Users' names are text: neither markup nor the terminal's control codes."""
     return Text(printable(text), style)
 
 
-def rich_table(table: Table, has_total: bool = True) -> RichTable:
-    shown = RichTable(title=plain(table.title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    shown.show_edge, shown.padding = False, (0, 0, 0, 1)
-    for column, name in enumerate(table.header):
-        shown.add_column(plain(name), justify="right" if column else "left", overflow="fold")
-    for row in table.rows:
-        shown.add_row(*map(plain, row), style="bold" if has_total and row is table.rows[-1] else "")
-    return shown
+@dataclass(frozen=True)
+class _FittedTable:
+    """A table that never breaks a number. Columns that the terminal has no room for follow in a table below."""
+
+    table: Table
+    has_total: bool
+    justify: JustifyMethod
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        header, rows = self.table.header, self.table.rows
+        columns = [[name, *(row[i] for row in rows)] for i, name in enumerate(header)]
+        narrowest = [max(map(_unbroken_width, cells)) for cells in columns]
+        widest = [max(cell_len(printable(text)) for text in cells) for cells in columns]
+        for n, group in enumerate(_column_groups(narrowest, options.max_width)):
+            widths = {i: narrowest[i] for i in group}
+            spare = options.max_width - _table_width(widths.values())
+            # A little room keeps a short cell on one line, so those come first.
+            for i in sorted(group, key=lambda i: widest[i] - narrowest[i]):
+                added = max(0, min(widest[i] - narrowest[i], spare))
+                widths[i] += added
+                spare -= added
+            yield Text() if n else plain(self.table.title, "bold")
+            yield self._part(widths)
+
+    def _part(self, widths: dict[int, int]) -> RichTable:
+        shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
+        for i, width in widths.items():
+            justify = self.justify if i else "left"
+            shown.add_column(plain(self.table.header[i]), justify=justify, overflow="fold", width=width)
+        for row in self.table.rows:
+            is_total = self.has_total and row is self.table.rows[-1]
+            shown.add_row(*(plain(row[i]) for i in widths), style="bold" if is_total else "")
+        return shown
+
+
+def _unbroken_width(text: str) -> int:
+    """The width of a cell's longest piece that must stay on one line: a number with its unit, or a word."""
+    numbers = map(cell_len, _NUMBER_AND_UNIT.findall(text))
+    words = (min(cell_len(word), _LONGEST_WORD) for word in printable(text).split())
+    return max([1, *numbers, *words])
+
+
+def _table_width(widths: Collection[int]) -> int:
+    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
+
+
+def _column_groups(widths: list[int], room: int) -> list[list[int]]:
+    """The columns, in groups that each fit the room. The first column names the rows, so every group has it."""
+    groups = [[0]]
+    for i in range(1, len(widths)):
+        if len(groups[-1]) > 1 and _table_width([widths[own] for own in (*groups[-1], i)]) > room:
+            groups.append([0])
+        groups[-1].append(i)
+    return groups
+
+
+def rich_table(table: Table, has_total: bool = True, justify: JustifyMethod = "right") -> RenderableType:
+    return _FittedTable(table, has_total, justify)
 
 
 def renderable(result: Result) -> Group:

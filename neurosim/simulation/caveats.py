@@ -3,22 +3,45 @@
 from collections.abc import Iterator
 
 from neurosim.cost.estimates import CONFIDENCE
+from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
+from neurosim.deploy.deployment import Deployment
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.hardware.schema import Hardware
+from neurosim.network.model import Network
 from neurosim.result import Result
 from neurosim.simulation.budget import FEWEST_TIMED
 
 
-def caveats(placement: Placement, result: Result) -> list[str]:
-    return [
-        *placement.pipeline.notes,
-        *_on_chip(placement),
-        *_on_figures(placement, result),
-        *_on_sampling(placement, result),
-    ]
+def notes_on_reading(trained: Network, inputs: Inputs | None) -> list[str]:
+    """How the network and the data were read. Some of it is known only once the data has been streamed."""
+    return [*trained.notes, *(inputs.data.notes if inputs else ())]
 
 
-def _on_chip(placement: Placement) -> Iterator[str]:
-    pipeline, chip = placement.pipeline, placement.hardware
+def notes_on_deploying(deployment: Deployment, pipeline: Pipeline, chip: Hardware) -> list[str]:
+    """What the chip makes of the network. `pipeline` is the deployment's, or the one that its mapping extended."""
+    return [*deployment.notes, *pipeline.notes, *_on_chip(pipeline, chip)]
+
+
+def notes_on_result(placement: Placement, result: Result) -> list[str]:
+    return [*_on_figures(placement, result), *_on_sampling(placement, result)]
+
+
+def notes_on_overflows(chip: Hardware, overflows: int) -> Iterator[str]:
+    if overflows:
+        yield (
+            f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s). A step's inputs are "
+            "summed first here, so a chip that saturates after each spike may give other spikes."
+        )
+
+
+def notes_on_overruns(overruns: int, is_estimate: bool = False) -> Iterator[str]:
+    if overruns:
+        about = "An estimated " if is_estimate else ""
+        yield f"{about}{overruns:,} step(s) overran the tick and were stretched; the real chip would err."
+
+
+def _on_chip(pipeline: Pipeline, chip: Hardware) -> Iterator[str]:
     if chip.caveat:
         yield chip.caveat
     senders = dict.fromkeys(p.source for p in pipeline.routed if pipeline.sends_values(p.source))
@@ -40,14 +63,8 @@ def _on_figures(placement: Placement, result: Result) -> Iterator[str]:
     chip = placement.hardware
     if result.energy_j.total is None:
         yield f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
-    if overflows := result.counts["overflows"]:
-        yield (
-            f"A {chip.bits.potential}-bit state overflowed in {overflows:,} neuron update(s). A step's inputs are "
-            "summed first here, so a chip that saturates after each spike may give other spikes."
-        )
-    if overruns := result.counts["overruns"]:
-        about = "An estimated " if result.estimate else ""
-        yield f"{about}{overruns:,} step(s) overran the tick and were stretched; the real chip would err."
+    yield from notes_on_overflows(chip, result.counts["overflows"])
+    yield from notes_on_overruns(result.counts["overruns"], is_estimate=bool(result.estimate))
     if diverged := [
         name for name, stage in ({"trained": result.trained} | result.stages).items() if stage.spikes is None
     ]:

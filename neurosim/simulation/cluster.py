@@ -68,7 +68,7 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'neurosim-snn[cluster]'") from None
+        raise InputError("--scheduler needs Dask. Install it with: pip install distributed") from None
     dask: Any = distributed
     place = f"--scheduler {address}"
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 from neurosim.data.inputs import Inputs
@@ -33,6 +33,7 @@ from neurosim.simulation.arguments import (
     as_network,
     network_and_inputs,
 )
+from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Fitted:
     placement: Placement
     usage: Usage
     fit: Fit
+    notes: tuple[str, ...] = ()
+    """From `fit_network`: what `run` would note before it simulates."""
 
     @property
     def mapping(self) -> Mapping:
@@ -137,7 +140,10 @@ def fit_network(
     """
     trained, inputs = (as_network(network), None) if data is None else network_and_inputs(network, data)
     goal, chip = as_goal(mapper, inputs), load_hardware(hardware)
-    return place(deploy(trained, chip, inputs is not None and inputs.data.real_valued), chip, goal, inputs)
+    deployment = deploy(trained, chip, inputs is not None and inputs.data.real_valued)
+    fitted = place(deployment, chip, goal, inputs)
+    notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, fitted.placement.pipeline, chip)
+    return replace(fitted, notes=tuple(notes))
 
 
 def map_network(

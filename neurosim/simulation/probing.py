@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
@@ -12,13 +12,29 @@ from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
 from neurosim.errors import InputError, choice, suggest
-from neurosim.files import PathLike, check_writable, write_whole
+from neurosim.files import PathLike, check_writable, protecting_inputs, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+from neurosim.mapper.floorplan import pinned_places
+from neurosim.simulation.arguments import (
+    DataLike,
+    HardwareLike,
+    MapperOptions,
+    NetworkLike,
+    as_goal,
+    network_and_inputs,
+)
+from neurosim.simulation.caveats import notes_on_deploying, notes_on_overflows, notes_on_reading
 
 MAX_VALUES = 2**28
 
 
+class Probed(dict[str, Any]):
+    """Arrays by name, and the `notes` that `run` would give on the network, the data and the chip's arithmetic."""
+
+    notes: list[str]
+
+
+@protecting_inputs()
 def probe(
     network: NetworkLike | None = None,
     data: DataLike | None = None,
@@ -29,17 +45,22 @@ def probe(
     threads: int | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+    **mapper: Unpack[MapperOptions],
+) -> Probed:
     """`LAYER.spikes` and `LAYER.potentials` as [samples, steps, ...], which `out` gets as an `.npz`.
 
     Potentials are those after each step, in the trained network's units. A layer that does not spike has only them.
+    The `mapper`'s options are checked, but change no spike.
     """
     if out is not None:
         check_writable(Path(out), overwrite)
     trained, inputs = network_and_inputs(network, data)
     numerics = choice("--numerics", numerics, get_args(Numerics))
-    pipeline = deploy(trained, load_hardware(hardware), inputs.data.real_valued, numerics).pipeline
+    chip = load_hardware(hardware)
+    deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
+    pipeline = deployment.pipeline
     deployed = pipeline.network
+    pinned_places(as_goal(mapper, inputs), deployed, chip)
     every_layer = (layer.name for layer in deployed.populations if not layer.is_input)
     names = [layers] if isinstance(layers, str) else list(layers or every_layer)
     for name in (name for name in names if name not in deployed.index):
@@ -52,14 +73,20 @@ def probe(
     spiking = [name for name in names if not pipeline.sends_values(name)]
     stateful = [name for name in names if name not in spiking or not deployed[name].is_input]
     spikes, potentials = Recorder(dynamics, inputs.samples, spiking), Recorder(dynamics, inputs.samples, stateful, True)
-    stream(dynamics, inputs, [[spikes, potentials]] * thread_count(threads))
+    outcome = stream(dynamics, inputs, [[spikes, potentials]] * thread_count(threads))
     arrays: dict[str, Any] = {
         f"{name}.{kind}": flat.astype(dtype, copy=False).reshape(*flat.shape[:2], *deployed[name].shape)
         for kind, recorder, dtype in (("spikes", spikes, np.uint16), ("potentials", potentials, np.float32))
         for name, flat in recorder.traces.items()
     }
+    probed = Probed(arrays)
+    probed.notes = [
+        *notes_on_reading(trained, inputs),
+        *notes_on_deploying(deployment, pipeline, chip),
+        *notes_on_overflows(chip, int(outcome.overflows.sum())),
+    ]
     if out is not None:
         file = io.BytesIO()
         np.savez_compressed(file, **arrays)
         write_whole(Path(out), file.getvalue(), overwrite)
-    return arrays
+    return probed

@@ -41,7 +41,7 @@ from neurosim.simulation.arguments import (
     network_and_inputs,
 )
 from neurosim.simulation.budget import Budget
-from neurosim.simulation.caveats import caveats
+from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading, notes_on_result
 from neurosim.simulation.clock import Clock
 from neurosim.simulation.cluster import connect
 from neurosim.simulation.fitting import Fitted, place
@@ -111,9 +111,9 @@ def run(
         setup = Setup(
             **_sources(trained, inputs, chip), **_mapper(mapping, goal), numerics=numerics, timing=timing, hashes=hashes
         )
-        notes = [*trained.notes, *inputs.data.notes, *deployment.notes]
+        notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, placement.pipeline, chip)
         result = Result(**fields, notes=notes, setup=setup, details=details, wall_s=clock.wall_s)
-        result.notes += caveats(placement, result)
+        result.notes += notes_on_result(placement, result)
     if advice:
         with clock.phase("advise"):
             adviser = Adviser(deployment, placement, inputs, None if given else goal, timing, activity, timed, result)

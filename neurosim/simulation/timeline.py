@@ -16,7 +16,7 @@ from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.fabric import Fabric
 from neurosim.engine.runner import stream
 from neurosim.errors import InputError, choice
-from neurosim.files import PathLike, check_writable, write_whole
+from neurosim.files import PathLike, check_writable, protecting_inputs, write_whole
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.simulation.arguments import (
     DataLike,
@@ -27,6 +27,7 @@ from neurosim.simulation.arguments import (
     as_mapping,
     network_and_inputs,
 )
+from neurosim.simulation.caveats import notes_on_deploying, notes_on_overflows, notes_on_overruns, notes_on_reading
 from neurosim.simulation.fitting import place
 
 MAX_EVENTS = 500_000
@@ -35,6 +36,7 @@ _NEURON_UNIT, _SYNAPSE_UNIT = _STEPS, _PAUSES = 1, 2
 Event = dict[str, Any]
 
 
+@protecting_inputs()
 def timeline(
     network: NetworkLike | None = None,
     data: DataLike | None = None,
@@ -48,7 +50,10 @@ def timeline(
     overwrite: bool = False,
     **mapper: Unpack[MapperOptions],
 ) -> dict[str, Any]:
-    """The trace of one sample's chip steps in `window`, as `run` times them. Time starts with the window."""
+    """The trace of one sample's chip steps in `window`, as `run` times them. Time starts with the window.
+
+    Its `otherData` has the `notes` that `run` would give.
+    """
     if out is not None:
         check_writable(Path(out), overwrite)
     trained, inputs = network_and_inputs(network, data)
@@ -65,8 +70,16 @@ def timeline(
     if first >= dynamics.chip_steps:
         raise InputError(f"--window starts at {first}, but the chip steps count from 0 to {dynamics.chip_steps - 1}.")
     tracer = _Tracer(placement, sample * dynamics.chip_steps, range(first, min(stop, dynamics.chip_steps)))
-    stream(dynamics, replace(inputs, data=inputs.data.head(sample + 1)), [[tracer]])
-    trace = {"displayTimeUnit": "ns", "traceEvents": [*_names(placement), *tracer.events]}
+    streamed = replace(inputs, data=inputs.data.head(sample + 1))
+    outcome = stream(dynamics, streamed, [[tracer]])
+    notes = [
+        *notes_on_reading(trained, streamed),
+        *notes_on_deploying(deployment, placement.pipeline, chip),
+        *notes_on_overflows(chip, int(outcome.overflows.sum())),
+        *notes_on_overruns(tracer.overruns),
+    ]
+    events = [*_names(placement), *tracer.events]
+    trace = {"displayTimeUnit": "ns", "otherData": {"notes": notes}, "traceEvents": events}
     if out is not None:
         write_whole(Path(out), json.dumps(trace, separators=(",", ":")), overwrite)
     return trace
@@ -118,7 +131,9 @@ class _Tracer:
         self._fabric, self._first_frame, self._steps = Fabric(placement, "cycle"), first_frame, steps
         self._stopwatch, self._names = self._fabric.stopwatch(1, 1), _endpoint_names(placement)
         self._cycle_ns, self._now = placement.hardware.clock * 1e9, 0
+        self._tick = placement.hardware.tick_cycles()
         self.events: list[Event] = []
+        self.overruns = 0
 
     def add(self, window: Window) -> None:
         for frame in range(len(window.activity)):
@@ -138,6 +153,8 @@ class _Tracer:
             for target, taken, work in self._stopwatch.packets[first:end][["target", "time", "work"]].tolist():
                 self._slice(f"from {self._names[index]}", _process(target), _SYNAPSE_UNIT, taken, work)
         self._now += cycles
+        if self._tick and cycles > self._tick:
+            self.overruns += 1
 
     def _slice(self, name: str, process: int, track: int, start: int, cycles: int, **more: int) -> None:
         """Viewers keep whole nanoseconds. Rounding both ends, and not the length, keeps neighbours from overlapping."""

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-def need_torch(task: str, extra: str) -> None:
+def need_torch(task: str) -> None:
     if find_spec("torch") is None:
-        raise InputError(f'{task} needs PyTorch. Install it with: pip install "neurosim-snn[{extra}]"')
+        raise InputError(f"{task} needs PyTorch. Install it with: pip install torch")
 
 
 def from_torch(model: "nn.Module", example_input: "Tensor | ArrayLike") -> Network:
@@ -21,7 +21,7 @@ def from_torch(model: "nn.Module", example_input: "Tensor | ArrayLike") -> Netwo
 
     `example_input` is a small batch, as the model takes it. The model is left as it was.
     """
-    need_torch("from_torch", "torch")
+    need_torch("from_torch")
     from neurosim.torch_import.check import checked_network
 
     with at(type(model).__name__):

@@ -23,7 +23,7 @@ def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None
 
     With `out`, the model is saved there, and a checkpoint beside it after each epoch.
     """
-    need_torch("train", "train")
+    need_torch("train")
     from neurosim.training.teaching import train_model
 
     return train_model(structure, data, model, out, options)
@@ -33,7 +33,7 @@ def convert(
     ann: "AnnLike", data: Any, hardware: "HardwareLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
 ) -> "Converted":
     """Turn a saved ANN or a PyTorch module into an SNN for the `hardware`, and run it there for several lengths."""
-    need_torch("convert", "train")
+    need_torch("convert")
     from neurosim.training.converting import convert_model
 
     return convert_model(ann, data, hardware, out, options)
@@ -51,7 +51,7 @@ def compare(
     **options: Any,
 ) -> "Comparison":
     """The three frame models or the three event models. Those that are not given are trained."""
-    need_torch("compare", "train")
+    need_torch("compare")
     from neurosim.training.comparing import compare_models
 
     return compare_models(structure, data, hardware, anns, converted, snn, out, options)

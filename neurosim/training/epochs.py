@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurosim.errors import InputError
+from neurosim.files import release
 from neurosim.training.examples import Examples, encoded
 from neurosim.training.learner import Learner
 from neurosim.training.session import check_memory, seeded
@@ -87,6 +88,7 @@ class Course:
 
     def _resume(self, checkpoint: Path, identity: dict[str, Any]) -> None:
         saved = restore(checkpoint, "checkpoint", _START_ANEW)
+        release(checkpoint)
         if changed := [key for key in identity | saved["identity"] if saved["identity"].get(key) != identity.get(key)]:
             raise InputError(
                 f"{checkpoint}: it differs from this training in its {changed[0].replace('_', ' ')}. "
