@@ -272,6 +272,8 @@ class Result(Counted):
     format_version: int = FORMAT_VERSION
     samples: PositiveInt
     steps: PositiveInt
+    """Of the longest sample, like `chip_steps`."""
+    mean_steps: float = Field(default_factory=lambda fields: fields.get("steps"))
     chip_steps: PositiveInt
     cores_used: int
     cores_available: int
@@ -316,6 +318,10 @@ class Result(Counted):
         if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + 2:
             raise ValueError("its cores and their details differ in number")
         return self
+
+    @property
+    def mean_chip_steps(self) -> float:
+        return self.mean_steps + self.chip_steps - self.steps
 
     @property
     def estimate(self) -> Timed | None:

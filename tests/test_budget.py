@@ -30,15 +30,20 @@ def run(spikes=SPIKES, settings=SETTINGS, **options):
 
 
 def drawn(size, samples=SAMPLES, seed=0):
-    return budget.Budget(size, seed).sampled(None, size, samples).chosen
+    return budget.Budget(size, seed).chosen(size, samples)
+
+
+def draw(cycles, samples, shortest_step=0):
+    """Of samples of one chip step."""
+    return Draw(np.array(cycles), np.ones(len(cycles), int), samples, samples, shortest_step)
 
 
 def test_the_interval_by_hand():
     # Mean 5, variance 20 / 3; a quarter of the set; and Student's t for 3 degrees of freedom is 3.182.
     margin = 3.18245 * (20 / 3 / 4 * 0.75) ** 0.5
-    assert Draw(np.array([2, 4, 6, 8]), 16, 0).interval == pytest.approx((5 - margin, 5 + margin), rel=1e-5)
-    assert Draw(np.array([2, 4, 6, 8]), 16, 2).interval[0] == 2
-    assert Draw(np.array([2, 4, 6, 8]), 4, 0).interval == (5, 5)
+    assert draw([2, 4, 6, 8], 16).interval == pytest.approx((5 - margin, 5 + margin), rel=1e-5)
+    assert draw([2, 4, 6, 8], 16, 2).interval[0] == 2
+    assert draw([2, 4, 6, 8], 4).interval == (5, 5)
 
 
 @pytest.mark.parametrize("size", [budget.FEWEST_TIMED, 150])
@@ -49,7 +54,7 @@ def test_the_interval_covers_the_fully_timed_latency_as_often_as_it_says(size):
         placement.pipeline, network_and_inputs(network, data)[1], 1, None, Fabric(placement, "cycle")
     )
     cycles = timing.sample_cycles
-    intervals = [Draw(cycles[drawn(size, len(cycles), seed)], len(cycles), 0).interval for seed in range(1000)]
+    intervals = [draw(cycles[drawn(size, len(cycles), seed)], len(cycles)).interval for seed in range(1000)]
     assert 0.93 <= np.mean([low <= cycles.mean() <= high for low, high in intervals]) <= 0.97
 
 

@@ -23,13 +23,15 @@ from tests.test_data_events import count_refusals
 
 
 def dense(data, shape, size=7):
-    """What the engine would be given, from a pickled copy."""
+    """What the engine would be given, from a pickled copy, with zeros after the end of a shorter sample."""
     inputs, frames = pickle.loads(pickle.dumps(data)).for_inputs({"input": shape}), []
     for encode in inputs.batches(size):
         batch = encode()
         frames.append(np.zeros((len(batch.starts) - 1, np.prod(shape)), np.float32))
         frames[-1][np.repeat(np.arange(len(frames[-1])), np.diff(batch.starts)), batch.neuron] = batch.value
-    return np.concatenate(frames).reshape(inputs.samples, inputs.steps, *shape)
+    padded = np.zeros((inputs.samples, inputs.steps, np.prod(shape)), np.float32)
+    padded[np.arange(inputs.steps) < inputs.lengths[:, None]] = np.concatenate(frames)
+    return padded.reshape(inputs.samples, inputs.steps, *shape)
 
 
 def stills(source, shape, **options):
@@ -189,11 +191,11 @@ class Indexed:
         return np.array([[self.reads, 0]] * (1 + index % 2)), np.int64(index % 2)
 
 
-def test_a_data_set_object_is_read_once_and_padded():
+def test_a_data_set_object_is_read_once():
     data = neurosim.load_data(Indexed())
     for _ in range(2):
         assert dense(data, (2,))[:, :, 0].tolist() == [[1, 0], [2, 2], [3, 0]]
-    assert data.labels.tolist() == [0, 1, 0] and "2 shorter sample(s) were padded" in data.notes[0]
+    assert data.labels.tolist() == [0, 1, 0] and data.lengths.tolist() == [1, 2, 1]
 
 
 def test_iterables_of_every_kind():

@@ -26,7 +26,14 @@ class DataOptions:
         str | None,
         Option(metavar="NAME", help="spikes, direct, bernoulli, poisson or latency; for events, binary or intensity."),
     ] = None
-    steps: Annotated[int | None, Option(help="Steps per sample.")] = None
+    steps: Annotated[int | None, Option(help="Steps per sample; by default each runs for its own length.")] = None
+    step_time: Annotated[
+        str | None, Option(metavar="TIME", help="The real length of a step; by default --bin. It changes no spike.")
+    ] = None
+    sample_kind: Annotated[
+        str | None,
+        Option(metavar="picture|series", help="Whether an ANN would see a sample once, or once for each step."),
+    ] = None
     samples: Annotated[int | None, Option(help="Use only so many samples, from the start.")] = None
     seed: Annotated[int, Option(help="The seed of random encodings.")] = 0
     bin: Annotated[str | None, _for_events("TIME", "The time that one step covers, such as 1ms.")] = None

@@ -24,8 +24,8 @@ class Snn(NamedTuple):
     certainty: Certainty | None
     traffic_share: float
     """Of the latency, spent on synapses and packets."""
-    steps: int
-    chip_steps: int
+    steps: float
+    chip_steps: float
 
     @property
     def accumulates(self) -> float:

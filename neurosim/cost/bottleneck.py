@@ -21,7 +21,7 @@ def unit_times(watch: Watch, activity: Activity, timing: Timing) -> tuple[CoreTi
     busy, bound = work.sum(axis=1), timing.endpoints[:, [NEURON_UNIT, SYNAPSE_UNIT]].T / total
     by_layer = (work * (bound / np.maximum(busy, 1))[:, None]).sum(axis=2).T.tolist()
     # The work is that of all samples, and the time may be an estimate that falls short of it.
-    share = np.minimum(busy * (len(timing.sample_cycles) / activity.samples) / total, 1)
+    share = np.minimum(busy * (timing.sample_frames.sum() / activity.frames) / total, 1)
     cores = CoreTime(
         neuron_busy=share[0].tolist(),
         synapse_busy=share[1].tolist(),

@@ -38,8 +38,9 @@ class Breakdown:
     @cached_property
     def _draw(self) -> Draw:
         hardware = self.placement.hardware
+        timing = self.timing
         shortest_step = max(hardware.barrier_cycles(self.placement.mapping.n_tiles), hardware.tick_cycles())
-        return Draw(self.timing.sample_cycles, self.samples, self.activity.chip_steps * shortest_step)
+        return Draw(timing.sample_cycles, timing.sample_frames, self.samples, self.activity.frames, shortest_step)
 
     @cached_property
     def latency_s(self) -> float:
@@ -66,12 +67,19 @@ class Breakdown:
         mapping = self.placement.mapping
         return {name: np.bincount(cores, minlength=mapping.n_cores) for name, cores in mapping.layers.items()}
 
+    @cached_property
+    def _compartments(self) -> Ints:
+        """Of all layers, on each core. The memory that a core sets aside for them may be more."""
+        layers = self.placement.pipeline.network.layers
+        total: Ints = np.sum([self._held[layer.name] * layer.compartments for layer in layers], axis=0)
+        return total
+
     def result_fields(self, with_cores: bool = True) -> dict[str, Any]:
         network, hardware = self.placement.pipeline.network, self.placement.hardware
         n_cores = self.placement.mapping.n_cores
         extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self._draw.total(self.timing.overruns)}
         whole = self._counted(self.counts.total(), n_cores, extra)
-        budget = TimeBudget(self.placement, self.counts, self.timing, self.activity.chip_steps, self._draw)
+        budget = TimeBudget(self.placement, self.counts, self.timing, self._draw)
         shares, trusted = budget.shares(), trust(budget)
         return dict(whole) | {
             "cores_used": n_cores,
@@ -103,7 +111,13 @@ class Breakdown:
         is_paced = self.placement.hardware.sync.tick is not None
         traffic = 0 if is_paced else shares["synapse_units"] + shares["network"]
         return Snn(
-            events, self.prices, energy, trusted.energy_j, traffic, self.activity.steps, self.activity.chip_steps
+            events,
+            self.prices,
+            energy,
+            trusted.energy_j,
+            traffic,
+            self.activity.mean_steps,
+            self.activity.mean_chip_steps,
         )
 
     def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:
@@ -127,7 +141,7 @@ class Breakdown:
         pipeline, bits, held = self.placement.pipeline, self.placement.hardware.bits, self._held[layer.name]
         events = self.counts.of_population(pipeline.network.index[layer.name])
         # Layers that share a core share its idle power, by their numbers of neurons.
-        counted = self._counted(events, float((held * layer.compartments / self.usage["neurons"]).sum()), {})
+        counted = self._counted(events, float((held * layer.compartments / self._compartments).sum()), {})
         return Layer(
             **dict(counted),
             neurons=layer.size,

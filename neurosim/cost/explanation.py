@@ -10,7 +10,7 @@ from neurosim.cost.effects import sent_events
 from neurosim.cost.watching import Watch
 from neurosim.details import Details, EarlyStop, Floor, Links, Raster, Rates, Spread, StepTimes, Trains
 from neurosim.engine.activity import Activity
-from neurosim.engine.history import CYCLES, IDLE_CYCLES, NEURON_CYCLES, SYNAPSE_CYCLES, History, raster_width
+from neurosim.engine.history import CYCLES, FRAMES, IDLE_CYCLES, NEURON_CYCLES, SYNAPSE_CYCLES, History, raster_width
 from neurosim.engine.state import checkpoints
 from neurosim.engine.trees import follow_packets
 
@@ -32,7 +32,7 @@ class Explanation:
 
     def details(self) -> Details:
         core_time, layer_time = unit_times(self.watch, self.activity, self.history)
-        energies = self.watch.energy_j(self.history.sample_costs, self.activity.chip_steps)
+        energies = self.watch.energy_j(self.history.sample_costs)
         return Details(
             floor=self._floor(),
             links=self._links(),
@@ -70,7 +70,7 @@ class Explanation:
         parts = {
             "neuron_units": sums[:, NEURON_CYCLES],
             "synapse_units": sums[:, SYNAPSE_CYCLES],
-            "barrier": sizes * self._timed_samples * self.watch.fabric.barrier,
+            "barrier": sums[:, FRAMES] * self.watch.fabric.barrier,
             "idle": sums[:, IDLE_CYCLES],
         }
         parts["network"] = sums[:, CYCLES] - sum(parts.values())
@@ -88,7 +88,7 @@ class Explanation:
 
     def _rates(self) -> Rates:
         rates, network = (
-            self.activity.events / (self.activity.samples * self.activity.steps),
+            self.activity.events / (self.activity.samples * self.activity.mean_steps),
             self.activity.pipeline.network,
         )
         bins = np.searchsorted((0, *RATE_EDGES), rates)
@@ -102,7 +102,7 @@ class Explanation:
         steps, classes = checkpoints(self.activity.steps), self.activity.outcome.early_classes
         chip_steps = steps + self.activity.pipeline.depth
         so_far = self.history.steps.cumsum(axis=0)[chip_steps - 1] / self._timed_samples
-        energies = self.watch.energy_j(so_far, chip_steps)
+        energies = self.watch.energy_j(so_far)
         return [
             EarlyStop(
                 steps=steps[i],

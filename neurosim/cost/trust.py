@@ -33,12 +33,11 @@ class TimeBudget:
     placement: Placement
     counts: Counts
     timing: Timing
-    chip_steps: int
     draw: Draw
 
     @property
     def frames(self) -> int:
-        return len(self.draw.cycles) * self.chip_steps
+        return self.draw.timed_frames
 
     @cached_property
     def parts(self) -> dict[str, int]:
@@ -76,7 +75,7 @@ class TimeBudget:
         cycles, own = other.event_cycles(), self.placement.hardware.event_cycles()
         waiting = self.parts["network"] * extreme([cycles[event] / own[event] for event in self._moves])
         busiest = max(float(self._work(unit, cycles).max()) for unit in _WORK)
-        busiest *= len(self.draw.cycles) / self.draw.samples
+        busiest *= self.frames / self.draw.frames
         busy = max(self._on_busiest_units(cycles) + waiting, busiest) + self._barriers(other)
         beyond = self.total - self.frames * self.placement.hardware.tick_cycles()
         return max(busy, self.frames * other.tick_cycles() + beyond * busy / (self.total - self.parts["idle"] or 1))
@@ -113,7 +112,7 @@ def trust(budget: TimeBudget) -> Trust:
     draw, samples = budget.draw, budget.draw.samples
     ends = min(budget.on(low, min), budget.total), max(budget.on(high, max), budget.total)
     shortest, longest = (
-        end / len(draw.cycles) * hardware.clock * (edge / draw.mean_cycles if edge != draw.mean_cycles else 1)
+        draw.per_sample(end) * hardware.clock * (edge / draw.mean_cycles if edge != draw.mean_cycles else 1)
         for end, edge in zip(ends, draw.interval, strict=True)
     )
     latency = draw.mean_cycles * hardware.clock

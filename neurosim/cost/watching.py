@@ -9,7 +9,8 @@ from neurosim.cost.effects import Effects, effects_of
 from neurosim.cost.energy import Prices
 from neurosim.deploy.axons import Placement
 from neurosim.engine.fabric import TimingModel
-from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, PRICE, WatchedFabric
+from neurosim.engine.frames import FrameIndex
+from neurosim.engine.history import ACTIVE_UPDATES, CYCLES, FRAMES, PRICE, WatchedFabric
 from neurosim.engine.observers import spread_frames
 from neurosim.engine.program import slots
 
@@ -21,14 +22,19 @@ _PRICE_STEPS = 2**24
 
 
 class Watch:
-    def __init__(self, placement: Placement, model: TimingModel, samples: int, steps: int) -> None:
+    def __init__(self, placement: Placement, model: TimingModel, timed_lengths: Ints, steps: int) -> None:
+        """`timed_lengths` has the steps of each sample that is timed, and `steps` those of the longest of all."""
         self.placement, self.prices = placement, Prices.of(placement.hardware)
         network = placement.pipeline.network
         self.slot = slots(network)
         watched = [self.slot[network.span(name)][neurons] for name, neurons in self.raster_neurons.items()]
-        n_frames = samples * (steps + placement.pipeline.depth)
+        depth = placement.pipeline.depth
+        timed = FrameIndex(timed_lengths + depth)
+        n_frames = timed.n_frames
         wanted = spread_frames(n_frames, min(n_frames, KEPT_FRAMES, max(_KEPT_VALUES // len(self.slot), _FEWEST_KEPT)))
-        self.fabric = WatchedFabric(placement, model, np.concatenate([self.slot[:0], *watched]), wanted)
+        self.fabric = WatchedFabric(
+            placement, model, timed, steps + depth, np.concatenate([self.slot[:0], *watched]), wanted
+        )
         self.effects, self._unit_j = list(effects_of(placement, self.fabric.cores)), 1.0
 
     def price_events(self) -> None:
@@ -46,11 +52,11 @@ class Watch:
         chosen = (np.random.default_rng(0).choice(p.size, min(rows, p.size), replace=False) for p in spiking)
         return {p.name: np.sort(neurons) for p, neurons in zip(spiking, chosen, strict=True)}
 
-    def energy_j(self, costs: Ints | Doubles, chip_steps: int | Ints) -> Doubles:
-        """Of each row of a history's columns, which covers so many `chip_steps`."""
+    def energy_j(self, costs: Ints | Doubles) -> Doubles:
+        """Of each row of a history's columns."""
         neurons = sum(layer.size * layer.compartments for layer in self.placement.pipeline.network.layers)
         cycle_j = (self.prices.core_power or 0.0) * self.placement.mapping.n_cores * self.placement.hardware.clock
-        updates = self._price("neuron_update") * neurons * chip_steps
+        updates = self._price("neuron_update") * neurons * costs[:, FRAMES]
         events = costs[:, PRICE] * self._unit_j + costs[:, ACTIVE_UPDATES] * self._price("active_update")
         return np.asarray(events + updates + costs[:, CYCLES] * cycle_j, float)
 

@@ -9,9 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosim.arrays import Shape
+from neurosim.arrays import Ints, Shape
 from neurosim.data.array_files import Samples
-from neurosim.data.encodings import OF_ARRAYS, OF_INTENSITIES, Batch, Frames, encode, infer_encoding, intensities
+from neurosim.data.encodings import (
+    OF_ARRAYS,
+    OF_INTENSITIES,
+    Batch,
+    Frames,
+    encode,
+    infer_encoding,
+    intensities,
+    without_padding,
+)
 from neurosim.data.members import within
 from neurosim.data.options import checked_steps
 from neurosim.errors import InputError
@@ -74,7 +83,8 @@ class Arrays:
             found = ", ".join(f"'{name}' has {n}" for name, n in steps.items())
             raise InputError(f"its inputs differ in their steps: {found}. Pad them, or cut them with --steps.")
         widths = [math.prod(shape) for shape in wanted.values()]
-        return DenseFeed([self.parts[name] for name in wanted], widths, max(steps.values()), encoding, seed)
+        lengths = np.full(len(self), max(steps.values()))
+        return DenseFeed([self.parts[name] for name in wanted], widths, max(steps.values()), lengths, encoding, seed)
 
     def _wanted(self, shapes: Mapping[str, Shape]) -> Mapping[str, Shape]:
         if UNNAMED in self.parts:
@@ -92,6 +102,8 @@ class DenseFeed:
     parts: list[Samples]
     widths: list[int]
     steps: int
+    lengths: Ints
+    """The steps for which each sample runs. Beyond them it is padding."""
     encoding: str
     seed: int
 
@@ -104,7 +116,8 @@ class DenseFeed:
         if len(parts) > 1:
             length = max(part.shape[1] for part in parts)
             parts = [np.dstack([np.broadcast_to(part, (len(part), length, part.shape[2])) for part in parts])]
-        return encode(parts[0], first, self.steps, self.encoding, self.seed)
+        encoded = encode(parts[0], first, self.steps, self.encoding, self.seed)
+        return without_padding(encoded, self.lengths[first : first + len(parts[0])], self.steps)
 
     def _values(self, part: Samples, width: int, chunk: NDArray[Any]) -> NDArray[Any]:
         values = chunk.reshape(len(chunk), -1, width)[:, : self.steps]

@@ -18,7 +18,7 @@ MAX_SPIKES_PER_STEP = 2**15 - 1
 
 
 class Batch(NamedTuple):
-    """The non-zero inputs of consecutive samples. Step t of sample s holds `starts[s * steps + t]` onwards."""
+    """The non-zero inputs of consecutive samples. With their steps numbered in a row, step i begins at `starts[i]`."""
 
     starts: Ints
     neuron: Indices
@@ -35,7 +35,17 @@ class Frames(NamedTuple):
     """Spike counts in bytes, which need no checking and which the engine lists faster than NumPy can."""
 
     counts: NDArray[np.uint8]
-    """[sample * steps + step, neuron]"""
+    """[step, neuron], with the steps of consecutive samples in a row."""
+
+
+def without_padding(encoded: Batch | Frames, lengths: Ints, steps: int) -> Batch | Frames:
+    """Cut samples that were padded with zeros to `steps` back to their own `lengths`."""
+    if (lengths == steps).all():
+        return encoded
+    is_kept = (np.arange(steps) < lengths[:, None]).ravel()
+    if isinstance(encoded, Frames):
+        return Frames(encoded.counts[is_kept])
+    return encoded._replace(starts=encoded.starts[np.append(is_kept, True)])
 
 
 def as_batch(encoded: Batch | Frames) -> Batch:

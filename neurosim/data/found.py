@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from neurosim.arrays import Ints
 from neurosim.data.dense import Arrays
 from neurosim.data.events.binning import Recordings
 from neurosim.errors import InputError
@@ -16,6 +17,8 @@ class Found(NamedTuple):
     notes: tuple[str, ...] = ()
     is_split: bool = False
     """Whether the loader took account of `--split`."""
+    lengths: Ints | None = None
+    """Each sample's own steps, where an array holds the shorter ones padded with zeros."""
 
 
 def choose_splits(present: Collection[str], requested: str | None) -> tuple[list[str], str]:

@@ -34,6 +34,12 @@ class Dataset:
     labels: Ints | None
     loading_notes: tuple[str, ...]
     accounts: dict[int, Account] = field(default_factory=dict)
+    lengths: Ints | None = None
+    """Each sample's own steps, for which it runs unless steps were requested. None if an array's shape tells."""
+    step_time_s: float | None = None
+    """The real length of a step, if it is known. It changes no spike."""
+    sample_kind: str | None = None
+    """Whether a sample's steps code one picture or are a series, if the user has said."""
 
     @property
     def real_valued(self) -> bool:
@@ -55,15 +61,30 @@ class Dataset:
     def head(self, n: int) -> "Dataset":
         """The first `n` samples, with the same spikes."""
         labels = None if self.labels is None else self.labels[:n]
-        return replace(self, samples=min(n, self.samples), labels=labels, accounts={})
+        lengths = None if self.lengths is None else self.lengths[:n]
+        return replace(self, samples=min(n, self.samples), labels=labels, lengths=lengths, accounts={})
+
+    def described(self, step_time: float | str | None, sample_kind: str | None) -> "Dataset":
+        """Return the same samples, with what the user says of their steps."""
+        return replace(
+            self,
+            step_time_s=options.step_time_s(step_time) or self.step_time_s,
+            sample_kind=options.word("--sample-kind", sample_kind, options.SAMPLE_KINDS) or self.sample_kind,
+        )
 
     def for_inputs(self, shapes: Mapping[str, Shape]) -> "Inputs":
         """`shapes` has the network's inputs, in the order in which their values stand side by side."""
         source, steps = self.source, self.requested_steps
+        own_lengths = self.lengths if steps is None else None
+        if own_lengths is not None:
+            steps = int(own_lengths.max())
+        feed: DenseFeed | EventFeed
         with at(self.name):
             if isinstance(source, Arrays):
-                return Inputs(self, source.feed(shapes, steps, self.encoding, self.encoding_is_inferred, self.seed))
-            return Inputs(self, source.feed(side_by_side(shapes), steps or 1, self.encoding, self.accounts))
+                feed = source.feed(shapes, steps, self.encoding, self.encoding_is_inferred, self.seed)
+            else:
+                feed = source.feed(side_by_side(shapes), steps or 1, self.encoding, self.accounts)
+        return Inputs(self, feed if own_lengths is None else replace(feed, lengths=own_lengths))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +100,13 @@ class Inputs:
 
     @property
     def steps(self) -> int:
+        """Of the longest sample."""
         return self.feed.steps
+
+    @property
+    def lengths(self) -> Ints:
+        """The steps of each sample."""
+        return self.feed.lengths[: self.samples]
 
     def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
         for encode in self.compact_batches(size):
@@ -105,6 +132,8 @@ def load_data(
     samples: int | None = None,
     seed: int = 0,
     split: str | None = None,
+    step_time: float | str | None = None,
+    sample_kind: str | None = None,
     bin: float | str | None = None,
     start: float | str | None = None,
     time_unit: str | None = None,
@@ -115,6 +144,9 @@ def load_data(
     flip: str | None = None,
 ) -> Dataset:
     """A file, a folder, an array, a dict of arrays by input node, or any iterable of samples.
+
+    `step_time` is the real length of a step, by default `bin`. `sample_kind` says whether a sample's steps code one
+    "picture" or are a "series". Neither changes a spike.
 
     The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
     """
@@ -139,11 +171,14 @@ def load_data(
         data = _with_options(found.source, for_events)
         chosen, notes = data.choose_encoding(encoding)
         n_samples = min(samples or len(data), len(data))
+        lengths = None if found.lengths is None else found.lengths[:n_samples]
         if isinstance(data, Recordings) and steps is None:
-            steps = data.longest(n_samples)
+            lengths = data.lengths(n_samples)
         given = found.labels if labels is None else labels
         classes = None if given is None else _classes(as_array(given), len(data), len(data) == samples)[:n_samples]
-    return Dataset(name, data, n_samples, steps, chosen, encoding is None, seed, classes, (*found.notes, *notes))
+    dataset = Dataset(name, data, n_samples, steps, chosen, encoding is None, seed, classes, (*found.notes, *notes))
+    bin_s = None if for_events.bin is None else for_events.bin / 1e9
+    return replace(dataset, lengths=lengths, step_time_s=bin_s).described(step_time, sample_kind)
 
 
 def _with_options(data: Arrays | Recordings, for_events: options.EventOptions) -> Arrays | Recordings:

@@ -110,9 +110,8 @@ def _open_iterable(source: Any, limit: int | None) -> Found:
         raise InputError("it mixes arrays of events with dense arrays. Give one kind.")
     shape, dtype = _common_shape(shapes, are_images), np.result_type(*dtypes)
     samples = Samples.one_by_one((len(spool), *shape), dtype, partial(_padded, spool, shape, dtype), are_images)
-    short = sum(own != shape for own in shapes)
-    notes = (f"{short:,} shorter sample(s) were padded with zeros to {shape[0]:,} steps.",) if short else ()
-    return Found(Arrays({UNNAMED: samples}), classes, notes)
+    lengths = np.array([own[0] for own in shapes]) if len(set(shapes)) > 1 else None
+    return Found(Arrays({UNNAMED: samples}), classes, lengths=lengths)
 
 
 def _common_shape(shapes: list[Shape], are_images: bool) -> Shape:

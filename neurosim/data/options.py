@@ -16,6 +16,7 @@ SPLITS = ("test", "train", "validation", "all")
 POLARITIES = ("split", "merge", "on", "off")
 FLIPS = ("x", "y", "p", "transpose")
 MICROSECONDS_PER = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+SAMPLE_KINDS = ("picture", "series")
 
 Numbers = str | Sequence[int]
 
@@ -65,6 +66,14 @@ def bin_ns(value: float | str | None) -> int | None:
     if not 1e-6 <= (seconds := _seconds("--bin", value)) <= 1e5:
         raise InputError(f"--bin is {value}, but must be from 1 µs to 100,000 s.")
     return round(seconds * 1e9)
+
+
+def step_time_s(value: float | str | None) -> float | None:
+    if value is None:
+        return None
+    if not 1e-9 <= (seconds := _seconds("--step-time", value)) <= 1e5:
+        raise InputError(f"--step-time is {value}, but must be from 1 ns to 100,000 s.")
+    return seconds
 
 
 def start_us(value: float | str | None) -> int | str | None:

@@ -23,6 +23,8 @@ class Activity:
     outcome: Outcome
     frames: int
     """The chip steps of all samples."""
+    steps: int
+    """Of the longest sample."""
     events: Ints
     """For each neuron of the network, its spikes or non-zero values."""
     active: Ints
@@ -37,11 +39,16 @@ class Activity:
 
     @property
     def chip_steps(self) -> int:
-        return self.frames // self.samples
+        """Of the longest sample."""
+        return self.steps + self.pipeline.depth
 
     @property
-    def steps(self) -> int:
-        return self.chip_steps - self.pipeline.depth
+    def mean_chip_steps(self) -> float:
+        return self.frames / self.samples
+
+    @property
+    def mean_steps(self) -> float:
+        return (self.frames - self.samples * self.pipeline.depth) / self.samples
 
     def layer_spikes(self) -> dict[str, int]:
         network = self.pipeline.network
@@ -66,12 +73,12 @@ def simulate(
     pipeline: Pipeline, inputs: Inputs, threads: int, progress: Progress | None = None, *fabrics: AnyFabric
 ) -> tuple[Activity, list[Timing]]:
     """The spikes, and their timing on each of the `fabrics`."""
-    dynamics = Dynamics(pipeline, inputs.steps)
+    dynamics = Dynamics(pipeline, inputs)
     tallies = [Tally(dynamics.n_slots) for _ in range(threads)]
-    watches = [[fabric.stopwatch(inputs.samples, dynamics.chip_steps) for fabric in fabrics] for _ in range(threads)]
+    watches = [[fabric.stopwatch(dynamics.index) for fabric in fabrics] for _ in range(threads)]
     observers: list[list[Observer]] = [[tally, *own] for tally, own in zip(tallies, watches, strict=True)]
     outcome = stream(dynamics, inputs, observers, progress)
     events, active, firing = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]
     timings = [sum((watch.timing for watch in rest), first.timing) for first, *rest in zip(*watches, strict=True)]
-    frames = inputs.samples * dynamics.chip_steps
-    return Activity(pipeline, outcome, frames, events, active, firing, inputs.data.bin_ns), timings
+    frames = dynamics.index.n_frames
+    return Activity(pipeline, outcome, frames, inputs.steps, events, active, firing, inputs.data.bin_ns), timings

@@ -1,6 +1,6 @@
 """The spikes of a batch of samples, a window of chip steps at a time.
 
-A frame is one chip step of one sample. Nothing here knows the mapping, the timing or the prices.
+Nothing here knows the mapping, the timing or the prices.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from neurosim.arrays import Doubles, Floats, Ints
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, Batch, Frames
+from neurosim.data.inputs import Inputs
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.jit import i64, inlined, kernel
 from neurosim.engine.neurons import ACTIVE
 from neurosim.engine.populations import emit, overflowed, take_input, update
@@ -38,12 +40,24 @@ class Window(NamedTuple):
     potentials: Floats
     """[frame, slot], or no frames unless they were asked for."""
 
+    @property
+    def frames(self) -> Ints:
+        """The number of each frame."""
+        return self.first_frame + np.arange(len(self.activity))
+
 
 class Dynamics:
-    def __init__(self, pipeline: Pipeline, steps: int, keep_potentials: bool = False) -> None:
-        self.pipeline, self.steps, self.keep_potentials = pipeline, steps, keep_potentials
-        self.chip_steps = steps + pipeline.depth
-        self.program = compile_program(pipeline, steps)
+    """A network, compiled for the samples of one data set."""
+
+    def __init__(self, pipeline: Pipeline, inputs: Inputs, keep_potentials: bool = False) -> None:
+        self.pipeline = pipeline
+        self.keep_potentials = keep_potentials
+        self.lengths = inputs.lengths
+        self.index = FrameIndex(self.lengths + pipeline.depth)
+        self.steps = inputs.steps
+        """Of the longest sample, like `chip_steps`."""
+        self.chip_steps = self.steps + pipeline.depth
+        self.program = compile_program(pipeline, self.steps)
         self.n_slots = len(self.program.neuron_of_slot)
         self.n_outputs = sum(pipeline.network[name].size for name in pipeline.network.outputs)
         if ring_values(self.program) > MAX_RING_VALUES:
@@ -52,36 +66,39 @@ class Dynamics:
                 f"{MAX_RING_VALUES:,}. Check --dt, which turns delays into steps."
             )
 
-    def window_frames(self, samples: int, threads: int) -> int:
+    def window_frames(self, threads: int) -> int:
         """Long windows cost less, but each thread needs several if all are to end together."""
         longest, shortest = min(WINDOW_VALUES // self.n_slots, 4096), WINDOW_VALUES // 8 // self.n_slots
-        shared = samples * self.chip_steps // (_WINDOWS_PER_THREAD * threads) if threads > 1 else longest
+        shared = self.index.n_frames // (_WINDOWS_PER_THREAD * threads) if threads > 1 else longest
         return max(1, min(longest, max(shared, shortest)))
 
-    def new_state(self, samples: int) -> State:
-        return new_state(self.program, samples, self.steps, self.n_outputs)
+    def new_state(self, samples: slice) -> State:
+        return new_state(self.program, self.lengths[samples], self.steps, self.n_outputs)
 
     def empty_window(self) -> Window:
         """A window of no frames. Making it, and showing it to observers, loads or compiles their kernels."""
         nothing = as_events(Frames(np.zeros((0, 1), np.uint8)))
-        return self._window(nothing, 0, self.new_state(0), 0, 0)
+        return self._window(nothing, 0, self.new_state(slice(0)), 0, 0)
 
     def windows(self, batch: Batch, first_sample: int, state: State, length: int) -> Iterator[Window]:
-        n_frames = len(state.outputs) * self.chip_steps
-        for first in range(0, n_frames, length):
-            yield self._window(batch, first_sample, state, first, min(length, n_frames - first))
+        start = int(self.index.starts[first_sample])
+        stop = int(self.index.starts[first_sample + len(state.outputs)])
+        for first in range(start, stop, length):
+            yield self._window(batch, first_sample, state, first, min(length, stop - first))
 
     def _window(self, batch: Batch, first_sample: int, state: State, first: int, length: int) -> Window:
         activity = np.zeros((length, self.n_slots), np.uint16)
         potentials = np.zeros((length * self.keep_potentials, self.n_slots), np.float32)
-        diverged = _advance(self.program, state, batch, first, self.chip_steps, activity, potentials)
+        window = Window(first, activity, potentials)
+        samples, chip_steps = self.index.locate(window.frames)
+        diverged = _advance(self.program, state, batch, samples - first_sample, chip_steps, activity, potentials)
         if diverged >= 0:
             raise DivergenceError(
                 f"layer '{self.pipeline.network.populations[diverged].name}' diverges: a potential overflows, or "
                 f"a neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. Check the input's scale, "
                 "--from and --dt."
             )
-        return Window(first_sample * self.chip_steps + first, activity, potentials)
+        return window
 
 
 @kernel
@@ -89,15 +106,17 @@ def _advance(
     program: Program,
     state: State,
     batch: Batch,
-    first_frame: int,
-    chip_steps: int,
+    samples: Ints,
+    chip_steps: Ints,
     activity: NDArray[np.uint16],
     potentials: Floats,
 ) -> int:
-    """Fill `activity`. Returns the index of a layer that diverged, or -1."""
-    steps = state.spikes.shape[1]
+    """Fill `activity`, given each frame's sample in the batch and its chip step. Return a diverged layer, or -1."""
     for frame in range(len(activity)):
-        sample, chip_step = divmod(first_frame + frame, chip_steps)
+        sample = samples[frame]
+        chip_step = chip_steps[frame]
+        first_step = state.first_steps[sample]
+        steps = state.first_steps[sample + 1] - first_step
         for index in range(len(program.layers)):
             layer = program.layers[index]
             step = chip_step - layer["depth"]
@@ -106,7 +125,7 @@ def _advance(
             start, end = layer["start"], layer["start"] + layer["size"]
             own = activity[frame][start:end]
             if layer["is_input"]:
-                count = take_input(layer, state, batch, sample * steps + step, own)
+                count = take_input(layer, state, batch, first_step + step, own)
             else:
                 state.overflows[index] += update(program, layer, state, step, chip_step, own)
                 count = emit(program, layer, state, own)
@@ -116,11 +135,11 @@ def _advance(
                     _keep_only_events(own)
                 for slot in range(start, end if len(potentials) else start):
                     potentials[frame, slot] = state.potential[slot] * program.parameters[UNIT, slot]
-            _record(layer, state, count, state.outputs[sample], state.spikes[sample, step, index:])
+            _record(layer, state, count, state.outputs[sample], state.spikes[first_step + step, index:])
             if layer["readout"] != SUM:
                 _keep_step(layer, state, count, state.outputs[sample], step)
             if layer["output"] == 0:
-                _note_leader(state, sample, step + 1, layer["size"])
+                _note_leader(state, sample, step + 1, steps, layer["size"])
             _send(program, layer, state, count, chip_step, steps)
     return -1
 
@@ -158,9 +177,10 @@ def _keep_step(layer: np.void, state: State, count: int, outputs: Doubles, step:
 
 
 @inlined
-def _note_leader(state: State, sample: int, steps_done: int, n_classes: int) -> None:
+def _note_leader(state: State, sample: int, steps_done: int, steps: int, n_classes: int) -> None:
+    """A sample that ends before a checkpoint keeps its last answer."""
     for checkpoint in range(len(state.checkpoints)):
-        if state.checkpoints[checkpoint] == steps_done:
+        if min(state.checkpoints[checkpoint], steps) == steps_done:
             leader = 0
             for neuron in range(n_classes):
                 if state.outputs[sample, neuron] > state.outputs[sample, leader]:

@@ -11,6 +11,7 @@ from neurosim.deploy.axons import Placement
 from neurosim.engine.bound import busiest
 from neurosim.engine.cores import Cores, build_cores, make_packets
 from neurosim.engine.dynamics import Window
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.jit import inlined, kernel
 from neurosim.engine.mesh import PACKET, Mesh, build_mesh
 from neurosim.engine.routers import route
@@ -27,6 +28,8 @@ STALLS, STALL_CYCLES, NEURON_UNIT, SYNAPSE_UNIT = range(4)
 @dataclass
 class Timing:
     sample_cycles: Ints
+    sample_frames: Ints
+    """The chip steps of each sample."""
     endpoints: Ints
     """[endpoint, STALLS ... SYNAPSE_UNIT]: the packets that found its queue full and the cycles that they waited;
     and the cycles of each unit's work in the steps in which it was the busiest on the chip."""
@@ -57,8 +60,8 @@ class Fabric:
         self.barrier = placement.hardware.barrier_cycles(placement.mapping.n_tiles)
         self.tick = placement.hardware.tick_cycles()
 
-    def stopwatch(self, samples: int, chip_steps: int) -> "Stopwatch":
-        return Stopwatch(self, samples, chip_steps)
+    def stopwatch(self, index: FrameIndex) -> "Stopwatch":
+        return Stopwatch(self, index)
 
     def from_sample(self, first: int) -> Self:
         """For a share of the data set that starts at this sample."""
@@ -68,12 +71,17 @@ class Fabric:
 class Stopwatch:
     """One thread's mesh, and its share of the timing."""
 
-    def __init__(self, fabric: Fabric, samples: int, chip_steps: int) -> None:
-        self._fabric, self._chip_steps = fabric, chip_steps
+    def __init__(self, fabric: Fabric, index: FrameIndex) -> None:
+        self._fabric = fabric
+        self._index = index
         self.mesh = build_mesh(fabric.placement.places, fabric.placement.hardware)
         self.packets = np.zeros(4096, PACKET)
         """With `mesh`, as the last frame left them."""
-        self.timing = Timing(np.zeros(samples, np.int64), np.zeros((fabric.placement.n_endpoints, 4), np.int64))
+        self.timing = Timing(
+            sample_cycles=np.zeros(index.n_samples, np.int64),
+            sample_frames=np.zeros(index.n_samples, np.int64),
+            endpoints=np.zeros((fabric.placement.n_endpoints, 4), np.int64),
+        )
 
     def add(self, window: Window) -> None:
         self.time(window)
@@ -86,7 +94,8 @@ class Stopwatch:
         if tick:
             self.timing.overruns += int((cycles > tick).sum())
             self.timing.idle_cycles += int(idle.sum())
-        sample = (window.first_frame + np.arange(len(cycles))) // self._chip_steps
+        sample, _ = self._index.locate(window.frames)
+        np.add.at(self.timing.sample_frames, sample, 1)
         np.add.at(self.timing.sample_cycles, sample, cycles + idle)
         return cycles + idle, busy[:, 1:], idle
 

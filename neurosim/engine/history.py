@@ -11,19 +11,20 @@ from neurosim.arrays import Indices, Ints
 from neurosim.deploy.axons import Placement
 from neurosim.engine.dynamics import Window
 from neurosim.engine.fabric import Fabric, Stopwatch, Timing, TimingModel
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.jit import i64, kernel, u32, u64
 from neurosim.engine.neurons import ACTIVE
 
 RASTER_COLUMNS = 125
-CYCLES, PRICE, ACTIVE_UPDATES, NEURON_CYCLES, SYNAPSE_CYCLES, IDLE_CYCLES = range(6)
+FRAMES, CYCLES, PRICE, ACTIVE_UPDATES, NEURON_CYCLES, SYNAPSE_CYCLES, IDLE_CYCLES = range(7)
 
 
 @dataclass(kw_only=True)
 class History(Timing):
     steps: Ints
-    """[chip step, CYCLES ... IDLE_CYCLES], summed over the samples."""
+    """[chip step, FRAMES ... IDLE_CYCLES], summed over the samples."""
     sample_costs: Ints
-    """[sample, CYCLES ... ACTIVE_UPDATES]"""
+    """[sample, FRAMES ... ACTIVE_UPDATES]"""
     raster: Ints
     """[column, watched slot]: the first sample's events."""
     frames: list[tuple[int, NDArray[np.uint16]]] = field(default_factory=list)
@@ -33,18 +34,25 @@ class History(Timing):
 class WatchedFabric(Fabric):
     """Its timing is a `History`."""
 
-    def __init__(self, placement: Placement, model: TimingModel, watched: Ints, wanted: Ints) -> None:
+    def __init__(
+        self, placement: Placement, model: TimingModel, timed: FrameIndex, chip_steps: int, watched: Ints, wanted: Ints
+    ) -> None:
+        """`timed` numbers the frames of all the samples that will be timed, and `chip_steps` is the longest of any."""
         super().__init__(placement, model)
-        self.watched, self.wanted, self.first_sample = watched, wanted, 0
+        self.timed = timed
+        self.chip_steps = chip_steps
+        self.watched = watched
+        self.wanted = wanted
+        self.first_frame = 0
         self.prices: Indices = np.zeros(placement.pipeline.network.starts[-1], np.uint32)
         """Of one event of each slot, in any unit. Whole numbers add up to the same in any order."""
 
-    def stopwatch(self, samples: int, chip_steps: int) -> Stopwatch:
-        return _Chronicler(self, samples, chip_steps)
+    def stopwatch(self, index: FrameIndex) -> Stopwatch:
+        return _Chronicler(self, index)
 
     def from_sample(self, first: int) -> Self:
         shifted = copy.copy(self)
-        shifted.first_sample = first
+        shifted.first_frame = int(self.timed.starts[first])
         return shifted
 
 
@@ -56,13 +64,14 @@ def raster_width(chip_steps: int) -> int:
 class _Chronicler(Stopwatch):
     timing: History
 
-    def __init__(self, fabric: WatchedFabric, samples: int, chip_steps: int) -> None:
-        super().__init__(fabric, samples, chip_steps)
+    def __init__(self, fabric: WatchedFabric, index: FrameIndex) -> None:
+        super().__init__(fabric, index)
         self._watching = fabric
+        chip_steps = fabric.chip_steps
         self.timing = History(
             **vars(self.timing),
             steps=np.zeros((chip_steps, IDLE_CYCLES + 1), np.int64),
-            sample_costs=np.zeros((samples, ACTIVE_UPDATES + 1), np.int64),
+            sample_costs=np.zeros((index.n_samples, ACTIVE_UPDATES + 1), np.int64),
             raster=np.zeros((-(-chip_steps // raster_width(chip_steps)), len(fabric.watched)), np.int64),
         )
 
@@ -71,15 +80,16 @@ class _Chronicler(Stopwatch):
         cycles, work, idle = self.time(window)
         costs = np.zeros((len(activity), 2), np.int64)
         _price(activity, fabric.prices, fabric.cores.graded, costs)
-        rows = np.column_stack([cycles, costs, work, idle])
-        sample, step = np.divmod(window.first_frame + np.arange(len(activity)), self._chip_steps)
+        rows = np.column_stack([np.ones_like(cycles), cycles, costs, work, idle])
+        sample, step = self._index.locate(window.frames)
         np.add.at(history.steps, step, rows)
         np.add.at(history.sample_costs, sample, rows[:, : ACTIVE_UPDATES + 1])
 
-        first = window.first_frame + fabric.first_sample * self._chip_steps
-        if first < self._chip_steps:
-            events = activity[: self._chip_steps - first, fabric.watched].astype(np.int64) >> 1
-            np.add.at(history.raster, step[: len(events)] // raster_width(self._chip_steps), events)
+        first = window.first_frame + fabric.first_frame
+        left_of_first_sample = fabric.timed.chip_steps[0] - first
+        if left_of_first_sample > 0:
+            events = activity[:left_of_first_sample, fabric.watched].astype(np.int64) >> 1
+            np.add.at(history.raster, step[: len(events)] // raster_width(fabric.chip_steps), events)
         wanted = fabric.wanted[(fabric.wanted >= first) & (fabric.wanted < first + len(activity))]
         history.frames += [(frame, activity[frame - first].copy()) for frame in wanted.tolist()]
 

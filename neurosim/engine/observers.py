@@ -44,7 +44,10 @@ def _count(activity: NDArray[np.uint16], events: _Sums, active: _Sums, firing: _
 
 
 class Recorder:
-    """What each layer puts out in every step, or its potentials, as [sample, step, neuron]. Threads may share one."""
+    """What each layer puts out in every step, or its potentials, as [sample, step, neuron].
+
+    The steps after the end of a shorter sample stay zero. Threads may share one recorder.
+    """
 
     def __init__(self, dynamics: Dynamics, samples: int, names: list[str], potentials: bool = False) -> None:
         self._dynamics, network = dynamics, dynamics.pipeline.network
@@ -56,11 +59,10 @@ class Recorder:
 
     def add(self, window: Window) -> None:
         pipeline = self._dynamics.pipeline
-        frames = window.first_frame + np.arange(len(window.activity))
-        sample, chip_step = np.divmod(frames, self._dynamics.chip_steps)
+        sample, chip_step = self._dynamics.index.locate(window.frames)
         for name, trace in self.traces.items():
             step = chip_step - pipeline.depths[name]
-            running = (step >= 0) & (step < self._dynamics.steps)
+            running = (step >= 0) & (step < self._dynamics.lengths[sample])
             own = np.flatnonzero(running)[:, None], self._slots[name]
             values = (
                 window.potentials[own] if self._potentials or pipeline.sends_values(name) else window.activity[own] >> 1

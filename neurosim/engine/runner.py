@@ -69,7 +69,7 @@ def stream(
                 for future in done:
                     future.result()
                 if progress:
-                    progress(job.frames_done, inputs.samples * dynamics.chip_steps)
+                    progress(job.frames_done, dynamics.index.n_frames)
         finally:
             job.cancelled = True
     return Outcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, job.early_classes)
@@ -77,8 +77,8 @@ def stream(
 
 class _Job:
     def __init__(self, dynamics: Dynamics, inputs: Inputs, threads: int) -> None:
-        self.dynamics, self._window_frames = dynamics, dynamics.window_frames(inputs.samples, threads)
-        size = max(1, self._window_frames // dynamics.chip_steps)
+        self.dynamics, self._window_frames = dynamics, dynamics.window_frames(threads)
+        self._batch_size = size = max(1, self._window_frames // dynamics.chip_steps)
         self._waiting = zip(range(0, inputs.samples, size), inputs.compact_batches(size), strict=True)
         self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
         self._lock = threading.Lock()
@@ -117,14 +117,14 @@ class _Job:
 
     def _windows(self, first: int, encoded: Callable[[], Batch | Frames]) -> Iterator[Window]:
         batch = as_events(encoded())
-        state = self.dynamics.new_state((len(batch.starts) - 1) // self.dynamics.steps)
+        samples = slice(first, first + self._batch_size)
+        state = self.dynamics.new_state(samples)
         yield from self.dynamics.windows(batch, first, state, self._window_frames)
-        self.outputs[first : first + len(state.outputs)] = state.outputs
-        self.early_classes[first : first + len(state.outputs)] = state.early_classes
-        spikes = state.spikes.reshape(-1, len(self._spike_bits))
-        bits = spikes @ self._spike_bits
+        self.outputs[samples] = state.outputs
+        self.early_classes[samples] = state.early_classes
+        bits = state.spikes @ self._spike_bits
         with self._lock:
             self.effective_acs += state.effective_acs
             self.overflows += state.overflows
-            candidate = (int(bits.max()), -first, spikes[bits.argmax()].copy())
+            candidate = (int(bits.max()), -first, state.spikes[bits.argmax()].copy())
             self.peak = max(self.peak, candidate, key=lambda peak: peak[:2])

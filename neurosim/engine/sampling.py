@@ -7,6 +7,7 @@ import numpy as np
 from neurosim.arrays import Ints
 from neurosim.engine.dynamics import Window
 from neurosim.engine.fabric import Fabric, Stopwatch, Timing
+from neurosim.engine.frames import FrameIndex
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,10 @@ class SampledFabric:
     chosen: Ints
     """Their numbers, in order."""
 
-    def stopwatch(self, samples: int, chip_steps: int) -> "_Sieve":
-        own = self.chosen[self.chosen < samples]
-        return _Sieve(self.fabric.stopwatch(len(own), chip_steps), own, chip_steps)
+    def stopwatch(self, index: FrameIndex) -> "_Sieve":
+        own = self.chosen[self.chosen < index.n_samples]
+        chosen_index = FrameIndex(index.chip_steps[own])
+        return _Sieve(self.fabric.stopwatch(chosen_index), own, index, chosen_index)
 
     def from_sample(self, first: int) -> "SampledFabric":
         earlier = int(np.searchsorted(self.chosen, first))
@@ -30,17 +32,18 @@ class SampledFabric:
 class _Sieve:
     stopwatch: Stopwatch
     chosen: Ints
-    chip_steps: int
+    index: FrameIndex
+    chosen_index: FrameIndex
 
     @property
     def timing(self) -> Timing:
         return self.stopwatch.timing
 
     def add(self, window: Window) -> None:
-        sample, step = np.divmod(window.first_frame + np.arange(len(window.activity)), self.chip_steps)
+        sample, step = self.index.locate(window.frames)
         rank = np.searchsorted(self.chosen, sample)
         kept = np.flatnonzero(np.searchsorted(self.chosen, sample, "right") > rank)
-        first_frame = int(rank[kept[0]] * self.chip_steps + step[kept[0]]) if len(kept) else 0
+        first_frame = int(self.chosen_index.starts[rank[kept[0]]] + step[kept[0]]) if len(kept) else 0
         self.stopwatch.add(Window(first_frame, window.activity[kept], window.potentials))
 
 

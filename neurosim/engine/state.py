@@ -30,7 +30,9 @@ class State(NamedTuple):
     outputs: Doubles
     """[sample, output neuron]: spikes or potential, summed over the steps."""
     spikes: Ints
-    """[sample, step, population]"""
+    """[step, population], with the steps of the samples in a row, as in a `Batch`."""
+    first_steps: Ints
+    """Where in that row each sample begins, and then the number of steps."""
     effective_acs: Ints
     """For each population, the non-zero weights through which a spike reached it within its steps."""
     overflows: Ints
@@ -48,11 +50,13 @@ def ring_values(program: Program) -> int:
     return int((program.layers["size"] + VECTOR) @ program.layers["ring_length"]) + VECTOR
 
 
-def new_state(program: Program, samples: int, steps: int, n_outputs: int) -> State:
+def new_state(program: Program, lengths: Ints, longest: int, n_outputs: int) -> State:
+    """For samples of the given `lengths`, from a data set whose `longest` sample has so many steps."""
+    samples = len(lengths)
     n_layers, n_slots, widest = len(program.layers), len(program.neuron_of_slot), program.layers["size"].max()
     rings = aligned((ring_values(program),), np.float32)
     rings[:] = UNTOUCHED
-    stops = checkpoints(steps)
+    stops = checkpoints(longest)
     return State(
         rings=rings,
         potential=np.zeros(n_slots, np.float32),
@@ -63,7 +67,8 @@ def new_state(program: Program, samples: int, steps: int, n_outputs: int) -> Sta
         pooled=np.zeros(widest, np.float32),
         pooled_values=np.zeros(widest, np.float32),
         outputs=np.zeros((samples, n_outputs)),
-        spikes=np.zeros((samples, steps, n_layers), np.int64),
+        spikes=np.zeros((lengths.sum(), n_layers), np.int64),
+        first_steps=np.concatenate([[0], np.cumsum(lengths)]),
         effective_acs=np.zeros(n_layers, np.int64),
         overflows=np.zeros(n_layers, np.int64),
         checkpoints=stops,

@@ -63,10 +63,11 @@ class _Keeper:
 
 
 def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
-    dynamics = Dynamics(pipeline, inputs.steps)
-    samples = int(np.clip(_UPDATES // (dynamics.n_slots * dynamics.chip_steps), 1, MAX_SAMPLES))
+    updates_of_a_sample = pipeline.network.starts[-1] * (inputs.lengths.mean() + pipeline.depth)
+    samples = int(np.clip(_UPDATES // updates_of_a_sample, 1, MAX_SAMPLES))
     head = replace(inputs, data=inputs.data.head(samples))
-    n_frames = head.samples * dynamics.chip_steps
+    dynamics = Dynamics(pipeline, head)
+    n_frames = dynamics.index.n_frames
     n_kept = min(n_frames, MAX_FRAMES, max(_KEPT_VALUES // dynamics.n_slots, 32))
     keeper = _Keeper(spread_frames(n_frames, n_kept), dynamics.n_slots)
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)

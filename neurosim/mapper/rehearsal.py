@@ -6,6 +6,7 @@ from neurosim.deploy.axons import Placement
 from neurosim.deploy.mapping import Mapping
 from neurosim.engine.dynamics import Window
 from neurosim.engine.fabric import Fabric, Stopwatch
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.neurons import ACTIVE
 from neurosim.mapper.goal import with_nominal_buffers
 from neurosim.mapper.profile import Profile
@@ -28,6 +29,8 @@ def rehearse(work: Workload, profile: Profile, mapping: Mapping, packets: float)
     frames = profile.frames[by_load[-n_frames:] if tick else by_load[spread]]
     if (most := hardware.neuron.max_spikes) and most < 2**15:
         frames = np.minimum(frames, 2 * most + (frames & ACTIVE)).astype(np.uint16)
-    watch = Stopwatch(Fabric(Placement(work.pipeline, hardware, mapping), "cycle"), n_frames, 1)
+    watch = Stopwatch(
+        Fabric(Placement(work.pipeline, hardware, mapping), "cycle"), FrameIndex(np.ones(n_frames, np.int64))
+    )
     watch.add(Window(0, frames, np.zeros((0, 0), np.float32)))
     return float(np.maximum(watch.timing.sample_cycles * (_HEADROOM if tick else 1), tick).mean())

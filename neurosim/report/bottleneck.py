@@ -38,7 +38,7 @@ def gain(best: Change) -> str:
 
 
 def _frames(result: Result, advice: Advice) -> str:
-    return f"{advice.frames:,} of the {result.samples * result.chip_steps:,} chip steps"
+    return f"{advice.frames:,} of the {result.samples * result.mean_chip_steps:,.0f} chip steps"
 
 
 def advice_notes(result: Result, advice: Advice | None) -> list[str]:

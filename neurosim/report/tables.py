@@ -27,7 +27,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
     spikes, trained = number(result.per_sample["spikes"]), result.trained.spikes
     as_trained = "" if trained is None else f", {number(trained / result.samples)} as trained"
     return [
-        ("Input", f"{result.samples:,} sample(s) of {result.steps:,} steps, from {result.setup.input}"),
+        ("Input", f"{result.samples:,} sample(s) of {_steps(result)}, from {result.setup.input}"),
         ("Fit", f"fits on {cores}; tightest: {binding.resource} ({binding.use:.0%})"),
         ("Accuracy", _accuracy(result)),
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
@@ -38,7 +38,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
             if trust.energy_j
             else []
         ),
-        ("Latency", f"{render(result.latency_s, 's')} per sample ({result.chip_steps:,} chip steps{rate})"),
+        ("Latency", f"{render(result.latency_s, 's')} per sample ({result.mean_chip_steps:,.0f} chip steps{rate})"),
         *_estimate(result),
         ("", certainty_line(trust.latency_s, "s") + _unrated(result, "time.", "sync.")),
         ("Power", f"{render(power.total, 'W')} ({idle})"),
@@ -77,6 +77,12 @@ def trust_table(results: Mapping[str, Result]) -> Table:
     rows = [(name, *cells(r.trust.energy_j, "J"), *cells(r.trust.latency_s, "s")) for name, r in results.items()]
     header = (f"{what} {part}" for what in ("energy", "latency") for part in ("low", "high", "assumed"))
     return Table("Ranges, and the share that rests on assumptions", ("result", *header), rows)
+
+
+def _steps(result: Result) -> str:
+    if result.mean_steps == result.steps:
+        return f"{result.steps:,} steps"
+    return f"{result.mean_steps:,.1f} steps on average and {result.steps:,} at most"
 
 
 def _accuracy(result: Result) -> str:

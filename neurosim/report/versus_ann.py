@@ -37,7 +37,7 @@ def _verdict(result: Result) -> str:
 
 def _break_even(result: Result) -> list[tuple[str, str]]:
     even, rate = result.ann.break_even, result.ann.spikes_per_synapse
-    points = [(even.spikes_per_synapse, "spikes per synapse", rate or 0), (even.steps, "steps", result.steps)]
+    points = [(even.spikes_per_synapse, "spikes per synapse", rate or 0), (even.steps, "steps", result.mean_steps)]
     lines = [_point(span, unit, now) for span, unit, now in points if span.value is not None]
     return list(zip(("Break-even", ""), lines, strict=False))
 

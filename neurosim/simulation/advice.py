@@ -19,6 +19,7 @@ from neurosim.details import Advice, Change
 from neurosim.engine.activity import Activity
 from neurosim.engine.dynamics import Window
 from neurosim.engine.fabric import Fabric, TimingModel
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.history import History
 from neurosim.engine.observers import Tally
 from neurosim.engine.program import slots
@@ -112,7 +113,7 @@ class Adviser:
 
     def _cost(self, design: _Design, own_events: dict[str, int]) -> tuple[float, float | None]:
         placement = design.placement
-        stopwatch = Fabric(placement, self.model).stopwatch(1, len(self._window.activity))
+        stopwatch = Fabric(placement, self.model).stopwatch(FrameIndex.of_one_sample(len(self._window.activity)))
         stopwatch.add(self._window)
         seconds = int(stopwatch.timing.sample_cycles[0]) * placement.hardware.clock
         events = own_events if design.keeps_counts else self._events(placement)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from neurosim.arrays import Ints
 from neurosim.cost.counting import count_events, reported
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
@@ -45,12 +46,15 @@ class Budget:
         head = replace(inputs, data=inputs.data.head(FORECAST_SAMPLES))
         activity, _ = simulate(placements[0].pipeline, head, threads)
         packets = (reported(count_events(own, activity).total())["packets_received"] for own in placements)
-        return [min(max(PACKET_BUDGET * head.samples // (n or 1), FEWEST_TIMED), inputs.samples) for n in packets]
+        samples_of_mean_length = head.lengths.sum() / inputs.lengths.mean()
+        affordable = (int(PACKET_BUDGET * samples_of_mean_length // (n or 1)) for n in packets)
+        return [min(max(size, FEWEST_TIMED), inputs.samples) for size in affordable]
 
     def sampled(self, fabric: Fabric, size: int, samples: int) -> AnyFabric:
+        return fabric if size == samples else SampledFabric(fabric, self.chosen(size, samples))
+
+    def chosen(self, size: int, samples: int) -> Ints:
         """A smaller draw is part of a larger one, so that designs are compared on much the same samples."""
-        if size == samples:
-            return fabric
         # A child stream shares nothing with those that encode the samples.
         (rng,) = np.random.default_rng(self.seed).spawn(1)
-        return SampledFabric(fabric, np.sort(rng.permutation(samples)[:size]))
+        return np.sort(rng.permutation(samples)[:size])

@@ -69,7 +69,7 @@ def probe(
         raise InputError(
             f"that is {values:,} neuron steps, past the limit of {MAX_VALUES:,}. Cut it with --layer or --samples."
         )
-    dynamics = Dynamics(pipeline, inputs.steps, keep_potentials=True)
+    dynamics = Dynamics(pipeline, inputs, keep_potentials=True)
     spiking = [name for name in names if not pipeline.sends_values(name)]
     stateful = [name for name in names if name not in spiking or not deployed[name].is_input]
     spikes, potentials = Recorder(dynamics, inputs.samples, spiking), Recorder(dynamics, inputs.samples, stateful, True)

@@ -92,7 +92,7 @@ def run(
 
         with clock.phase("simulate"):
             (n_timed,) = budget.sizes([placement], inputs, n_threads)
-            watch = Watch(placement, timing, n_timed, inputs.steps)
+            watch = Watch(placement, timing, inputs.lengths[budget.chosen(n_timed, inputs.samples)], inputs.steps)
         with clock.phase("explain"):
             watch.price_events()
         with clock.phase("simulate"):
@@ -122,7 +122,12 @@ def run(
 
 
 def size_fields(inputs: Inputs, activity: Activity) -> dict[str, Any]:
-    return {"samples": inputs.samples, "steps": inputs.steps, "chip_steps": activity.chip_steps}
+    return {
+        "samples": inputs.samples,
+        "steps": inputs.steps,
+        "mean_steps": activity.mean_steps,
+        "chip_steps": activity.chip_steps,
+    }
 
 
 def cost_fields(

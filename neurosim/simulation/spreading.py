@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from neurosim.arrays import Ints
 from neurosim.data.encodings import Batch
 from neurosim.data.events.binning import Recordings
 from neurosim.data.inputs import Inputs
@@ -29,12 +30,17 @@ _Pass = tuple[Activity, list[Timing]]
 class _HeldFeed:
     events: Batch
     steps: int
+    lengths: Ints
+
+    @cached_property
+    def _first_steps(self) -> Ints:
+        return np.concatenate([[0], np.cumsum(self.lengths)])
 
     def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
         return (partial(self._cut, first, min(first + size, stop)) for first in range(0, stop, size))
 
     def _cut(self, first: int, stop: int) -> Batch:
-        starts = self.events.starts[first * self.steps : stop * self.steps + 1]
+        starts = self.events.starts[self._first_steps[first] : self._first_steps[stop] + 1]
         own = slice(starts[0], starts[-1])
         return Batch(starts - starts[0], self.events.neuron[own].copy(), self.events.value[own].copy())
 
@@ -44,18 +50,17 @@ def batch_size(network: Network, inputs: Inputs) -> int:
     return max(1, _SHARD_VALUES // (inputs.steps * math.prod(network.input_shape)))
 
 
-def _holding(inputs: Inputs, events: Batch) -> Inputs:
-    feed: Any = _HeldFeed(events, inputs.steps)
-    samples = (len(events.starts) - 1) // inputs.steps
+def _holding(inputs: Inputs, events: Batch, lengths: Ints) -> Inputs:
+    feed: Any = _HeldFeed(events, inputs.steps, lengths)
     source = Recordings([], EventOptions(bin=inputs.data.bin_ns))
-    return Inputs(replace(inputs.data, source=source, samples=samples, accounts={}), feed)
+    return Inputs(replace(inputs.data, source=source, samples=len(lengths), lengths=lengths, accounts={}), feed)
 
 
 def in_memory(network: Network, inputs: Inputs) -> Inputs:
     """The same input events, with no need of their files."""
     starts, neurons, values = zip(*(encode() for encode in inputs.batches(batch_size(network, inputs))), strict=True)
     ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
-    return _holding(inputs, Batch(ends, np.concatenate(neurons), np.concatenate(values)))
+    return _holding(inputs, Batch(ends, np.concatenate(neurons), np.concatenate(values)), inputs.lengths)
 
 
 def simulate_on(
@@ -64,7 +69,10 @@ def simulate_on(
     """What `simulate` gives. The client reads and encodes, a few shards ahead of the workers."""
     size = min(batch_size(pipeline.network, inputs), -(-inputs.samples // (_SHARDS_PER_THREAD * cluster.threads)))
     unlabelled = replace(inputs, data=replace(inputs.data, labels=None))
-    shards = ((i * size, _holding(unlabelled, encode())) for i, encode in enumerate(inputs.batches(size)))
+    shards = (
+        (first, _holding(unlabelled, encode(), inputs.lengths[first : first + size]))
+        for first, encode in zip(range(0, inputs.samples, size), inputs.batches(size), strict=True)
+    )
     joined: _Pass | None = None
     early: dict[int, _Pass] = {}
     n_joined = 0
@@ -99,7 +107,9 @@ def _join(earlier: _Pass, later: _Pass) -> _Pass:
         peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ spike_bits),
     )
     timings = [one.then(other) for one, other in zip(first_timings, second_timings, strict=True)]
-    return _added(first, second, pipeline=first.pipeline, outcome=outcome, bin_ns=first.bin_ns), timings
+    return _added(
+        first, second, pipeline=first.pipeline, outcome=outcome, steps=first.steps, bin_ns=first.bin_ns
+    ), timings
 
 
 def _added(first: Any, second: Any, **others: Any) -> Any:

@@ -14,6 +14,7 @@ from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.deploy.mapping import Mapping
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.fabric import Fabric
+from neurosim.engine.frames import FrameIndex
 from neurosim.engine.runner import stream
 from neurosim.errors import InputError, choice
 from neurosim.files import PathLike, check_writable, protecting_inputs, write_whole
@@ -66,11 +67,12 @@ def timeline(
     placement = place(
         deployment, chip, goal, inputs, mapping=as_mapping(mapping, deployment.pipeline.network)
     ).placement
-    dynamics = Dynamics(placement.pipeline, inputs.steps)
-    if first >= dynamics.chip_steps:
-        raise InputError(f"--window starts at {first}, but the chip steps count from 0 to {dynamics.chip_steps - 1}.")
-    tracer = _Tracer(placement, sample * dynamics.chip_steps, range(first, min(stop, dynamics.chip_steps)))
     streamed = replace(inputs, data=inputs.data.head(sample + 1))
+    dynamics = Dynamics(placement.pipeline, streamed)
+    chip_steps = int(dynamics.index.chip_steps[sample])
+    if first >= chip_steps:
+        raise InputError(f"--window starts at {first}, but the chip steps count from 0 to {chip_steps - 1}.")
+    tracer = _Tracer(placement, int(dynamics.index.starts[sample]), range(first, min(stop, chip_steps)))
     outcome = stream(dynamics, streamed, [[tracer]])
     notes = [
         *notes_on_reading(trained, streamed),
@@ -129,7 +131,7 @@ class _Tracer:
 
     def __init__(self, placement: Placement, first_frame: int, steps: range) -> None:
         self._fabric, self._first_frame, self._steps = Fabric(placement, "cycle"), first_frame, steps
-        self._stopwatch, self._names = self._fabric.stopwatch(1, 1), _endpoint_names(placement)
+        self._stopwatch, self._names = self._fabric.stopwatch(FrameIndex.of_one_sample(1)), _endpoint_names(placement)
         self._cycle_ns, self._now = placement.hardware.clock * 1e9, 0
         self._tick = placement.hardware.tick_cycles()
         self.events: list[Event] = []

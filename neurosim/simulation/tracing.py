@@ -26,7 +26,7 @@ def trace(
     """
     pipeline, inputs = _prepare(network, data, hardware)
     layers = {layer.name: layer.shape for layer in pipeline.network.populations if not layer.is_input}
-    dynamics = Dynamics(pipeline, inputs.steps, keep_potentials=True)
+    dynamics = Dynamics(pipeline, inputs, keep_potentials=True)
     recorder = Recorder(dynamics, inputs.samples, list(layers), potentials)
     stream(dynamics, inputs, [[recorder]] * thread_count(threads))
     return {name: flat.reshape(*flat.shape[:2], *layers[name]) for name, flat in recorder.traces.items()}
@@ -40,7 +40,7 @@ def outputs(
     As trained, or on the `hardware`.
     """
     pipeline, inputs = _prepare(network, data, hardware)
-    return stream(Dynamics(pipeline, inputs.steps), inputs, [[]] * thread_count(threads)).outputs
+    return stream(Dynamics(pipeline, inputs), inputs, [[]] * thread_count(threads)).outputs
 
 
 def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -> dict[str, int]:

@@ -35,7 +35,8 @@ def snn_coding(splits: Splits, encoding: str | None) -> dict[str, Any]:
     if splits.kind == "events" and settings.bin is None:
         steps = settings.steps or STBP_STEPS
         timed = splits.load("train", bin="100us", samples=min(settings.train_samples or 2**31, _TIMED_RECORDINGS))
-        return coding | {"steps": steps, "bin": f"{math.ceil((timed.requested_steps or 1) / steps) * 100}us"}
+        longest = timed.for_inputs({"input": splits.shape}).steps
+        return coding | {"steps": steps, "bin": f"{math.ceil(longest / steps) * 100}us"}
     if splits.kind == "frames" or settings.steps:
         return coding | {"steps": settings.steps or STBP_STEPS}
     return coding | {"steps": splits.load("train", **coding).for_inputs({"input": splits.shape}).steps}

@@ -181,7 +181,7 @@ class Splits:
         data = load_data(source, labels=labels, split=named, seed=settings.seed, **self.options(samples=limit) | chosen)
         if data.labels is None:
             raise InputError(f"{data.name}: it has no labels. Add an array 'labels', or use a folder for each class.")
-        return data
+        return data.described(settings.step_time, settings.sample_kind)
 
     def examples(self, split: str, **chosen: Any) -> Examples:
         """In memory. Frames are kept as intensities, so that each epoch samples them anew."""

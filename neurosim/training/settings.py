@@ -26,6 +26,8 @@ class Settings(BaseModel):
     samples: int | None = Field(None, ge=1)
     train_samples: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
+    step_time: float | str | None = None
+    sample_kind: str | None = None
     bin: float | str | None = None
     start: float | str | None = None
     time_unit: str | None = None

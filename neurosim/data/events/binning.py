@@ -73,15 +73,17 @@ class Recordings:
             raise InputError("it holds events. Add --bin, the time that one step covers, such as --bin 1ms.")
         return encoding, []
 
-    def longest(self, stop: int) -> int:
-        """The steps that hold every event of the first `stop` recordings."""
+    def lengths(self, stop: int) -> Ints:
+        """For each of the first `stop` recordings, the steps that hold all its events."""
+        return np.array([self._length(recording) for recording in self.items[:stop]])
+
+    def _length(self, recording: Recording) -> int:
         if not self.options.bin:
             return 1
         latest = 0
-        for recording in self.items[:stop]:
-            with within(recording.place):
-                for _, elapsed in self.timed(recording, Account()):
-                    latest = max(latest, int(elapsed.max()))
+        with within(recording.place):
+            for _, elapsed in self.timed(recording, Account()):
+                latest = max(latest, int(elapsed.max()))
         return latest * 1000 // self.options.bin + 1
 
     def timed(self, recording: Recording, account: Account) -> Iterator[tuple[Events, Ints]]:
@@ -109,7 +111,8 @@ class Recordings:
                 Grid.fitting(shape, events.sensor, self.options)
                 break
         repeated = 0 if self.options.bin else math.prod(shape)
-        return EventFeed(self, shape, checked_steps(steps, repeated), encoding, accounts)
+        steps = checked_steps(steps, repeated)
+        return EventFeed(self, shape, steps, np.full(len(self), steps), encoding, accounts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +120,8 @@ class EventFeed:
     recordings: Recordings
     shape: Shape
     steps: int
+    lengths: Ints
+    """The steps for which each sample runs, which are at most `steps`."""
     encoding: str
     accounts: dict[int, Account]
     """By sample, so that a second pass replaces the counts of the first."""
@@ -126,7 +131,8 @@ class EventFeed:
 
     def _encode(self, samples: range) -> Batch:
         width, positions, values = math.prod(self.shape), [], []
-        for i, sample in enumerate(samples):
+        steps_so_far = 0
+        for sample in samples:
             recording, account = self.recordings.items[sample], Account()
             with within(recording.place):
                 position, count = _tally(self._positions(recording, account))
@@ -134,10 +140,11 @@ class EventFeed:
             if not self.recordings.options.bin:
                 position = (np.arange(self.steps)[:, None] * width + position).ravel()
                 value = np.tile(value, self.steps)
-            positions.append(position + i * self.steps * width)
+            positions.append(position + steps_so_far * width)
             values.append(value)
+            steps_so_far += int(self.lengths[sample])
             self.accounts[sample] = account
-        return Batch.at_positions(np.concatenate(positions), np.concatenate(values), len(samples) * self.steps, width)
+        return Batch.at_positions(np.concatenate(positions), np.concatenate(values), steps_so_far, width)
 
     def _positions(self, recording: Recording, account: Account) -> Iterator[Ints]:
         options = self.recordings.options
@@ -156,7 +163,7 @@ class EventFeed:
         if self.encoding == "binary":
             return np.ones_like(count)
         if self.encoding == "intensity":
-            busiest = np.zeros(self.steps, np.int64)
+            busiest = np.zeros(step.max(initial=0) + 1, np.int64)
             np.maximum.at(busiest, step, count)
             return count / busiest[step]
         if count.max(initial=0) > MAX_SPIKES_PER_STEP:
