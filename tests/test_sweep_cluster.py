@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from neurosim import example
 from neurosim.simulation import cluster as cluster_module
 from tests.conftest import ROOT
 from tests.graphs import chain, linear, neurons
-from tests.test_sweep import CHIP, graph, spikes
+from tests.test_sweep import CHIP, graph, spikes, sweep
 
 distributed = pytest.importorskip("distributed")
 OFF = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -66,10 +68,35 @@ def test_a_spread_run_equals_a_local_one(cluster, cli, timed):
     assert local["memory_bits"]["spikes"] and len(set(local["predictions"])) > 3
 
 
-def test_a_worker_with_other_code_is_refused(cluster, cli, monkeypatch):
-    monkeypatch.setattr(cluster_module, "code_version", lambda: "another")
-    done = cli("run", "--samples", 1, "--effort", "low", "--scheduler", cluster[0])
-    assert done.status == 2 and "another version of neurosim" in done.err
+class Version:
+    """Stands for `code_version`. It is pickled as a call of the standard library, which any machine can make."""
+
+    def __init__(self, *elsewhere):
+        self.elsewhere = elsewhere
+
+    def __call__(self):
+        return "ours"
+
+    def __reduce__(self):
+        return self.elsewhere
+
+
+@pytest.mark.parametrize(
+    ("check", "who"), [("check_scheduler", "the scheduler"), ("check_workers", "the worker tcp://127.0.0.1:[0-9]+")]
+)
+@pytest.mark.parametrize(
+    ("elsewhere", "cause"),
+    [
+        ((partial, (str, "theirs")), "has another version of neurosim"),
+        ((exec, ("raise ModuleNotFoundError(\"No module named 'neurosim'\")",)), "has no neurosim"),
+        ((import_module, ("neurosim.of_another_version",)), "cannot load this version of neurosim"),
+    ],
+)
+def test_a_machine_without_this_version_is_named(cluster, monkeypatch, check, who, elsewhere, cause):
+    monkeypatch.setattr(cluster_module, "code_version", Version(*elsewhere))
+    refused = pytest.raises(neurosim.InputError, match=f"{who} {cause}")
+    with distributed.Client(cluster[0], set_as_default=False) as client, refused:
+        getattr(cluster_module.Cluster(client, cluster[0]), check)()
 
 
 def test_an_absent_scheduler_is_named(cli, monkeypatch):
@@ -81,7 +108,7 @@ def test_an_absent_scheduler_is_named(cli, monkeypatch):
 
 
 def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(cluster, tmp_path, monkeypatch):
-    """Last, as it leaves the cluster with one worker."""
+    """Late, as it leaves the cluster with one worker."""
     address, workers = cluster
     monkeypatch.chdir(tmp_path)
     graph(0).save("model.nir")
@@ -99,3 +126,20 @@ def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(cluster, tmp_pa
     assert workers[0].wait(10) and workers[1].poll() is None
     for name in ("results.csv", "best.yaml", *(f"mappings/{path.name}" for path in Path("local/mappings").iterdir())):
         assert Path("spread", name).read_bytes() == Path("local", name).read_bytes()
+
+
+def test_the_death_of_the_last_worker_ends_a_sweep_and_keeps_its_rows(cluster, tmp_path, monkeypatch):
+    """Last, as it leaves the cluster with no worker."""
+    address, workers = cluster
+    monkeypatch.setattr(cluster_module, "WORKER_SECONDS", 0.2)
+
+    def kill_all(done, total):
+        for worker in workers:
+            worker.kill()
+
+    vary = {"noc.buffer_packets": "1..200"}
+    with pytest.raises(neurosim.InputError, match="its last worker has died"):
+        sweep(vary, out=tmp_path, scheduler=address, progress=kill_all)
+    assert list(tmp_path.glob("mappings/*.csv"))
+    with pytest.raises(neurosim.InputError, match="it has no workers"):
+        sweep(vary, out=tmp_path, scheduler=address)

@@ -1,20 +1,27 @@
 """Work on a Dask cluster, whose workers share no files with the client."""
 
+import asyncio
 import hashlib
 import pickle
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from neurosim.errors import InputError
+from neurosim.errors import InputError, at
 
 CONNECT_SECONDS = 10
-WORKER_SECONDS = 60
+ANSWER_SECONDS = 30
+"""For the scheduler or a worker to answer a question. Its first one includes importing neurosim."""
+WORKER_SECONDS = 15
+"""For a worker to appear where there is none. Dask restarts one that died within a few seconds."""
+_POLL_SECONDS = 0.05
+_SAME_EVERYWHERE = "Install the same neurosim on every machine, the scheduler's included, and restart Dask there."
 _Shared = TypeVar("_Shared")
 _Task = TypeVar("_Task")
 _Done = TypeVar("_Done")
@@ -29,38 +36,125 @@ def code_version() -> str:
     return digest.hexdigest()
 
 
-def _on_worker(version: str, work: Callable[..., _Done], *arguments: Any) -> _Done:
-    if version != code_version():
-        raise InputError("a worker has another version of neurosim. Install the same one everywhere, and restart it.")
-    return work(*arguments)
+def _check_version(who: str, answer: object) -> None:
+    """`answer` is what `code_version` gave on another machine, or the exception that asking for it raised."""
+    # Dask hands on only the text of a worker's exception.
+    if "No module named 'neurosim'" in str(answer):
+        raise InputError(f"{who} has no neurosim. {_SAME_EVERYWHERE}")
+    if isinstance(answer, BaseException):
+        raise InputError(f"{who} cannot load this version of neurosim ({answer!r}). {_SAME_EVERYWHERE}")
+    if answer != code_version():
+        raise InputError(f"{who} has another version of neurosim. {_SAME_EVERYWHERE}")
 
 
 @dataclass(frozen=True)
 class Cluster:
     client: Any
+    address: str
+    _checked_workers: set[str] = field(default_factory=set)
 
     @property
     def threads(self) -> int:
-        return sum(self.client.nthreads().values()) or 1
+        return sum(self._ask(self.client.nthreads).values()) or 1
 
     def map(self, work: Callable[[_Shared, _Task], _Done], shared: _Shared, tasks: Iterable[_Task]) -> Iterator[_Done]:
-        """In the order in which they finish. Dask repeats the tasks of a worker that dies."""
-        from distributed import as_completed
-
+        """Give each task's result, in the order in which they finish. Dask repeats the tasks of a worker that dies."""
+        waiting = iter(tasks)
         # Unlike scattered data, the result of a task can be made again once its workers are gone.
         held = self._submit(pickle.loads, pickle.dumps(shared))
-        submitted = (self._submit(work, held, task) for task in tasks)
-        running: Any = as_completed(loop=self.client.loop)  # type: ignore[no-untyped-call]
-        running.update(islice(submitted, 2 * self.threads))
-        for finished in running:
-            done = finished.result()
-            running.update(islice(submitted, max(2 * self.threads - running.count(), 0)))
-            yield done
+        running: set[Any] = set()
+        while True:
+            n_free = max(2 * self.threads - len(running), 0)
+            running.update(self._submit(work, held, task) for task in islice(waiting, n_free))
+            if not running:
+                return
+            for future in self._wait_for_some(running):
+                try:
+                    done = future.result(timeout=ANSWER_SECONDS)
+                except TimeoutError:
+                    # Its worker has just died, and Dask is making the result again.
+                    continue
+                running.remove(future)
+                yield done
+
+    def check_scheduler(self) -> None:
+        """The scheduler unpacks each task, so it needs neurosim too."""
+
+        async def version() -> object:
+            try:
+                return await self.client.run_on_scheduler(code_version)
+            except (ImportError, AttributeError, SyntaxError) as error:
+                return error
+
+        answer = self._ask(version)
+        with at(f"--scheduler {self.address}"):
+            _check_version("the scheduler", answer)
+
+    def check_workers(self, again: bool = False) -> None:
+        """Refuse a cluster that stays without workers, or in which one lacks this version of neurosim.
+
+        A worker is asked only once, unless `again`, which finds one that has frozen.
+        """
+        workers = self._wait_for_workers()
+        asked = sorted(workers if again else workers - self._checked_workers)
+        if not asked:
+            return
+        answers = self._ask(self.client.run, code_version, workers=asked, on_error="return")
+        for worker, answer in answers.items():
+            # One that could not be reached has just died, and Dask will drop it.
+            if not isinstance(answer, OSError):
+                with at(f"--scheduler {self.address}"):
+                    _check_version(f"the worker {worker}", answer)
+                self._checked_workers.add(worker)
+
+    def _wait_for_workers(self) -> set[str]:
+        deadline = time.monotonic() + WORKER_SECONDS
+        while not (workers := set(self._ask(self.client.nthreads))):
+            if time.monotonic() > deadline:
+                cause = "its last worker has died. See its log" if self._checked_workers else "it has no workers"
+                raise InputError(f"--scheduler {self.address}: {cause}. Start some with 'dask worker {self.address}'.")
+            time.sleep(_POLL_SECONDS)
+        return workers
+
+    def _wait_for_some(self, running: set[Any]) -> list[Any]:
+        """The futures that have finished, or none after `ANSWER_SECONDS`. Dask would wait for workers for ever."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            finished = [future for future in running if future.done()]
+            # This comes before any result is believed, as its worker may have joined since the last check.
+            self.check_workers()
+            if finished:
+                return finished
+            time.sleep(_POLL_SECONDS)
+        self.check_workers(again=True)
+        return []
+
+    def _ask(self, question: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a method of the client, which by itself would wait for ever on a machine that is frozen."""
+
+        async def answer() -> Any:
+            return await asyncio.wait_for(question(*arguments, **options), ANSWER_SECONDS)
+
+        if self.client.status != "running":
+            raise _lost(self.address)
+        try:
+            return self.client.sync(answer)
+        except TimeoutError:
+            raise InputError(
+                f"--scheduler {self.address}: the scheduler or a worker gave no answer in {ANSWER_SECONDS} s. "
+                "See their logs, and restart them."
+            ) from None
+        except OSError:
+            raise _lost(self.address) from None
 
     def _submit(self, work: Callable[..., Any], *arguments: Any) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(_on_worker, code_version(), work, *arguments, pure=False)
+            return self.client.submit(work, *arguments, pure=False)
+
+
+def _lost(address: str) -> InputError:
+    return InputError(f"--scheduler {address}: the connection was lost. Restart the scheduler, and run this again.")
 
 
 @contextmanager
@@ -81,13 +175,12 @@ def connect(address: str) -> Iterator[Cluster]:
             f"{place}: no scheduler answers there. Give the address that 'dask scheduler' prints."
         ) from None
     with client:
+        cluster = Cluster(client, address)
         try:
-            client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError:
-            raise InputError(f"{place}: it has no workers. Start some with 'dask worker {address}'.") from None
-        try:
-            yield Cluster(client)
+            cluster.check_scheduler()
+            cluster.check_workers()
+            yield cluster
         except dask.KilledWorker:
             raise InputError(f"{place}: one task killed several workers. See their logs, and their memory.") from None
         except (dask.client.FutureCancelledError, dask.comm.CommClosedError):
-            raise InputError(f"{place}: the connection was lost. Restart the scheduler, and run this again.") from None
+            raise _lost(address) from None
