@@ -2,7 +2,7 @@ format_version: 1
 extends: loihi
 name: loihi-sanafe
 description: Loihi 1 as SANA-FE models it, for comparing the two tools. Its one limit is neurons per core.
-caveat: This preset leaves out Loihi's idle power and its limits on memory, axons and delay. For the real chip, use loihi.
+caveat: This preset leaves out Loihi's idle power and its limits on memory, axons, delay and neuron settings. For the real chip, use loihi.
 
 sources:
   sanafe: >-
@@ -14,6 +14,12 @@ core:
   max_input_axons: {value: unlimited, standing: assumed, source: unmodelled}
   max_output_axons: {value: unlimited, standing: assumed, source: unmodelled}
   max_delay_steps: {value: unlimited, standing: assumed, source: unmodelled}
+  delay_slots: {value: unlimited, standing: assumed, source: unmodelled}
+  max_thresholds: {value: unlimited, standing: assumed, source: unmodelled}
+  max_decays: {value: unlimited, standing: assumed, source: unmodelled}
+
+rows:
+  word: {value: none, standing: assumed, source: unmodelled}
 
 io:
   output_tile: {value: none, standing: assumed, source: unmodelled}

@@ -34,17 +34,27 @@ core:
   synapse_memory: {value: 128 KiB, standing: specified, source: davies}
   max_input_axons: {value: 4096, standing: specified, source: davies}
   max_output_axons: {value: 4096, standing: specified, source: davies}
-  # The real core reaches delays above 8 only by holding fewer neurons, which is not modelled.
-  max_delay_steps: {value: 62, range: [8, 62], standing: specified, source: davies}
+  shared_axon_channels: {value: 32, standing: specified, source: nengo}
+  max_thresholds: {value: 16, standing: specified, source: nengo}
+  max_decays: {value: 32, standing: specified, source: nengo}
+  delay_slots: {value: 8, standing: specified, source: davies}
+  max_delay_steps: {value: 62, standing: specified, source: davies}
   shared_kernels: {value: true, standing: specified, source: nengo}
   pooling: {value: expand, standing: assumed, source: no pooling unit is documented}
   synapses_read: {value: stored, standing: assumed, source: the rule under which SANA-FE's costs are applied}
+
+rows:
+  word: {value: 64 bit, standing: specified, source: nengo}
+  block_synapses: {value: 64, standing: specified, source: nengo}
+  block_header: {value: 10 bit, standing: specified, source: nengo}
+  min_index: {value: 6 bit, standing: specified, source: nengo}
+  kernel_offsets: {value: 256, standing: specified, source: nengo}
 
 bits:
   # 1 to 9 bits are possible.
   weight: {value: 8 bit, standing: specified, source: davies}
   potential: {value: 24 bit, standing: specified, source: davies}
-  synapse_index: {value: 10 bit, range: [6 bit, 12 bit], standing: assumed, source: "6 to 12 bits in nengo-loihi; 10 address a full core"}
+  synapse_index: {value: 10 bit, standing: specified, source: "what github.com/nengo/nengo-loihi takes to address a full core"}
   fraction: {value: 6 bit, standing: specified, source: lava}
   weight_shift: {value: 14 bit, range: [7 bit, 14 bit], standing: assumed, source: "an exponent of up to 7, as recalled, on even weights"}
   decay: {value: 12 bit, standing: specified, source: lava}

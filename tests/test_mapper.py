@@ -23,6 +23,9 @@ from neurosim.simulation.arguments import network_and_inputs
 from neurosim.simulation.fitting import activity_profile, judge, place
 from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons
 
+ROWS = {"rows.word": 16, "rows.block_synapses": 5, "rows.block_header": 7, "rows.min_index": 2}
+ROWS |= {"rows.kernel_offsets": 4, "core.shared_axon_channels": 2}
+
 
 def chip(settings=None):
     return neurosim.load_hardware("generic", {"mesh.width": 4, "mesh.height": 4} | (settings or {}))
@@ -46,7 +49,8 @@ def cnn():
 @pytest.mark.parametrize("seed", range(25))
 def test_the_search_never_counts_less_than_the_checker(seed):
     limits = {"core.max_input_axons": 10**6, "core.max_output_axons": 10**6, "core.shared_kernels": seed % 3 > 0}
-    hardware = chip(limits)
+    has_rows = seed % 2
+    hardware = chip(limits | (ROWS if has_rows else {}))
     pipeline = deploy(RandomGraph(seed).network(), hardware, False, "float").pipeline
     work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.assumed(pipeline))
     pieces, floor = build_hypergraph(work, cut(work, 5, 4, 0.5, {})), Floor.of(5, hardware, pipeline.network, {})
@@ -56,10 +60,11 @@ def test_the_search_never_counts_less_than_the_checker(seed):
     core = partition.state.core
     mapping, _ = Attempt(Style(True), floor, pieces, 5, 0, 0, core, work, seed).placed
     usage, first = measure_usage(Placement(pipeline, hardware, mapping)), np.concatenate(list(mapping.layers.values()))
-    books = partition.state.cores[core[pieces.piece[work.n_inputs :]]]
-    assert (books["neurons"] == usage["neurons"][first]).all() and (books["bits"] == usage["synapse_bits"][first]).all()
+    books = partition.state.cores[core[pieces.piece[work.on_chip]]]
+    assert (books["neurons"] == usage["neurons"][first]).all()
+    assert (np.greater_equal if has_rows else np.equal)(books["bits"], usage["synapse_bits"][first]).all()
     for own, checked in (("axons_in", "input_axons"), ("axons_out", "output_axons")):
-        compare = np.greater_equal if limits["core.shared_kernels"] else np.equal
+        compare = np.greater_equal if limits["core.shared_kernels"] or has_rows else np.equal
         assert compare(books[own], usage[checked][first]).all()
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from neurosim.deploy.neuron_model import nearest_neurons
+from neurosim.deploy.neuron_settings import with_merged_settings
 from neurosim.deploy.partial_sums import with_partial_sums
 from neurosim.deploy.pipeline import Pipeline, skew
 from neurosim.deploy.quantisation import quantise
@@ -32,8 +33,9 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
     if numerics == "chip":
         quantised = quantise(skewed, hardware)
-        networks |= {"weights": quantised.rounded_weights, "state": quantised.integer}
-        notes += quantised.notes
+        integer, merges = with_merged_settings(quantised.integer, hardware)
+        networks |= {"weights": quantised.rounded_weights, "state": integer}
+        notes += [*quantised.notes, *merges]
     final = networks["state"]
     pruned = replace(final, projections=tuple(_smallest_form(p, hardware) for p in final.projections))
     pipelines = {id(network): Pipeline.unskewed(network, real_input)}

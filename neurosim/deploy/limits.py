@@ -37,12 +37,14 @@ RESOURCES = {
     "input_axons": Resource("max_input_axons", "input axons"),
     "output_axons": Resource("max_output_axons", "output axons"),
     "target_cores": Resource("max_target_cores", "target cores for one neuron"),
+    "thresholds": Resource("max_thresholds", "different thresholds"),
+    "decays": Resource("max_decays", "different decay settings"),
 }
 
 
 def shares(usage: Usage, hardware: Hardware, places: Ints) -> dict[str, Doubles]:
     """Need over limit, for each resource and core."""
-    return {name: usage[name] / resource.limits(hardware, places) for name, resource in RESOURCES.items()}
+    return {name: need / RESOURCES[name].limits(hardware, places) for name, need in usage.items()}
 
 
 def refuse_unmet(subject: str, needs: list[Need], hardware: Hardware) -> None:

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from neurosim.arrays import Ints
+from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import Axons, Placement, incidence, storage
+from neurosim.deploy.neuron_settings import table_entries
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.synapse_memory import bits_alone, in_synapse_memory, next_power_of_two, synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Connectivity, Kernel
 from neurosim.network.model import Network
@@ -13,23 +16,18 @@ Usage = dict[str, Ints]
 
 
 def measure_usage(placement: Placement) -> Usage:
-    network, hardware, n = placement.pipeline.network, placement.hardware, placement.n_endpoints
+    hardware, n = placement.hardware, placement.n_endpoints
     names = ("neurons", "synapse_bits", "input_axons", "output_axons", "target_cores")
     usage = {resource: np.zeros(n, np.int64) for resource in names}
-    for name, cores in placement.mapping.layers.items():
-        np.add.at(usage["neurons"], cores, network[name].compartments)
-        usage["neurons"][cores[0]] += neuron_words(network, name, hardware) - len(cores)
-    for projection in placement.pipeline.routed:
+    usage["neurons"] = _neurons(placement)
+    for projection in in_synapse_memory(placement.pipeline, hardware):
         cores = placement.mapping.layers[projection.target]
-        usage["synapse_bits"] += synapse_bits(projection.connectivity, cores, n, hardware)
+        usage["synapse_bits"] += synapse_bits(projection.connectivity, cores, n, hardware, projection.delay)
     for axons in placement.axons.values():
         _add_axons(usage, axons, placement)
         np.maximum.at(usage["target_cores"], axons.endpoint, np.diff(axons.targets.indptr)[axons.row])
+    usage |= _table_usage(placement)
     return {resource: need[: placement.mapping.n_cores] for resource, need in usage.items()}
-
-
-def _next_power_of_two(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 def neuron_words(network: Network, name: str, hardware: Hardware) -> int:
@@ -37,46 +35,65 @@ def neuron_words(network: Network, name: str, hardware: Hardware) -> int:
     shape = network[name].shape
     if not hardware.core.power_of_two:
         return network[name].size
-    return shape[0] * int(np.prod([_next_power_of_two(side) for side in shape[1:]]))
+    return shape[0] * int(np.prod([next_power_of_two(side) for side in shape[1:]]))
 
 
-def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware) -> Ints:
-    """What each core stores of a projection whose target neurons sit on `cores`."""
-    bits = np.zeros(n_cores, np.int64)
-    if not isinstance(connectivity, Kernel) or storage(connectivity, hardware) == "sparse_op":
-        listed = connectivity.nonzero_fan_in() if hardware.core.synapses_read == "nonzero" else connectivity.fan_in()
-        np.add.at(bits, cores, listed * (hardware.bits.weight + hardware.bits.synapse_index))
-        return bits
-    channels = connectivity.target_shape[0]
-    per_channel = (connectivity.unpooled_size or connectivity.weights.size) // channels
-    if hardware.core.pooling == "expand":
-        per_channel = max(per_channel, int(connectivity.fan_in().max()))
-    channel = np.arange(len(cores)) // connectivity.target_pixels
-    held: Ints = incidence(channel, cores, (channels, n_cores)).sign().sum(axis=0)
-    if hardware.core.power_of_two:
-        # Groups are not known to such a core: it keeps a weight for every source channel.
-        sources = len(connectivity.weights)
-        per_channel = sources * _next_power_of_two(-(-per_channel * connectivity.groups // sources))
-        held = np.array([_next_power_of_two(n) if n else 0 for n in held.tolist()])
-    bits += held * per_channel * hardware.bits.weight
-    return bits
+def delay_factors(pipeline: Pipeline, hardware: Hardware) -> dict[str, int]:
+    """For each layer, how many neurons' room one neuron takes on a core that holds any of that layer.
+
+    Input waits in a ring of slots, one for the present step and one for each step of delay. All the rings of a core
+    have one length, which doubles until the longest delay fits.
+    """
+    factors = dict.fromkeys((layer.name for layer in pipeline.network.layers), 1)
+    if slots := hardware.core.delay_slots:
+        for projection in pipeline.routed:
+            factor = next_power_of_two(pipeline.chip_delay(projection) // slots + 1)
+            factors[projection.target] = max(factors[projection.target], factor)
+    return factors
 
 
-def least_per_neuron(connectivity: Connectivity, hardware: Hardware) -> tuple[Ints, Ints]:
+def least_per_neuron(connectivity: Connectivity, hardware: Hardware, delay: int = 1) -> tuple[Ints, Ints]:
     """The synapse bits and the input axons that each target neuron would need on a core of its own."""
-    synapses = connectivity.fan_in()
-    bits = synapse_bits(connectivity, np.arange(len(synapses)), len(synapses), hardware)
-    return bits, synapses * (storage(connectivity, hardware) != "conv_op")
+    axons = connectivity.fan_in() * (storage(connectivity, hardware) != "conv_op")
+    return bits_alone(connectivity, hardware, delay), axons
+
+
+def _neurons(placement: Placement) -> Ints:
+    network, hardware = placement.pipeline.network, placement.hardware
+    factors = delay_factors(placement.pipeline, hardware)
+    neurons = np.zeros(placement.n_endpoints, np.int64)
+    core_factor = np.ones(placement.n_endpoints, np.int64)
+    for name, cores in placement.mapping.layers.items():
+        np.add.at(neurons, cores, network[name].compartments)
+        neurons[cores[0]] += neuron_words(network, name, hardware) - len(cores)
+        core_factor[cores] = np.maximum(core_factor[cores], factors[name])
+    return neurons * core_factor
+
+
+def _table_usage(placement: Placement) -> Usage:
+    """The different thresholds and decay settings on each core, where the chip limits them."""
+    needed: dict[str, list[Doubles]] = {}
+    for name, cores in placement.mapping.layers.items():
+        for table, entries in table_entries(placement.pipeline.network[name], placement.hardware).items():
+            if (entries == entries[0]).all():
+                holders = np.flatnonzero(np.bincount(cores))
+                rows = np.column_stack([holders, entries[:1].repeat(len(holders), axis=0)])
+            else:
+                rows = np.column_stack([cores, entries])
+            needed.setdefault(table, []).append(rows)
+    distinct = {table: np.unique(np.vstack(rows), axis=0) for table, rows in needed.items()}
+    return {
+        table: np.bincount(rows[:, 0].astype(np.int64), minlength=placement.n_endpoints)
+        for table, rows in distinct.items()
+    }
 
 
 def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
+    hardware = placement.hardware
     n_neurons, n_rows = len(axons.row), axons.targets.shape[0]
-    # Keyed by the number of pixels in the source image; unshared, every neuron is a pixel of its own.
     reached = {n_neurons: axons.to_output}
     for fan in axons.fans:
-        kernel, pixels = fan.projection.connectivity, n_neurons
-        if isinstance(kernel, Kernel) and storage(kernel, placement.hardware) == "conv_op":
-            pixels = kernel.rows.n_source * kernel.columns.n_source
+        pixels = axon_pixels(fan.projection.connectivity, n_neurons, hardware)
         reached[pixels] = reached[pixels] + fan.synapses if pixels in reached else fan.synapses
     for pixels, targets in reached.items():
         if pixels == n_neurons:
@@ -85,5 +102,21 @@ def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
             continue
         senders, sender = np.unique(axons.endpoint * pixels + np.arange(n_neurons) % pixels, return_inverse=True)
         shared = (incidence(sender, axons.row, (len(senders), n_rows)).sign() @ targets).sign()
-        np.add.at(usage["output_axons"], senders // pixels, np.diff(shared.indptr))
+        slots = axon_slots(n_neurons // pixels, hardware)
+        np.add.at(usage["output_axons"], senders // pixels, np.diff(shared.indptr) * slots)
+        if hardware.rows.word:
+            # An input axon only points to a row, so it serves a pixel's neurons on whichever cores they sit.
+            shared = (incidence(senders % pixels, np.arange(len(senders)), (pixels, len(senders))) @ shared).sign()
         usage["input_axons"] += shared.sum(axis=0)
+
+
+def axon_pixels(connectivity: Connectivity, n_sources: int, hardware: Hardware) -> int:
+    """The pixels of the source, whose neurons share their axons. Without sharing, every neuron is a pixel."""
+    if isinstance(connectivity, Kernel) and storage(connectivity, hardware) == "conv_op":
+        return connectivity.rows.n_source * connectivity.columns.n_source
+    return n_sources
+
+
+def axon_slots(channels: int, hardware: Hardware) -> int:
+    """The output axons that the `channels` of a pixel take for each core that they reach."""
+    return 2 if channels > (hardware.core.shared_axon_channels or channels) else 1

@@ -19,6 +19,7 @@ from neurosim.hardware.sections import (
     NeuronModel,
     Noc,
     Power,
+    Rows,
     Section,
     Sram,
     Sync,
@@ -61,6 +62,7 @@ class Hardware(Section):
     mesh: Mesh
     chips: Chips = Chips()
     core: Core
+    rows: Rows = Rows()
     layer: Layer = Layer()
     bits: Bits
     neuron: NeuronModel

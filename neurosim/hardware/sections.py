@@ -69,6 +69,20 @@ class Core(Section):
     whole_layers: bool = False
     power_of_two: bool = False
     variants: tuple[Variant, ...] = ()
+    max_thresholds: Optional[Count] = None
+    max_decays: Optional[Count] = None
+    delay_slots: Optional[Count] = None
+    shared_axon_channels: Optional[Count] = None
+
+
+class Rows(Section):
+    """A synapse memory that keeps a row for each input axon, in blocks that each start a new word."""
+
+    word: Optional[Annotated[Width, Field(ge=1)]] = None
+    block_synapses: Optional[Count] = None
+    block_header: Annotated[Width, Field(ge=0)] = 0
+    min_index: Optional[Annotated[Width, Field(ge=0)]] = None
+    kernel_offsets: Optional[Count] = None
 
 
 class Layer(Section):

@@ -7,9 +7,10 @@ import numpy as np
 from neurosim.deploy.limits import RESOURCES, network_needs, refuse_unmet
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import can_relay
-from neurosim.deploy.usage import least_per_neuron, synapse_bits
+from neurosim.deploy.synapse_memory import in_synapse_memory, least_bits
+from neurosim.deploy.usage import delay_factors, least_per_neuron
 from neurosim.hardware.schema import Hardware
-from neurosim.network.model import Population
+from neurosim.network.model import Population, Projection
 from neurosim.result import Need
 
 
@@ -30,7 +31,10 @@ def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterat
     mesh = hardware.system
     places = np.argwhere(np.ones((mesh.width, mesh.height, mesh.cores_per_tile)))
     limits = {name: np.sort(resource.limits(hardware, places))[-n_cores:] for name, resource in RESOURCES.items()}
-    by_layer = {layer.name: _layer_needs(pipeline, hardware, layer) for layer in pipeline.network.layers}
+    stored, factors = in_synapse_memory(pipeline, hardware), delay_factors(pipeline, hardware)
+    by_layer = {
+        layer.name: _layer_needs(layer, stored, factors[layer.name], hardware) for layer in pipeline.network.layers
+    }
     for name in ("neurons", "synapse_bits"):
         (key, noun), totals = RESOURCES[name], {layer: whole[name] for layer, (whole, _) in by_layer.items()}
         need, largest = sum(totals.values()), max(totals, key=totals.__getitem__)
@@ -44,15 +48,17 @@ def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterat
         yield Need.of(f"{noun} on its core", f"core.{key}", where, by_layer[widest][1][name], limits[name][-1], remedy)
 
 
-def _layer_needs(pipeline: Pipeline, hardware: Hardware, layer: Population) -> tuple[dict[str, int], dict[str, int]]:
-    """Those of the whole layer on one core, and of its most demanding neuron on a core of its own."""
-    incoming = [p for p in pipeline.routed if p.target == layer.name]
+def _layer_needs(
+    layer: Population, stored: list[Projection], delay_factor: int, hardware: Hardware
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The least of the whole layer, and those of its most demanding neuron on a core of its own."""
+    incoming = [p for p in stored if p.target == layer.name]
     together = np.zeros(layer.size, np.int64)
-    total_bits = sum(int(synapse_bits(p.connectivity, together, 1, hardware)[0]) for p in incoming)
+    total_bits = sum(least_bits(p.connectivity, hardware, p.delay) for p in incoming)
     bits, senders = together, {p.source: together for p in incoming}
     for p in incoming:
-        own_bits, axons = least_per_neuron(p.connectivity, hardware)
+        own_bits, axons = least_per_neuron(p.connectivity, hardware, p.delay)
         # Parallel projections from one source may share their axons, so only the widest of each counts.
         bits, senders[p.source] = bits + own_bits, np.maximum(senders[p.source], axons)
     neuron = {"synapse_bits": int(bits.max()), "input_axons": int(sum(senders.values(), together).max())}
-    return {"neurons": layer.size * layer.compartments, "synapse_bits": total_bits}, neuron
+    return {"neurons": layer.size * layer.compartments * delay_factor, "synapse_bits": total_bits}, neuron

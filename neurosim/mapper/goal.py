@@ -83,9 +83,10 @@ def mapping_key(hardware: Hardware, goal: Goal) -> Hashable:
     layout = (hardware.mesh, hardware.chips, hardware.core, hardware.layer, hardware.io, hardware.noc.multicast)
     sizes = (bits.weight, bits.synapse_index, neuron.real_values, neuron.graded_spikes, neuron.max_spikes)
     relays = can_relay(hardware)
-    # Where zero weights are skipped, rounding decides which synapses there are.
-    rounding = (bits, neuron) if hardware.core.synapses_read == "nonzero" else None
+    # Where zero weights are skipped, rounding decides which synapses there are; where settings are few, how many.
+    core = hardware.core
+    rounding = (bits, neuron) if core.synapses_read == "nonzero" or core.max_thresholds or core.max_decays else None
     barriers = {tiles: hardware.barrier_cycles(tiles) for tiles in hardware.sync.barrier}
     times = (hardware.event_cycles(), barriers, hardware.tick_cycles())
     energies = prices and (prices.events, prices.core_power and prices.core_power * hardware.clock)
-    return repr((layout, sizes, relays, rounding, times, energies))
+    return repr((layout, hardware.rows, sizes, relays, rounding, times, energies))

@@ -1,7 +1,7 @@
 """Pieces, and the nets that join them.
 
 A net is whatever a core pays for once, however many of the net's pieces it holds: the packets and axons of the
-neurons that reach just those pieces, or the weights of a kernel that they share.
+neurons that reach just those pieces, the weights of a kernel that they share, or a layer's thresholds and decays.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Hypergraph(NamedTuple):
     """Of each neuron, or -1 for an input."""
     graph: Graph
     carried: Matrix
-    """[net, neuron]: whose packets a net carries. Kernels' nets come last, and have no rows."""
+    """[net, neuron]: whose packets a net carries. The nets of kernels and tables come last, and have no rows."""
     layer: Ints
     """Of those neurons."""
     cycles: Matrix
@@ -35,11 +35,15 @@ def build_hypergraph(work: Workload, cut: Ints) -> Hypergraph:
     carried = matrix(1.0, net[work.sender_carries], work.sender_neuron[work.sender_carries], (len(layer), len(piece)))
     rates, variance = work.scenarios.of_groups(carried, layer)
     kernel_pins, bits = _kernel_nets(work, piece, n_pieces + 1, salt)
+    table_pins, table_shares = _table_nets(work, piece, n_pieces + 1)
 
-    nets = np.zeros(len(layer) + len(bits), NET)
+    nets = np.zeros(len(layer) + len(bits) + len(table_shares), NET)
     own, is_input = nets[: len(layer)], work.off_chip[layer]
     own["rate"], own["variance"] = carried @ work.scenarios.rate, variance
-    own["receive"], nets["bits"][len(layer) :] = work.packet_cycles[layer], bits
+    own["receive"] = work.packet_cycles[layer]
+    own["bits"] = np.bincount(net, work.sender_bits, len(layer))
+    nets["bits"][len(layer) : len(layer) + len(bits)] = bits
+    nets["tables"][len(layer) + len(bits) :] = table_shares
     energy, unicast = work.tariff.energy, not work.hardware.noc.multicast
     sending = np.where(is_input, energy["input_packet"], energy["packet_send"])
     own["energy"] = own["rate"] * (energy["packet_receive"] + unicast * sending)
@@ -48,8 +52,12 @@ def build_hypergraph(work: Workload, cut: Ints) -> Hypergraph:
         own["max_cores"] = np.where(is_input, np.inf, most - work.leaves[work.network.starts[layer]])
     feeds = _feeds(work, piece, net, n_pieces + 1)
     nets["axons"] = np.bincount(feeds["net"], feeds["axons"], len(nets))
+    slots = np.ones(len(layer))
+    np.maximum.at(slots, net, work.sender_slots.astype(float))
+    feeds["axons"] *= slots[feeds["net"]]
 
-    by_net = sparse.vstack([pins, kernel_pins], format="csr") if len(bits) else pins
+    shared = [some for some in (kernel_pins, table_pins) if some is not None]
+    by_net = sparse.vstack([pins, *shared], format="csr") if shared else pins
     by_piece = by_net.T.tocsr()
     pin_list = np.zeros(by_piece.nnz, PIN)
     pin_list["net"], pin_list["cycles"] = by_piece.indices, by_piece.data
@@ -61,7 +69,8 @@ def build_hypergraph(work: Workload, cut: Ints) -> Hypergraph:
     _set_spans(nets, "feed", np.searchsorted(feeds["net"], np.arange(len(nets) + 1)))
     load = np.ascontiguousarray(pins.T @ rates, np.float64)
     pieces["synapses"] = (load * work.scenarios.shares).sum(axis=1)
-    graph = Graph(pieces, nets, pin_list, by_net.indices.astype(np.uint32), sent, feeds, load)
+    dense_bits = np.concatenate(work.dense_bits)
+    graph = Graph(pieces, nets, pin_list, by_net.indices.astype(np.uint32), sent, feeds, load, dense_bits)
     return Hypergraph(cut, graph, carried, layer, pins)
 
 
@@ -101,6 +110,13 @@ def _kernel_nets(work: Workload, piece: Ints, n_pieces: int, salt: Ints) -> tupl
     return pins[first], np.bincount(net, bits).astype(float)
 
 
+def _table_nets(work: Workload, piece: Ints, n_pieces: int) -> tuple[Matrix, Doubles]:
+    if not work.table_shares.any():
+        return None, np.zeros(0)
+    layers, net = np.unique(work.layer[work.on_chip], return_inverse=True)
+    return matrix(1.0, net, piece[work.on_chip], (len(layers), n_pieces)), work.table_shares[layers]
+
+
 def _feeds(work: Workload, piece: Ints, net: Ints, n_pieces: int) -> Records:
     """What each piece sends into each net, in the order of the nets."""
     pairs, feed = np.unique(net * n_pieces + piece[work.sender_neuron], return_inverse=True)
@@ -117,10 +133,17 @@ def _feeds(work: Workload, piece: Ints, net: Ints, n_pieces: int) -> Records:
 
 def _describe_pieces(work: Workload, piece: Ints) -> Records:
     pieces = np.zeros(max(piece.max(), piece[work.on_chip].max() + 1) + 1, PIECE)
-    compartments = work.compartments[work.layer]
-    owns = {"neurons": compartments, "bits": work.own_bits, "axons_out": work.leaves, "walk": work.walk_cycles}
+    owns = {
+        "size": work.on_chip,
+        "neurons": work.room[work.layer],
+        "bits": work.own_bits,
+        "usual_bits": work.usual_bits,
+        "axons_out": work.leaves,
+        "walk": work.walk_cycles,
+    }
     for field, amounts in owns.items():
         pieces[field] = np.bincount(piece, amounts, len(pieces))
     pieces["layer"][piece] = work.layer
+    pieces["first_dense"] = np.cumsum([0, *map(len, work.dense_bits)])[pieces["layer"]]
     pieces["leaving"] = np.bincount(piece, work.leaves * work.scenarios.rate, len(pieces))
     return pieces

@@ -3,9 +3,9 @@
 import numpy as np
 
 from neurosim.arrays import Ints
-from neurosim.engine.jit import inlined, kernel, u32
+from neurosim.engine.jit import i64, inlined, kernel, u32
 from neurosim.mapper.offering_kernel import choose
-from neurosim.mapper.state_kernel import UNPLACED, Graph, State, Weights, sending
+from neurosim.mapper.state_kernel import UNPLACED, Graph, State, Weights, added_dense_bits, sending
 
 
 @kernel
@@ -25,7 +25,8 @@ def shift(graph: Graph, state: State, index: int, place: int, sign: int) -> None
     """Put a piece on a core, or with a negative `sign` take it off."""
     piece, core = graph.pieces[u32(index)], state.cores[u32(place)]
     core["neurons"] += sign * piece["neurons"]
-    core["bits"] += sign * piece["bits"]
+    core["bits"] += sign * piece["bits"] + added_dense_bits(graph, state, piece, u32(place), sign)
+    state.held[piece["layer"], u32(place)] += sign * i64(piece["size"])
     core["synapses"] += sign * piece["synapses"]
     for scenario in range(state.load.shape[1]):
         state.load[u32(place), scenario] += sign * graph.load[u32(index), scenario]
@@ -53,6 +54,7 @@ def _reach(graph: Graph, state: State, index: int, core: np.void, sign: int) -> 
     core["receive"] += sign * net["rate"] * net["receive"]
     core["axons_in"] += sign * net["axons"]
     core["bits"] += sign * net["bits"]
+    core["tables"] += sign * net["tables"]
     for number in range(net["first_feed"], net["end_feed"]):
         feed = graph.feeds[number]
         if state.core[feed["piece"]] != UNPLACED:

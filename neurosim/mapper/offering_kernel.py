@@ -12,6 +12,7 @@ from neurosim.mapper.state_kernel import (
     Graph,
     State,
     Weights,
+    added_dense_bits,
     draw,
     neighbours_core,
     raised,
@@ -33,7 +34,9 @@ def choose(graph: Graph, state: State, weights: Weights, index: int, old: int) -
             offer = offers[number]
             core = state.cores[offer["core"]]
             excess, fill = _use(core["neurons"], piece["neurons"], core["per_neurons"], 0.0, 0.0)
-            excess, fill = _use(core["bits"], piece["bits"] + offer["bits"], core["per_bits"], excess, fill)
+            bits = piece["bits"] + offer["bits"] + added_dense_bits(graph, state, piece, offer["core"], 1)
+            excess, fill = _use(core["bits"], bits, core["per_bits"], excess, fill)
+            excess, _ = _use(core["tables"], offer["tables"], core["per_tables"], excess, 0.0)
             excess, fill = _use(core["axons_in"], offer["axons_in"], core["per_axons_in"], excess, fill)
             excess, fill = _use(core["axons_out"], axons, core["per_axons_out"], excess, fill)
             cost = offer["cost"] + weights.per_excess * excess + weights.per_fill * fill
@@ -65,7 +68,7 @@ def _propose(graph: Graph, state: State, index: int, old: int) -> None:
             core = draw(state.random, len(state.cores) - 1)
         offer = state.offers[number]
         offer["core"] = core
-        offer["cost"] = offer["bits"] = offer["axons_in"] = offer["receive"] = offer["variance"] = 0
+        offer["cost"] = offer["bits"] = offer["axons_in"] = offer["tables"] = offer["receive"] = offer["variance"] = 0
 
 
 @inlined
@@ -87,6 +90,7 @@ def _price_nets(graph: Graph, state: State, weights: Weights, piece: np.void) ->
             offer["cost"] += price
             offer["bits"] += net["bits"]
             offer["axons_in"] += net["axons"]
+            offer["tables"] += net["tables"]
             offer["receive"] += net["rate"] * net["receive"]
             offer["variance"] += alone
 
@@ -94,7 +98,9 @@ def _price_nets(graph: Graph, state: State, weights: Weights, piece: np.void) ->
 @inlined
 def _crowding(core: np.void, net: np.void) -> float:
     bits = net["bits"] * core["per_bits"] * (core["bits"] * core["per_bits"] > 1)
-    return float(bits + net["axons"] * core["per_axons_in"] * (core["axons_in"] * core["per_axons_in"] > 1))
+    axons = net["axons"] * core["per_axons_in"] * (core["axons_in"] * core["per_axons_in"] > 1)
+    tables = net["tables"] * core["per_tables"] * (core["tables"] * core["per_tables"] > 1)
+    return float(bits + axons + tables)
 
 
 @inlined

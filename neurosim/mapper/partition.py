@@ -17,6 +17,8 @@ _OVERLAP = 3.0
 _HOT, _COLD = 1.0, 0.04
 _POWERS = (8, 8, 16, 32)
 """Those of the smooth maximum, which sharpens as annealing goes on."""
+_JUST_UNDER_ONE = 1 - 1e-9
+"""Tables are counted in shares, which may add up to a little over 1 when they are just full."""
 _FREE = np.zeros(0, np.int64)
 
 
@@ -41,9 +43,10 @@ class Partition:
         self.work, self.graph, self.floor = work, graph, floor
         self._rng, n_cores = np.random.default_rng(seed), len(floor.places)
         self.state = State.empty(graph, n_cores, floor.choices, floor.choice_spans, int(self._rng.integers(2**62)))
-        for name, limits in zip(LIMITED, floor.limits, strict=True):
+        for name, limits in zip(LIMITED, floor.limits, strict=False):
             # Half a unit of slack keeps rounding from breaking a limit that is just met.
             self.state.cores[f"per_{name}"][:-1] = 1 / (limits + 0.5)
+        self.state.cores["per_tables"][:-1] = _JUST_UNDER_ONE
         self._shares, totals = work.scenarios.shares, graph.load.sum(axis=0) + 1e-9
         self._intensity = totals / (totals * self._shares).sum()
         self._noise = np.sqrt(2 * math.log(n_cores) * self._intensity)
@@ -74,7 +77,7 @@ class Partition:
         piece = np.repeat(np.arange(len(pieces)), pieces["end_pin"] - pieces["first_pin"])
         # A core's run of pieces begins and ends within a kernel's, so it stores more than its share of them.
         shared = 1.5 * nets["bits"] / np.maximum(nets["end_pin"] - nets["first_pin"], 1)
-        bits = pieces["bits"] + np.bincount(piece, shared[pins["net"]], len(pieces))
+        bits = pieces["usual_bits"] + np.bincount(piece, shared[pins["net"]], len(pieces))
         room = self.floor.limits.mean(axis=1)
         weight: Doubles = np.maximum(pieces["neurons"] / room[0], bits / room[1])[:-1]
         needed, work = weight, np.maximum(pieces["synapses"], pieces["walk"])[:-1] + 1e-9

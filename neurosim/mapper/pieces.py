@@ -24,9 +24,9 @@ def cut(work: Workload, n_cores: int, per_core: float, kernel_share: float, at_l
     """
     core = work.hardware.core
     busiest = max(work.synapse_cycles.sum(), work.walk_cycles[work.on_chip].sum(), 1e-9) / n_cores
-    room = work.compartments[work.layer] / core.max_neurons
+    room = work.room[work.layer] / core.max_neurons
     weight = np.maximum(np.maximum(work.synapse_cycles, work.walk_cycles) / busiest, room)
-    weight = np.maximum(weight, work.own_bits / (core.synapse_memory or np.inf)) * per_core
+    weight = np.maximum(weight, work.usual_bits / (core.synapse_memory or np.inf)) * per_core
     piece, n_pieces = np.full(len(weight), -1), 0
     for layer in work.network.layers:
         span = work.network.span(layer.name)

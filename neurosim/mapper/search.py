@@ -30,6 +30,8 @@ _TIE = 1.01
 """Scores within this factor count as equal."""
 _SMALL_SYNAPSES = 2**14
 _REHEARSED_NEURONS = 2**16
+_SPARE_SHARES = (0.9, 0.6, 0.3)
+"""How many of the spare cores to deal out, in turn: cuts round up, and finer ones take more of their sources' axons."""
 _IN_ORDER, _SCATTERED = Style(False), Style(True)
 _TIGHT = (Style(False, 2.0, 1.0), Style(False, 3.0, 0.25))
 _VARIANTS = (
@@ -70,6 +72,9 @@ def candidates(
     pinned, available = pinned_places(goal, pipeline.network, hardware), goal.available(hardware)
     scenarios = Scenarios.measured(profile, pipeline, hardware) if profile else Scenarios.assumed(pipeline)
     work = Workload(pipeline, hardware, Tariff.of(hardware, goal), scenarios)
+    if not pinned and _has_too_many_rows(work, available):
+        yield from _sliced_by_work(work, goal, available)
+        return
     is_small = sum(p.connectivity.n_synapses for p in pipeline.routed) < _SMALL_SYNAPSES and goal.effort != "high"
     plan = _PLANS[goal.effort]._replace(ratio=2.0, variants=0) if is_small else _PLANS[goal.effort]
     rehearses = goal.effort != "low" and not is_small and len(work.layer) <= _REHEARSED_NEURONS
@@ -90,6 +95,28 @@ def candidates(
 def _sliced_within(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterator[Mapping]:
     with suppress(DoesNotFitError):
         yield slice_layers(pipeline, hardware, n_cores)
+
+
+def _has_too_many_rows(work: Workload, n_cores: int) -> bool:
+    """Annealing counts the rows of a convolution as if none were shared, which only a small one can afford."""
+    core = work.hardware.core
+    return bool(work.hardware.rows.word) and work.usual_bits.sum() > n_cores * (core.synapse_memory or math.inf)
+
+
+def _sliced_by_work(work: Workload, goal: Goal, available: int) -> Iterator[Mapping]:
+    """The layers sliced to fit. Before that, if time matters, the same with the spare cores given to the busiest."""
+    pipeline, hardware, network = work.pipeline, work.hardware, work.network
+    tight = slice_layers(pipeline, hardware, available)
+    cores = {name: len(np.unique(own)) for name, own in tight.layers.items()}
+    loads = np.maximum(work.synapse_cycles, work.walk_cycles)
+    cycles = {name: loads[network.span(name)].sum() for name in cores}
+    for share in _SPARE_SHARES if goal.objective in ("edp", "latency") else ():
+        wanted = dict(cores)
+        for _ in range(int(share * (available - tight.n_cores))):
+            wanted[max(wanted, key=lambda name: cycles[name] / wanted[name])] += 1
+        with suppress(DoesNotFitError):
+            yield slice_layers(pipeline, hardware, available, wanted)
+    yield tight
 
 
 class _Search:

@@ -14,13 +14,19 @@ from neurosim.deploy.axons import Placement, storage
 from neurosim.deploy.limits import mapping_needs, refuse_unmet, shares
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import Usage, measure_usage
+from neurosim.deploy.synapse_memory import dense_bits, in_synapse_memory
+from neurosim.deploy.usage import Usage, delay_factors, measure_usage
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
+from neurosim.mapper.blocks import Blocks
 from neurosim.mapper.floorplan import snake
+from neurosim.network.connectivity import Kernel
+from neurosim.network.model import Population, Projection
 from neurosim.result import Need
 
 _POURING_ROUNDS = 16
+_WHOLE_LAYERS_NEEDS = ("target_cores", "thresholds", "decays")
+"""Cutting a layer finer does nothing for these."""
 
 
 @dataclass
@@ -32,6 +38,10 @@ class _Cut:
     shares_kernels: bool
     slices: int
     groups: int = 1
+
+    @property
+    def count(self) -> int:
+        return self.groups * self.slices
 
     def pieces(self) -> tuple[Ints, Ints]:
         """The neurons in order, and the piece of each neuron."""
@@ -49,19 +59,27 @@ class _Cut:
             self.groups, self.slices = groups, math.ceil(self.slices * self.groups / groups)
             return True
         finest = math.ceil(self.channels / self.groups) * self.pixels
-        before, self.slices = self.slices, min(finest, math.ceil(self.slices * max(share, 1.05)))
+        before, self.slices = self.slices, min(finest, math.ceil(self.slices * max(share, 1.01)))
         return self.slices > before
 
 
-def slice_layers(pipeline: Pipeline, hardware: Hardware, available: int) -> Mapping:
-    mapping = _Search(pipeline, hardware, available).run()
+def slice_layers(
+    pipeline: Pipeline, hardware: Hardware, available: int, at_least: dict[str, int] | None = None
+) -> Mapping:
+    """Some layers may be wanted in `at_least` so many pieces."""
+    mapping = _Search(pipeline, hardware, available, at_least or {}).run()
     return Mapping.from_places({name: mapping.places[cores] for name, cores in mapping.layers.items()})
 
 
 class _Search:
-    def __init__(self, pipeline: Pipeline, hardware: Hardware, available: int) -> None:
+    def __init__(self, pipeline: Pipeline, hardware: Hardware, available: int, at_least: dict[str, int]) -> None:
         self.pipeline, self.hardware, self.available = pipeline, hardware, available
-        self.cuts = {layer.name: self._first_cut(layer.name) for layer in pipeline.network.layers}
+        stored, factors = in_synapse_memory(pipeline, hardware), delay_factors(pipeline, hardware)
+        self.cuts: dict[str, _Cut | Blocks] = {}
+        for layer in pipeline.network.layers:
+            room = hardware.core.max_neurons // (layer.compartments * factors[layer.name])
+            per_core = max(min(room, math.ceil(layer.size / at_least.get(layer.name, 1))), 1)
+            self.cuts[layer.name] = self._first_cut(layer, [p for p in stored if p.target == layer.name], per_core)
 
     def run(self) -> Mapping:
         refined = True
@@ -74,11 +92,23 @@ class _Search:
             return mapping
         return self._pour(order, (load / usage["neurons"])[piece]) or self._refuse(mapping, usage)
 
-    def _first_cut(self, name: str) -> _Cut:
-        network = self.pipeline.network
-        shared = any(storage(p.connectivity, self.hardware) == "conv_op" for p in network.into(name))
-        slices = math.ceil(network[name].size * network[name].compartments / self.hardware.core.max_neurons)
-        return _Cut(*network.channels_and_pixels(name), shared, slices)
+    def _first_cut(self, layer: Population, incoming: list[Projection], per_core: int) -> _Cut | Blocks:
+        hardware = self.hardware
+        forms = [(p.connectivity, storage(p.connectivity, hardware)) for p in incoming]
+        kernels = [wires for wires, form in forms if isinstance(wires, Kernel) and form == "conv_op"]
+        channels, pixels = self.pipeline.network.channels_and_pixels(layer.name)
+        if not hardware.rows.word:
+            return _Cut(channels, pixels, bool(kernels), math.ceil(layer.size / per_core))
+        if shapes := [kernel.target_shape for kernel in kernels if kernel.target_pixels > 1]:
+            return Blocks(shapes[0], incoming, hardware, per_core)
+        # Dense rows grow by whole words, so scaling a cut by its excess would overshoot.
+        counts = np.arange(1, per_core + 1)
+        bits = np.zeros(per_core, np.int64)
+        for projection in incoming:
+            if isinstance(projection.connectivity, Kernel) and projection.connectivity.is_dense:
+                bits += dense_bits(projection.connectivity, counts, hardware, projection.delay)
+        per_core = int(counts[bits <= (hardware.core.synapse_memory or math.inf)].max(initial=1))
+        return _Cut(channels, pixels, False, math.ceil(layer.size / per_core))
 
     def _pieces(self) -> tuple[Ints, Ints]:
         orders, pieces, n_neurons, n_pieces = [], [], 0, 0
@@ -96,9 +126,8 @@ class _Search:
         return mapping, measure_usage(Placement(self.pipeline, self.hardware, mapping))
 
     def _shares(self, usage: Usage) -> dict[str, Doubles]:
-        # Cutting a layer finer does nothing for the number of cores that one of its neurons reaches.
         by_resource = shares(usage, self.hardware, snake(len(usage["neurons"]), self.hardware))
-        return {name: share for name, share in by_resource.items() if name != "target_cores"}
+        return {name: share for name, share in by_resource.items() if name not in _WHOLE_LAYERS_NEEDS}
 
     def _load(self, usage: Usage) -> Doubles:
         """Each core's share of its tightest limit."""
@@ -116,7 +145,7 @@ class _Search:
         refined = False
         for name, cut in self.cuts.items():
             resource, _, share = self._tightest(mapping.layers[name], usage)
-            if share > 1 and cut.groups * cut.slices <= 2 * self.available:
+            if share > 1 and cut.count <= 2 * self.available:
                 refined |= cut.refine(resource, share)
         return refined
 
@@ -141,6 +170,10 @@ class _Search:
         needs = [need.model_copy(update={"remedy": "Shrink the layers"}) for need in per_core]
         refuse_unmet("network", needs, self.hardware)
         tightest = max(needs, key=lambda need: need.use)
-        remedy = f"They are short of {tightest.resource} ({tightest.key}): add cores"
+        largest = max(self.cuts, key=lambda name: self.cuts[name].count)
+        remedy = (
+            f"They are short of {tightest.resource} ({tightest.key}), and '{largest}' takes "
+            f"{self.cuts[largest].count:,} of them: shrink it, or add cores"
+        )
         cores = Need.of("cores", "mesh", "the mapper", mapping.n_cores, self.available, remedy)
         raise DoesNotFitError(f"The network does not fit {self.hardware.name}: {cores.explain()}", [cores, *needs])

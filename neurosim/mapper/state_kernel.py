@@ -9,16 +9,17 @@ from neurosim.engine.jit import i64, inlined, u64
 from neurosim.engine.tables import record
 
 _SPANS = "first_pin end_pin first_feed end_feed"
-PIECE = record(f"{_SPANS} layer", doubles="neurons bits axons_out walk synapses leaving")
-NET = record(_SPANS, doubles="rate variance receive energy axons bits max_cores")
+PIECE = record(f"{_SPANS} layer size first_dense", doubles="neurons bits usual_bits axons_out walk synapses leaving")
+"""`size` counts a piece's neurons, and `neurons` the room that they take."""
+NET = record(_SPANS, doubles="rate variance receive energy axons bits tables max_cores")
 PIN = record("net", floats="cycles")
 FEED = record("net piece", floats="rate cycles axons")
 """A piece's events into a net, and the cycles and axons that it spends for each core that the net reaches."""
 CELL = record("pins", floats="cycles")
-LIMITED = ("neurons", "bits", "axons_in", "axons_out")
+LIMITED = ("neurons", "bits", "axons_in", "axons_out", "tables")
 CORE = record(doubles=" ".join([*LIMITED, *(f"per_{name}" for name in LIMITED), "walk synapses receive variance"]))
 """A `per_` field is the inverse of a limit. Times are cycles in a mean step."""
-OFFER = record("core", doubles="cost bits axons_in receive variance")
+OFFER = record("core", doubles="cost bits axons_in tables receive variance")
 N_OFFERS = 8
 UNPLACED = -1
 
@@ -36,6 +37,8 @@ class Graph(NamedTuple):
     """The same, by net."""
     load: Doubles
     """[piece, scenario]: cycles of synaptic work."""
+    dense_bits: Doubles
+    """From a piece's `first_dense` on: the dense rows of its layer on a core that has 0, 1, ... of its neurons."""
 
 
 class State(NamedTuple):
@@ -45,6 +48,8 @@ class State(NamedTuple):
     load: Doubles
     cells: Records
     """[net, core]"""
+    held: Ints
+    """[layer, core]: neurons."""
     reached: Ints
     """The number of cores that each net reaches."""
     choices: Ints
@@ -60,6 +65,7 @@ class State(NamedTuple):
             cores=np.zeros(n_cores + 1, CORE),
             load=np.zeros((n_cores + 1, graph.load.shape[1])),
             cells=np.zeros((len(graph.nets), n_cores + 1), CELL),
+            held=np.zeros((len(choice_spans), n_cores + 1), np.int64),
             reached=np.zeros(len(graph.nets), np.int64),
             choices=choices,
             choice_spans=choice_spans,
@@ -98,6 +104,13 @@ def sending(graph: Graph, state: State, piece: np.void) -> tuple[float, float]:
         walk += feed["cycles"] * state.reached[feed["net"]]
         axons += feed["axons"] * state.reached[feed["net"]]
     return walk, axons
+
+
+@inlined
+def added_dense_bits(graph: Graph, state: State, piece: np.void, core: int, sign: int) -> float:
+    """What the core's dense rows grow by if the piece comes, or with a negative `sign` if it goes."""
+    before = piece["first_dense"] + state.held[piece["layer"], core]
+    return float(graph.dense_bits[before + sign * i64(piece["size"])] - graph.dense_bits[before])
 
 
 @inlined

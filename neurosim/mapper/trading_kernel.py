@@ -214,6 +214,7 @@ def _fits(graph: Graph, state: State, index: int) -> bool:
 @inlined
 def _holds(core: np.void) -> bool:
     fill = max(core["neurons"] * core["per_neurons"], core["bits"] * core["per_bits"])
+    fill = max(fill, core["tables"] * core["per_tables"])
     return bool(max(fill, core["axons_in"] * core["per_axons_in"], core["axons_out"] * core["per_axons_out"]) <= 1)
 
 

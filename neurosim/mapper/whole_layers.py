@@ -24,7 +24,7 @@ def assign_layers(pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Mapping
     places = np.array(list(dict.fromkeys(map(tuple, np.vstack([places, *pinned.values()]).tolist()))))
     in_order = {layer.name: np.full(layer.size, i) for i, layer in enumerate(layers)}
     usage = measure_usage(Placement(pipeline, hardware, Mapping(places[: len(layers)], in_order)))
-    load = np.max([usage[name][:, None] / resource.limits(hardware, places) for name, resource in RESOURCES.items()], 0)
+    load = np.max([need[:, None] / RESOURCES[name].limits(hardware, places) for name, need in usage.items()], 0)
     # Any excess outweighs the slight preference for cores in the order of the layers.
     distance = np.abs(np.arange(len(layers))[:, None] - np.arange(len(places))) / load.size
     barred = np.zeros(load.shape, bool)

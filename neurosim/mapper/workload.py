@@ -1,19 +1,21 @@
 """What a network asks of a chip, neuron by neuron, before anything is placed."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import storage
+from neurosim.deploy.neuron_settings import table_share
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.usage import synapse_bits
+from neurosim.deploy.synapse_memory import dense_bits, in_synapse_memory, least_bits, most_bits, synapse_bits
+from neurosim.deploy.usage import axon_pixels, axon_slots, delay_factors
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.scenarios import Scenarios
 from neurosim.mapper.tariff import Tariff
-from neurosim.network.connectivity import Kernel
+from neurosim.network.connectivity import Connectivity, Kernel
 from neurosim.network.model import Population, Projection
 
 Matrix = Any
@@ -31,6 +33,14 @@ def _joined(parts: list[Any]) -> Any:
     return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
+class _Way(NamedTuple):
+    """How some of a source's projections keep their axons and their rows."""
+
+    pixels: int
+    """The source's neurons share an axon if their numbers are equal modulo this. With 0 they take none."""
+    has_listed_rows: bool = False
+
+
 class Workload:
     """Neurons are numbered over the whole network; classes and sites (see `Reach`) over all its projections.
 
@@ -43,8 +53,11 @@ class Workload:
         self.network = network = pipeline.network
         self.layer = np.repeat(np.arange(len(network.populations)), np.diff(network.starts))
         self.off_chip = np.array([p.off_chip for p in network.populations])
-        """For each population, like `compartments`."""
-        self.compartments = np.array([p.compartments for p in network.populations])
+        """For each population, like `room` and `table_shares`."""
+        factors = delay_factors(pipeline, hardware)
+        self.room = np.array([p.compartments * factors.get(p.name, 1) for p in network.populations])
+        """The neurons' worth of a core that each of its neurons takes."""
+        self.table_shares = self._table_shares(factors)
         self.on_chip = ~self.off_chip[self.layer]
         """For each neuron."""
         self.synapse_cycles, self.walk_cycles, self.own_bits, self.leaves = np.zeros((4, len(self.layer)))
@@ -52,13 +65,30 @@ class Workload:
             layer.name: np.zeros(network.channels_and_pixels(layer.name)[0]) for layer in network.layers
         }
         """What a core stores for each channel of which it has any neuron."""
+        self.dense_bits = [np.zeros(1 if p.off_chip else p.size + 1) for p in network.populations]
+        """For each population, the rows of its dense projections on a core that has 0, 1, ... of its neurons."""
+        self.usual_bits = np.zeros(len(self.layer))
+        """A neuron's `own_bits`, and its part of the `dense_bits` of a well-filled core."""
+        self._row_bits: dict[Connectivity, Ints] = {}
         self.packet_cycles = np.full(len(network.populations), float(tariff.cycles["packet_receive"]))
         self.fixed_energy = self.port_cycles = self.events = 0.0
         self._first_class: dict[Projection, int] = {}
         self._add_synapses()
+        for projection in in_synapse_memory(pipeline, hardware):
+            self._add_memory(projection)
+        self.usual_bits += self.own_bits
         self._add_senders()
         for population in network.populations:
             self._add_neurons(population)
+
+    def _table_shares(self, factors: dict[str, int]) -> Doubles:
+        """What a layer takes of the tables of any core that it touches. All 0 if no core could run out."""
+        shares = np.zeros(len(self.network.populations))
+        for layer in self.network.layers:
+            # Long delays would cost its neighbours' room too, so such a layer has its cores to itself.
+            has_long_delays = factors[layer.name] > 1
+            shares[self.network.index[layer.name]] = 1 if has_long_delays else table_share(layer, self.hardware)
+        return shares if shares.sum() > 1 else np.zeros_like(shares)
 
     def _add_synapses(self) -> None:
         classes, sites, cycles, held, neurons, n_classes, n_sites = [], [], [], [], [], 0, 0
@@ -71,7 +101,6 @@ class Workload:
             held.append(n_sites + target_site)
             neurons.append(self.network.span(projection.target).start + np.arange(len(target_site)))
             n_classes, n_sites = n_classes + reach.shape[0], n_sites + reach.shape[1]
-            self._add_memory(projection)
         self.class_to_site = matrix(_joined(cycles), _joined(classes), _joined(sites), (n_classes, n_sites))
         self.site, self.site_neuron = _joined(held), _joined(neurons)
 
@@ -98,18 +127,38 @@ class Workload:
             return
         wires, name = projection.connectivity, projection.target
         neuron, (channels, pixels) = np.arange(self.network[name].size), self.network.channels_and_pixels(name)
-        if storage(wires, self.hardware) == "conv_op" and pixels > 1:
+        if self.hardware.rows.word:
+            self._add_rows(projection)
+        elif storage(wires, self.hardware) == "conv_op" and pixels > 1:
             self.channel_bits[name] += synapse_bits(wires, neuron // pixels, channels, self.hardware)
         else:
             self.own_bits[self.network.span(name)] += synapse_bits(wires, neuron, len(neuron), self.hardware)
 
+    def _add_rows(self, projection: Projection) -> None:
+        """A dense layer's are exact. Others depend on which neurons meet on a core, and are taken at their most."""
+        wires, target = projection.connectivity, self.network[projection.target]
+        span = self.network.span(target.name)
+        if isinstance(wires, Kernel) and wires.is_dense and storage(wires, self.hardware) != "sparse_op":
+            counts = np.arange(target.size + 1)
+            table = self.dense_bits[self.network.index[target.name]]
+            table += dense_bits(wires, counts, self.hardware, projection.delay)
+            self.usual_bits[span] += least_bits(wires, self.hardware, projection.delay) / target.size
+        else:
+            per_target, self._row_bits[wires] = most_bits(wires, self.hardware, projection.delay)
+            self.own_bits[span] += per_target
+
     def _add_senders(self) -> None:
-        neurons, axons, carries, senders, classes, n_senders = [], [], [], [], [], 0
+        neurons, axons, slots, bits, carries, senders, classes = [], [], [], [], [], [], []
+        n_senders = 0
         for source in self.network.populations:
             start, own = self.network.span(source.name).start, np.arange(source.size)
-            for i, (pixels, projections) in enumerate(self._ways_out(source)):
+            for i, (way, projections) in enumerate(self._ways_out(source)):
                 neurons.append(start + own)
-                axons.append(start + own % pixels if pixels else np.full(source.size, -1))
+                axons.append(start + own % way.pixels if way.pixels else np.full(source.size, -1))
+                channels = source.size // (way.pixels or source.size)
+                slots.append(np.full(source.size, axon_slots(channels, self.hardware)))
+                listed = [self._row_bits[p.connectivity] for p in projections if way.has_listed_rows]
+                bits.append(sum(listed, np.zeros_like(own)))
                 carries.append(np.full(source.size, i == 0))
                 senders += [n_senders + own] * len(projections)
                 classes += [self._first_class[p] + p.connectivity.reach.source_class for p in projections]
@@ -117,21 +166,24 @@ class Workload:
         self.sender_neuron, self.sender_carries = _joined(neurons), _joined(carries).astype(bool)
         self.sender_axon = _joined(axons)
         """Senders on one core share an axon if they have the same number here; -1 takes none."""
+        self.sender_slots = _joined(slots)
+        """The output axons that its axon takes."""
+        self.sender_bits = _joined(bits)
+        """What its rows may take, beyond their synapses, on each core that it reaches."""
         shape = (n_senders, self.class_to_site.shape[0])
         self.sender_to_class = matrix(1.0, _joined(senders), _joined(classes), shape)
 
-    def _ways_out(self, source: Population) -> Iterator[tuple[int, list[Projection]]]:
-        """Projections, and the number of pixels over which they share axons."""
-        core, ways = self.hardware.core, dict[int, list[Projection]]()
-        limited = core.max_input_axons or core.max_output_axons or core.variants
+    def _ways_out(self, source: Population) -> Iterator[tuple[_Way, list[Projection]]]:
+        core = self.hardware.core
+        has_few_axons = core.max_input_axons or core.max_output_axons or core.variants
+        ways: dict[_Way, list[Projection]] = {}
         for projection in self.pipeline.routed:
             if projection.source == source.name:
-                wires, pixels = projection.connectivity, source.size
-                if isinstance(wires, Kernel) and storage(wires, self.hardware) == "conv_op":
-                    pixels = wires.rows.n_source * wires.columns.n_source
-                ways.setdefault(pixels if limited else 0, []).append(projection)
+                pixels = axon_pixels(projection.connectivity, source.size, self.hardware) if has_few_axons else 0
+                way = _Way(pixels, has_listed_rows=projection.connectivity in self._row_bits)
+                ways.setdefault(way, []).append(projection)
         if len(ways) > 1:
-            yield 0, [projection for way in ways.values() for projection in way]
+            yield _Way(0), [projection for way in ways.values() for projection in way]
         yield from ways.items()
 
     def _add_neurons(self, population: Population) -> None:

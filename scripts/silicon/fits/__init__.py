@@ -1,0 +1,1 @@
+"""Whether a network fits, by neurosim and by the vendors' own tools."""
