@@ -21,6 +21,9 @@ core:
 rows:
   word: {value: none, standing: assumed, source: unmodelled}
 
+neuron:
+  second_compartment: {value: [], standing: assumed, source: unmodelled}
+
 io:
   output_tile: {value: none, standing: assumed, source: unmodelled}
 

@@ -13,6 +13,7 @@ sources:
     SANA-FE's Loihi model (Boyle et al., IEEE TCAD 44(8), 2025), github.com/SLAM-Lab/SANA-FE
   nengo: github.com/nengo/nengo-loihi
   lava: the LIF model of github.com/lava-nc/lava
+  nxtf: NxTF and the LSNN in github.com/intel-nrc-ecosystem/models
   blouw: idle Wolf Mountain board in the logs of github.com/abr/power_benchmarks (Blouw et al., NICE 2019)
   resolution: the chip is asynchronous; this is only the resolution of simulated time
   as_dense: the chip cannot multiply; priced as a dense synaptic op
@@ -71,6 +72,7 @@ neuron:
   overflow: {value: saturate, standing: specified, source: lava}
   current_overflow: {value: wrap, standing: specified, source: lava}
   features: {value: [floor, refractory, adaptation], standing: specified, source: "github.com/nengo/nengo-loihi, and Intel's LSNN in github.com/intel-nrc-ecosystem/models"}
+  second_compartment: {value: [subtract, adaptation], standing: specified, source: nxtf}
 
 noc:
   buffer_packets: {value: 16, range: [4, 32], standing: assumed, source: sanafe}
@@ -79,6 +81,9 @@ noc:
 io:
   input_tile: {value: [0, 0], standing: assumed, source: corner}
   output_tile: {value: [0, 0], standing: assumed, source: corner}
+  # The embedded x86 cores write biases and read potentials.
+  input_currents: {value: true, standing: specified, source: nxtf}
+  reads_potentials: {value: true, standing: specified, source: nxtf}
 
 sync:
   barrier: {value: {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}, range: [{1: 113 ns, 32: 465 ns}, {1: 0.6 us, 2: 1.0 us, 4: 1.4 us, 29: 1.8 us}], standing: fitted, source: sanafe}

@@ -2,8 +2,8 @@ format_version: 1
 name: odin
 description: ODIN (28 nm) at 0.55 V and 75 MHz, one 256 x 256 crossbar, with its authors' measured power model.
 caveat: >-
-  On ODIN a weight's sign belongs to its source, and the potential cannot fall below 0; here weights and potentials are
-  freely signed. Learning and the Izhikevich neuron are left out.
+  On ODIN a weight's sign belongs to its source; here weights are freely signed. Learning and the Izhikevich neuron are
+  left out.
 
 sources:
   manual: doc/README.md of github.com/ChFrenkel/ODIN
@@ -48,6 +48,9 @@ neuron:
   leak: {value: constant, standing: specified, source: manual}
   current: {value: none, standing: specified, source: manual}
   features: {value: [floor], standing: specified, source: manual}
+  bias: {value: false, standing: specified, source: manual}
+  signed_potential: {value: false, standing: specified, source: manual}
+  max_pool: {value: false, standing: assumed, source: "the chip has no step, so it would pass on every spike of a window"}
 
 noc:
   buffer_packets: {value: 32, range: [16, 256], standing: assumed, source: "the scheduler's queue, as recalled"}
@@ -55,6 +58,8 @@ noc:
 io:
   input_tile: {value: [0, 0], standing: specified, source: manual}
   output_tile: {value: [0, 0], standing: specified, source: manual}
+  input_currents: {value: false, standing: specified, source: manual}
+  reads_potentials: {value: true, standing: specified, source: manual}
 
 sync:
   barrier: {value: 0 cycles, standing: specified, source: manual}

@@ -74,6 +74,8 @@ neuron:
   leak: {value: constant, standing: specified, source: sinabs}
   current: {value: none, standing: specified, source: sinabs}
   features: {value: [floor], standing: specified, source: sinabs}
+  single_spikes: {value: false, standing: assumed, source: stepped}
+  max_pool: {value: false, standing: specified, source: sinabs}
 
 noc:
   buffer_packets: {value: 4, range: [1, 16], standing: assumed, source: guess}
@@ -81,6 +83,8 @@ noc:
 io:
   input_tile: {value: [0, 0], standing: specified, source: richter}
   output_tile: {value: [0, 0], standing: specified, source: richter}
+  input_currents: {value: false, standing: specified, source: sinabs}
+  reads_potentials: {value: false, standing: assumed, source: "github.com/synsense/sinabs maps only layers that spike"}
 
 sync:
   barrier: {value: 0 ns, standing: specified, source: richter}

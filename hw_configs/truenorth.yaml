@@ -24,6 +24,7 @@ sources:
   recalled: recalled from Cassidy et al., IJCNN 2013
   resolution: the chip is mostly asynchronous; this is only the resolution of simulated time
   corner: a corner of the mesh
+  only_spikes: no port for anything but spikes is documented
   guess: no public figure; a round guess
 
 process: {value: 28 nm, standing: specified, source: ibm}
@@ -70,6 +71,9 @@ noc:
 io:
   input_tile: {value: [0, 0], standing: assumed, source: corner}
   output_tile: {value: [0, 0], standing: assumed, source: corner}
+  max_input_spikes: {value: 1, standing: specified, source: ibm}
+  input_currents: {value: false, standing: assumed, source: only_spikes}
+  reads_potentials: {value: false, standing: assumed, source: only_spikes}
 
 sync:
   barrier: {value: 0 ns, standing: specified, source: ibm}

@@ -56,6 +56,8 @@ neuron:
   current: {value: decays_after_input, standing: specified, source: xylosim}
   overflow: {value: saturate, standing: specified, source: xylosim}
   current_overflow: {value: saturate, standing: specified, source: xylosim}
+  single_spikes: {value: false, standing: specified, source: xylosim}
+  max_pool: {value: false, standing: specified, source: xylosim}
 
 noc:
   buffer_packets: {value: 1024, standing: assumed, source: spikes wait in a memory with a place for every neuron}
@@ -67,6 +69,8 @@ io:
   max_outputs: {value: 8, standing: specified, source: rockpool}
   max_input_spikes: {value: 15, standing: specified, source: xylosim}
   max_output_spikes: {value: 1, standing: specified, source: xylosim}
+  input_currents: {value: false, standing: specified, source: rockpool}
+  reads_potentials: {value: true, standing: specified, source: rockpool}
 
 sync:
   barrier: {value: 16 cycles, range: [1 cycle, 16 cycles], standing: assumed, source: "the vendor's model of cycles takes one for each input channel in use"}

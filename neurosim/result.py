@@ -211,6 +211,20 @@ class Layer(Counted):
     ann: Ann
 
 
+class HostWork(Part):
+    neurons: int
+    weights: int
+    counts: dict[str, int]
+    """Totals over all samples."""
+    per_sample: dict[str, float]
+
+
+class Host(HostWork):
+    """The layers that run beside the chip. None of the result's other counts, costs and memories includes them."""
+
+    layers: dict[str, HostWork]
+
+
 class Core(Part):
     x: int
     y: int
@@ -299,6 +313,8 @@ class Result(Counted):
     ann: Baseline
     layers: dict[str, Layer] = Field(repr=False)
     inputs: dict[str, Counted] = Field(repr=False)
+    host: Host | None = Field(default=None, repr=False)
+    """None if the chip runs every layer."""
     cores: list[Core] = Field(repr=False)
     predictions: list[int] = Field(repr=False)
     notes: list[str]
@@ -343,7 +359,8 @@ class Result(Counted):
 
     def flat(self) -> dict[str, Any]:
         """The figures by dotted key, without the lists, the setup and the details."""
-        return dict(_flatten({key: value for key, value in self if key not in ("setup", "details")}, ""))
+        left_out = ("setup", "details") if self.host else ("setup", "details", "host")
+        return dict(_flatten({key: value for key, value in self if key not in left_out}, ""))
 
 
 def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -159,7 +159,7 @@ def test_a_chip_runs_its_nearest_neuron_and_says_so():
     network = chain(1, w=linear(2.5), n=neurons(1.0)).load("sinabs")
     loihi, generic = (neurosim.run(network, np.ones((1, 2, 1), int), chip) for chip in ("loihi", "generic"))
     assert (loihi.counts["spikes"], loihi.trained.spikes, generic.counts["spikes"]) == (2, 5, 5)
-    assert "the chip runs 'zero'" in loihi.notes[1] and "at most 1 spike" in loihi.notes[2]
+    assert "the chip runs 'zero'" in loihi.notes[2] and "at most 1 spike" in loihi.notes[3]
 
 
 def test_a_network_that_diverges_is_refused():

@@ -56,7 +56,7 @@ def test_the_saved_file_needs_neither_torch_nor_flags(tmp_path):
     assert {"conv1", "lif1", "fc"} <= set(nir.read(path).nodes) and "bn" not in nir.read(path).nodes
     expected = model.eval()(IMAGES.transpose(0, 1))[2].transpose(0, 1)
     assert_gives(neurosim.load_network(path), IMAGES, expected)
-    result = neurosim.run(path, IMAGES.numpy(), numerics="float", timing="analytic")
+    result = neurosim.run(path, IMAGES.numpy(), "generic", numerics="float", timing="analytic")
     assert result.layers["lif3"].spikes == expected.sum()
 
 

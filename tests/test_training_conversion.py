@@ -75,7 +75,10 @@ def ann():
     return trained(CNN, model="ann").model
 
 
-@pytest.mark.parametrize(("encoding", "chip", "reset"), [("direct", "generic", "subtract"), (None, "loihi", "zero")])
+@pytest.mark.parametrize(
+    ("encoding", "chip", "reset"),
+    [("direct", "generic", "subtract"), ("direct", "loihi", "subtract"), (None, "loihi-sanafe", "zero")],
+)
 def test_conversion_keeps_the_accuracy_and_cost_grows_with_steps(ann, encoding, chip, reset):
     converted = neurosim.convert(ann, bars(60, 0), chip, encoding=encoding, steps=24, **QUICK)
     baseline, *snns = converted.rows
@@ -83,6 +86,7 @@ def test_conversion_keeps_the_accuracy_and_cost_grows_with_steps(ann, encoding, 
     assert min(baseline.accuracy, snns[-1].accuracy, snns[-1].deployed_accuracy) > 0.95
     assert (np.diff([(row.adds, row.energy_j, row.latency_s) for row in snns], axis=0) > 0).all()
     assert (snns[0].multiplies > 0) == (encoding == "direct")
+    assert snns[0].host_adds == (snns[0].multiplies if chip == "loihi" else None)
 
 
 def test_the_ann_is_priced_on_its_own_zeros_and_tested_at_its_own_widths():

@@ -107,6 +107,8 @@ def map_(
     saved = [] if out is None else [fitted.mapping.save(out, overwrite)]
     Console().print(rich_table(fit_table(fitted.fit.needs), has_total=False))
     cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
+    if hosted := fitted.placement.pipeline.network.host_layers:
+        cores += f", with {len(hosted)} layer(s) on the host"
     print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
     say_notes(fitted.notes)
     say_saved(saved)

@@ -116,6 +116,9 @@ class ChipOptions:
     pin: Annotated[
         list[str] | None, Option(metavar="LAYER=CORES", help="Keep a layer on cores such as 0-3,8. May be repeated.")
     ] = None
+    host: Annotated[
+        list[str] | None, Option(metavar="LAYER", help="Keep a first or a last layer off the chip. May be repeated.")
+    ] = None
     accelerator: Annotated[
         Path | None, Option(metavar="FILE", help="A YAML whose ann section changes the ANN accelerator.")
     ] = None
@@ -124,9 +127,10 @@ class ChipOptions:
     ] = None
 
     def goal(self) -> dict[str, Any]:
-        """The mapper's options, as the public functions take them."""
+        """The mapper's options and the host's layers, as the public functions take them."""
         pins = assignments("--pin", self.pin)
-        return {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
+        mapper = {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
+        return mapper | {"host": self.host}
 
     def load(self) -> "Hardware":
         chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), accelerator=self.accelerator)

@@ -12,6 +12,7 @@ from neurosim.cost.ann_verdict import Snn, baseline
 from neurosim.cost.counting import Counts, reported
 from neurosim.cost.energy import Prices
 from neurosim.cost.estimates import Draw
+from neurosim.cost.host import host_work
 from neurosim.cost.memory import core_memory, model_memory
 from neurosim.cost.trust import TimeBudget, trust
 from neurosim.deploy.axons import Placement
@@ -95,6 +96,7 @@ class Breakdown:
             "ann": baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
             "inputs": {source.name: self._input(source) for source in network.populations if self._is_input(source)},
+            "host": host_work(self.activity),
             "cores": self._cores() if with_cores else [],
         }
 

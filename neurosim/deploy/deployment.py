@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from neurosim.deploy.neuron_model import nearest_neurons
+from neurosim.deploy.host import split_at_ports
+from neurosim.deploy.neuron_model import nearest_neurons, with_compartments
 from neurosim.deploy.neuron_settings import with_merged_settings
 from neurosim.deploy.partial_sums import with_partial_sums
 from neurosim.deploy.pipeline import Pipeline, skew
@@ -28,7 +29,11 @@ class Deployment:
 
 
 def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Numerics = "chip") -> Deployment:
-    modelled, notes = nearest_neurons(network, hardware) if numerics == "chip" else (network, [])
+    """Raises a `DoesNotFitError` if the network needs something that the chip lacks."""
+    network = split_at_ports(network, hardware, real_input)
+    network, notes = with_compartments(network, hardware.neuron)
+    modelled, changes = nearest_neurons(network, hardware) if numerics == "chip" else (network, [])
+    notes += changes
     skewed = skew(modelled, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
     if numerics == "chip":
@@ -37,7 +42,9 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
         networks |= {"weights": quantised.rounded_weights, "state": integer}
         notes += [*quantised.notes, *merges]
     final = networks["state"]
-    pruned = replace(final, projections=tuple(_smallest_form(p, hardware) for p in final.projections))
+    # A max pool has windows, not weights, and the engine walks them only as a kernel.
+    stored = (p if final[p.target].takes_max else _smallest_form(p, hardware) for p in final.projections)
+    pruned = replace(final, projections=tuple(stored))
     pipelines = {id(network): Pipeline.unskewed(network, real_input)}
     pipelines |= {id(stage): replace(skewed, network=stage) for stage in networks.values()}
     pipelines[id(final)] = replace(skewed, network=pruned)

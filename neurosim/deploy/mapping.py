@@ -36,8 +36,10 @@ class Mapping:
         return cls(np.column_stack(np.unravel_index(used, extent)), dict(zip(places, parts, strict=True)))
 
     def of_layers(self, network: Network) -> "Mapping":
-        """Without the relays that the network does not have yet."""
+        """Without the layers on the host, and the relays that the network does not have yet."""
+        hosted = {layer.name for layer in network.host_layers}
         kept = [name for name in self.layers if name in network.index or not is_relay(name, network)]
+        kept = [name for name in kept if name not in hosted] or kept
         if len(kept) == len(self.layers):
             return self
         return Mapping.from_places({name: self.places[self.layers[name]] for name in kept})

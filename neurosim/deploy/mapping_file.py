@@ -23,6 +23,8 @@ def read_mapping(path: PathLike, network: Network) -> Mapping:
     layer = np.array([index[named[own]] for own in written], np.int64)
     n_rows = np.bincount(layer, minlength=len(index))
     sizes = {name: int(n_rows[i]) for name, i in index.items() if is_relay(name, network)}
+    # A file may have rows for a layer on the host, which the checker then leaves out.
+    sizes |= {p.name: p.size for p in network.host_layers if p.name in index}
     sizes |= {p.name: p.size for p in network.layers}
     numbers = np.column_stack([_numbers(cells) for cells in columns])
     order = np.lexsort((numbers[:, 0], layer))
@@ -33,9 +35,10 @@ def read_mapping(path: PathLike, network: Network) -> Mapping:
     for name, size in sizes.items():
         if n_rows[index[name]] < size:
             missing = np.setdiff1d(np.arange(size), rows[index[name]][:, 0])
+            or_host = "" if n_rows[index[name]] else f", or add --host {name} if the mapping was made with it"
             raise InputError(
                 f"{path}: {missing.size:,} neuron(s) of '{name}' have no row, the first being {missing[0]}. "
-                "Add a row for every neuron."
+                f"Add a row for every neuron{or_host}."
             )
     return Mapping.from_places({name: rows[index[name]][:, 1:] for name in sizes})
 
@@ -50,7 +53,7 @@ def _layer_named(written: str, network: Network) -> str:
         return written
     if is_relay(bare := written.removeprefix("'"), network):
         return bare
-    alike = [layer.name for layer in network.layers if folded(layer.name) == folded(written)]
+    alike = [layer.name for layer in (*network.layers, *network.host_layers) if folded(layer.name) == folded(written)]
     return alike[0] if len(alike) == 1 else written
 
 

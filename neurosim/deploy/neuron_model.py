@@ -1,4 +1,4 @@
-"""Where a chip lacks a behaviour, its nearest one."""
+"""How a chip runs a neuron that it does not have: from several of its own, or else as its nearest one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,40 +6,100 @@ from typing import Any
 
 import numpy as np
 
+from neurosim.deploy.pipeline import Pipeline
 from neurosim.hardware.schema import Hardware
 from neurosim.hardware.sections import NeuronModel
 from neurosim.network.model import Network, Neuron, Population, Reset
 
 _Change = tuple[str, dict[str, Any]]
+"""A note, and the new values of some of a neuron's fields."""
+
 # A current that never decays has no steady state to match; it is treated as one that lasts so many steps.
 _LONGEST_CURRENT_STEPS = 1024
+_ZERO_RESETS = (Reset.ZERO, Reset.ZERO_LATE)
+
+
+def with_compartments(network: Network, chip: NeuronModel) -> tuple[Network, list[str]]:
+    """The network with the room that its neurons take on the chip, which changes no spike; and notes on it.
+
+    Intel's NxTF subtracts the threshold so on Loihi: one compartment integrates and is never reset, a second sends
+    the spike, and a synapse takes it back to the first with a negative weight. Intel's LSNN adapts its thresholds
+    with a second compartment and such a synapse too.
+    """
+    changed: dict[str, list[str]] = {}
+    populations = {p.name: p for p in network.populations}
+    for layer in network.layers:
+        assert layer.neuron is not None
+        if subtracts_by_compartment(layer.neuron, chip):
+            # A synaptic current would repeat the subtraction, so a second synapse cancels it a step later.
+            synapses = 1 if layer.neuron.syn_decay is None or chip.current == "none" else 2
+            behaviour = "the subtracting reset"
+        elif np.any(layer.neuron.adaptation) and "adaptation" in chip.second_compartment:
+            synapses = 1
+            behaviour = "the adaptive threshold"
+        else:
+            continue
+        populations[layer.name] = replace(layer, compartments=2, self_synapses=synapses)
+        note = f"{behaviour} takes two compartments for each neuron and {synapses} synapse(s) onto itself, all priced"
+        changed.setdefault(note, []).append(layer.name)
+    if not changed:
+        return network, []
+    return replace(network, populations=tuple(populations.values())), _notes(changed)
+
+
+def subtracts_by_compartment(neuron: Neuron, chip: NeuronModel) -> bool:
+    """Whether a second compartment brings the neuron nearer to the trained one than a reset to zero would."""
+    if "subtract" in chip.reset or "subtract" not in chip.second_compartment:
+        return False
+    if neuron.threshold is None or neuron.reset in _ZERO_RESETS or _reset_leaves_no_trace(neuron):
+        return False
+    # The compartment that integrates never spikes, so it cannot rest, and the synapse's weight is a fixed threshold.
+    return not neuron.refractory_steps and not np.any(neuron.adaptation)
 
 
 def nearest_neurons(network: Network, hardware: Hardware) -> tuple[Network, list[str]]:
     """The network itself if the chip runs it as it is; and a note on each kind of change."""
+    pipeline = Pipeline.unskewed(network, real_input=False)
     changed: dict[str, list[str]] = {}
     populations = []
     for population in network.populations:
+        cap = _spike_cap(population, pipeline, hardware)
         notes: list[str] = []
-        if population.neuron is not None and not population.neuron.takes_max:
-            population = _nearest(population, population.neuron, hardware.neuron, notes)
-        populations.append(_capped(population, network, hardware, notes))
+        if not population.off_chip and not population.takes_max:
+            population = _nearest(population, hardware.neuron, cap, notes)
+        if cap is not None and _may_burst(population, network):
+            population = replace(population, max_spikes=cap)
+            notes.append(f"the chip carries at most {cap} spike(s) per neuron and step")
+        populations.append(population)
         for note in notes:
             changed.setdefault(note, []).append(population.name)
     if not changed:
         return network, []
-    return replace(network, populations=tuple(populations)), [f"{', '.join(n)}: {note}." for note, n in changed.items()]
+    return replace(network, populations=tuple(populations)), _notes(changed)
 
 
-def _nearest(population: Population, neuron: Neuron, chip: NeuronModel, notes: list[str]) -> Population:
-    biases = dict(population.biases)
+def _notes(layers_by_note: dict[str, list[str]]) -> list[str]:
+    return [f"{', '.join(layers)}: {note}." for note, layers in layers_by_note.items()]
+
+
+def _nearest(layer: Population, chip: NeuronModel, cap: int | None, notes: list[str]) -> Population:
+    neuron = layer.neuron
+    assert neuron is not None
+    biases = dict(layer.biases)
+    if not chip.bias and (biases or np.any(neuron.leak)):
+        notes.append("the chip has no bias, so it is left out")
+        neuron = replace(neuron, leak=0.0)
+        biases = {}
     if neuron.syn_decay is not None and 0 in biases and "bias_into_current" not in chip.features:
         notes.append("the bias goes straight into the potential, at its steady-state size")
         neuron = replace(neuron, leak=neuron.leak + neuron.gain * _steady_gain(neuron) * biases.pop(0))
-    for note, fields in (*_dynamics(neuron, chip), *_firing(neuron, chip)):
+    changes = [*_dynamics(neuron, chip), *_floor(neuron, chip)]
+    if neuron.threshold is not None:
+        changes += [*_firing(neuron, chip, cap), *_reset(neuron, chip)]
+    for note, fields in changes:
         notes.append(note)
         neuron = replace(neuron, **fields)
-    return replace(population, neuron=neuron, biases=biases)
+    return replace(layer, neuron=neuron, biases=biases)
 
 
 def _steady_gain(neuron: Neuron) -> Any:
@@ -55,35 +115,72 @@ def _dynamics(neuron: Neuron, chip: NeuronModel) -> Iterator[_Change]:
         decay = np.maximum(0.0 if neuron.syn_decay is None else neuron.syn_decay, 0.5)
         fields = {"syn_decay": decay, "syn_gain": whole * (1 - decay)}
         yield "the chip's synaptic current at most halves in a step, so inputs are spread out", fields
-    # A neuron that keeps nothing needs no leak: its state is cleared when it is read.
-    if chip.leak == "constant" and np.any((neuron.decay != 1) & (neuron.decay != 0)):
-        yield "the chip has no exponential leak, so the potential does not decay", {"decay": 1.0, "leak": 0.0}
+    if chip.leak == "constant":
+        # A neuron that keeps nothing needs no leak if it is cleared: when it is read, or by a bias and a floor.
+        is_cleared = neuron.threshold is None or "floor" in chip.features
+        runs_as_trained = (neuron.decay == 1) | ((neuron.decay == 0) & is_cleared)
+        if not np.all(runs_as_trained):
+            yield "the chip has no exponential leak, so the potential does not decay", {"decay": 1.0, "leak": 0.0}
 
 
-def _firing(neuron: Neuron, chip: NeuronModel) -> Iterator[_Change]:
-    if neuron.threshold is None:
-        return
-    kind = "zero" if neuron.reset in (Reset.ZERO, Reset.ZERO_LATE) else "subtract"
-    if kind not in chip.reset or (neuron.reset.looks_back and "late_reset" not in chip.features):
-        nearest = Reset(kind if kind in chip.reset else chip.reset[0])
-        yield f"trained with reset '{neuron.reset}'; the chip runs '{nearest}'", {"reset": nearest}
-    if np.any(neuron.v_min > -np.inf) and "floor" not in chip.features:
+def _floor(neuron: Neuron, chip: NeuronModel) -> Iterator[_Change]:
+    if not chip.signed_potential:
+        if np.any(neuron.v_min < 0):
+            yield "the chip's potential cannot fall below 0", {"v_min": np.maximum(neuron.v_min, 0.0)}
+    elif np.any(neuron.v_min > -np.inf) and "floor" not in chip.features:
         yield "the chip has no floor for the potential", {"v_min": -np.inf}
+
+
+def _firing(neuron: Neuron, chip: NeuronModel, cap: int | None) -> Iterator[_Change]:
     if neuron.refractory_steps and "refractory" not in chip.features:
         yield "the chip has no refractory period", {"refractory_steps": 0}
-    if np.any(neuron.adaptation) and "adaptation" not in chip.features:
+    if np.any(neuron.adaptation) and "adaptation" not in (*chip.features, *chip.second_compartment):
         yield "the chip has no adaptive threshold", {"adaptation": 0.0}
+    has_positive_threshold = neuron.threshold is not None and np.all(neuron.threshold > 0)
+    if not chip.single_spikes and not neuron.multi_spike and cap != 1 and has_positive_threshold:
+        yield "trained to spike once in a step; the chip spikes once for each threshold reached", {"multi_spike": True}
 
 
-def _capped(population: Population, network: Network, hardware: Hardware, notes: list[str]) -> Population:
-    caps = [hardware.io.max_input_spikes]
-    if population.neuron is not None:
-        caps = [
-            hardware.neuron.max_spikes,
-            hardware.io.max_output_spikes if population.name in network.outputs else None,
-        ]
-        caps *= population.neuron.multi_spike
-    if (cap := min(filter(None, caps), default=None)) is None:
-        return population
-    notes.append(f"the chip carries at most {cap} spike(s) per neuron and step")
-    return replace(population, max_spikes=cap)
+def _reset(neuron: Neuron, chip: NeuronModel) -> Iterator[_Change]:
+    trained = neuron.reset
+    kind = Reset.ZERO if trained in _ZERO_RESETS else Reset.SUBTRACT
+    if kind in chip.reset and (trained == kind or "late_reset" in chip.features):
+        return
+    nearest: Reset
+    if subtracts_by_compartment(neuron, chip):
+        # The spike comes back a step later. With the weight times the decay, that equals subtracting at once.
+        nearest = Reset.SUBTRACT if trained == Reset.SUBTRACT_RECHECK else trained
+    elif trained == Reset.ZERO_LATE and kind in chip.reset and "refractory" in chip.features:
+        fields = {"reset": Reset.ZERO, "refractory_steps": neuron.refractory_steps + 1}
+        yield f"reset '{trained}' runs as '{kind}' and a refractory step", fields
+        return
+    else:
+        nearest = kind if kind in chip.reset else Reset(chip.reset[0])
+    if nearest != trained:
+        yield f"trained with reset '{trained}'; the chip runs '{nearest}'", {"reset": nearest}
+
+
+def _reset_leaves_no_trace(neuron: Neuron) -> bool:
+    return neuron.reset == Reset.SUBTRACT and not np.any(neuron.decay)
+
+
+def _spike_cap(population: Population, pipeline: Pipeline, hardware: Hardware) -> int | None:
+    """The most spikes in a step that the chip carries for one of these neurons."""
+    if population.off_chip:
+        return hardware.io.max_input_spikes if population in pipeline.entering else None
+    caps = [hardware.neuron.max_spikes]
+    if population in pipeline.leaving:
+        caps.append(hardware.io.max_output_spikes)
+    if population.takes_max and not hardware.neuron.real_values:
+        # Such a core only adds, so it can tell that a window has a spike, but not which neuron had the most.
+        caps.append(1)
+    return min(filter(None, caps), default=None)
+
+
+def _may_burst(population: Population, network: Network) -> bool:
+    """Whether one of its neurons may have several spikes in a step."""
+    if population.neuron is None:
+        return True
+    if population.takes_max:
+        return any(_may_burst(network[p.source], network) for p in network.into(population.name))
+    return population.neuron.multi_spike and population.neuron.threshold is not None

@@ -27,7 +27,7 @@ def with_partial_sums(pipeline: Pipeline, hardware: Hardware) -> Pipeline:
         return pipeline
     for layer in pipeline.network.layers:
         for _ in range(0 if layer.takes_max else _MAX_LEVELS):
-            incoming = [p for p in pipeline.routed if p.target == layer.name]
+            incoming = [p for p in pipeline.on_chip if p.target == layer.name]
             if _load([p.connectivity for p in incoming], hardware) <= 1:
                 break
             if (split := _split(pipeline, hardware, layer, incoming)) is None:

@@ -52,15 +52,18 @@ class Pipeline:
         return self.real_input and self.network[projection.source].is_input and not projection.weighted
 
     @cached_property
-    def routed(self) -> list[Projection]:
-        """The projections whose synapses are on the chip.
+    def on_chip(self) -> list[Projection]:
+        """The network's projections whose synapses are on the chip."""
+        return [p for p in self.network.projections if not self.is_current(p) and not self.network[p.target].on_host]
 
-        The last are the layers' `self_synapses`. They are mapped and priced, but the network does not list them, as
-        the neuron's own rule already has their effect.
+    @cached_property
+    def routed(self) -> list[Projection]:
+        """All that is mapped and priced: the projections `on_chip`, and the layers' `self_synapses`.
+
+        The network does not list the latter, as the neuron's own rule already has their effect.
         """
-        network = self.network
-        routed = [p for p in network.projections if not self.is_current(p) and not network[p.target].on_host]
-        for layer in network.layers:
+        routed = list(self.on_chip)
+        for layer in self.network.layers:
             for delay in range(1, layer.self_synapses + 1):
                 routed.append(Projection(layer.name, layer.name, Sparse.one_to_one(np.ones(layer.size)), delay))
         return routed

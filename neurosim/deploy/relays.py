@@ -44,8 +44,10 @@ def with_relays(placement: Placement, max_cores: int | None = None, given: Mappi
 
 def _needs_relays(placement: Placement, layer: Population) -> bool:
     core, axons = placement.hardware.core, placement.axons[layer.name]
+    if not any(p.source == layer.name for p in placement.pipeline.on_chip):
+        return False
     # A max pool must read its source itself.
-    if not axons.fans or any(placement.pipeline.network[f.projection.target].takes_max for f in axons.fans):
+    if any(placement.pipeline.network[f.projection.target].takes_max for f in axons.fans):
         return False
     reached = np.diff(axons.to_cores.indptr).max()
     counted = (fan.operations if core.synapses_read == "nonzero" else fan.synapses for fan in axons.fans)
@@ -57,7 +59,7 @@ def _relayed(
     placement: Placement, layer: Population, name: str, max_cores: int | None, given: Mapping | None
 ) -> Placement:
     pipeline, hardware, mapping = placement.pipeline, placement.hardware, placement.mapping
-    outgoing = [p for p in pipeline.routed if p.source == layer.name]
+    outgoing = [p for p in pipeline.on_chip if p.source == layer.name]
     lists = [p.connectivity.to_sparse().matrix.tocoo() for p in outgoing]
     sources = np.concatenate([synapses.coords[0] for synapses in lists]).astype(np.int64)
     # Places, unlike the numbers of cores, are the same whether a mapping was found or read.

@@ -118,6 +118,11 @@ class NeuronModel(Section):
     overflow: Overflow = "saturate"
     current_overflow: Overflow = "saturate"
     features: OneOrMore[Word[Feature]] = ()
+    second_compartment: OneOrMore[Word[Literal["subtract", "adaptation"]]] = ()
+    bias: bool = True
+    signed_potential: bool = True
+    single_spikes: bool = True
+    max_pool: bool = True
 
 
 class Noc(Section):
@@ -132,6 +137,8 @@ class Io(Section):
     max_outputs: Optional[Count] = None
     max_input_spikes: Optional[Count] = None
     max_output_spikes: Optional[Count] = None
+    input_currents: bool = True
+    reads_potentials: bool = True
 
 
 class Sync(Section):

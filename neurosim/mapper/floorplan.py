@@ -31,6 +31,8 @@ def pinned_places(goal: Goal, network: Network, hardware: Hardware) -> dict[str,
     """[core, 3] for each pinned layer. Cores are numbered by x, then y, then core, over all chips."""
     mesh, names = hardware.system, [layer.name for layer in network.layers]
     for name, cores in goal.pins:
+        if name in network.index and network[name].on_host:
+            raise InputError(f"--pin {name}: that layer runs on the host, so it takes no core. Leave it out.")
         if name not in names:
             raise InputError(f"--pin: no layer of neurons is named '{name}'. {suggest(name, names)}")
         if cores[-1] >= mesh.n_cores:

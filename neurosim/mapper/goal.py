@@ -83,10 +83,11 @@ def mapping_key(hardware: Hardware, goal: Goal) -> Hashable:
     layout = (hardware.mesh, hardware.chips, hardware.core, hardware.layer, hardware.io, hardware.noc.multicast)
     sizes = (bits.weight, bits.synapse_index, neuron.real_values, neuron.graded_spikes, neuron.max_spikes)
     relays = can_relay(hardware)
+    compartments = neuron.second_compartment and (neuron.second_compartment, neuron.reset, neuron.current)
     # Where zero weights are skipped, rounding decides which synapses there are; where settings are few, how many.
     core = hardware.core
     rounding = (bits, neuron) if core.synapses_read == "nonzero" or core.max_thresholds or core.max_decays else None
     barriers = {tiles: hardware.barrier_cycles(tiles) for tiles in hardware.sync.barrier}
     times = (hardware.event_cycles(), barriers, hardware.tick_cycles())
     energies = prices and (prices.events, prices.core_power and prices.core_power * hardware.clock)
-    return repr((layout, hardware.rows, sizes, relays, rounding, times, energies))
+    return repr((layout, hardware.rows, sizes, relays, compartments, neuron.max_pool, rounding, times, energies))

@@ -12,6 +12,7 @@ from neurosim.report import bottleneck, tables
 from neurosim.report.cells import Table, quantity, share, whole
 from neurosim.report.document import Article, Chart, Section, Tile
 from neurosim.report.hardware import figures_table
+from neurosim.report.host import host_table
 from neurosim.report.versus_ann import ann_tile
 from neurosim.result import Certainty, Result
 
@@ -53,8 +54,9 @@ def _tiles(result: Result) -> list[Tile]:
     trained, power = result.trained.accuracy, tables.power_range(result)
     accuracy = Tile("Accuracy deployed", share(result.accuracy), f"{share(trained) or 'diverges'} as trained")
     agreement = Tile("Agrees with trained", share(result.agreement), "the data has no labels")
+    hosted = f", and {len(result.host.layers)} layer(s) on the host" if result.host else ""
     return [
-        Tile("Fits", "yes", f"{result.cores_used:,} of {result.cores_available:,} cores"),
+        Tile("Fits", "yes", f"{result.cores_used:,} of {result.cores_available:,} cores{hosted}"),
         agreement if result.accuracy is None else accuracy,
         Tile("Energy per sample", quantity(result.energy_j.total, "J"), span(result.trust.energy_j, "J")),
         Tile(
@@ -123,6 +125,8 @@ def _memory_and_compute(result: Result) -> Section:
         "operations": Chart("Accumulates (ACs) against multiply-accumulates.", lazily("charts.operations", result)),
     }
     shown = {"memory": tables.memory_table(result), "operations": tables.compute_table(result)}
+    if result.host:
+        shown["host"] = host_table(result.host)
     return Section("Memory and compute", charts=charts, tables=shown)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from neurosim.hardware.units import render
 from neurosim.report.bottleneck import bottleneck_lines
 from neurosim.report.cells import Table, number, quantity, share, size, whole
+from neurosim.report.host import host_lines
 from neurosim.report.versus_ann import ann_lines
 from neurosim.result import Certainty, Counted, Layer, Need, Result
 
@@ -24,11 +25,13 @@ def headline(result: Result) -> list[tuple[str, str]]:
     idle = f"static {render(power.static, 'W')}; the whole chip idles at {render(power.static_whole_chip, 'W')}"
     binding = max(result.fit.needs, key=lambda need: need.use)
     cores = f"{result.cores_used:,} of {result.cores_available:,} cores"
-    spikes, trained = number(result.per_sample["spikes"]), result.trained.spikes
+    spikes = number(result.per_sample["spikes"] + (result.host.per_sample["spikes"] if result.host else 0))
+    trained = result.trained.spikes
     as_trained = "" if trained is None else f", {number(trained / result.samples)} as trained"
     return [
         ("Input", f"{result.samples:,} sample(s) of {_steps(result)}, from {result.setup.input}"),
         ("Fit", f"fits on {cores}; tightest: {binding.resource} ({binding.use:.0%})"),
+        *host_lines(result),
         ("Accuracy", _accuracy(result)),
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
         ("Spikes", f"{spikes} per sample as deployed{as_trained}"),

@@ -1,13 +1,16 @@
 """Putting a network on a chip, and the verdict on it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Unpack
+from functools import partial
+from typing import TypeVar, Unpack
 
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.deployment import Deployment, deploy
+from neurosim.deploy.capabilities import UnsupportedError
+from neurosim.deploy.deployment import Deployment, Numerics, deploy
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.limits import mapping_needs, network_needs, refuse_unmet
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
@@ -16,6 +19,7 @@ from neurosim.deploy.usage import Usage, measure_usage
 from neurosim.engine.dynamics import DivergenceError
 from neurosim.engine.jit import announcing_compilation
 from neurosim.errors import DoesNotFitError, InputError, NeurosimError
+from neurosim.files import PathLike
 from neurosim.hardware.loading import DEFAULT_PRESET, load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.feasibility import refuse_hopeless
@@ -24,16 +28,21 @@ from neurosim.mapper.profile import Profile, layout, measure_profile
 from neurosim.mapper.search import candidates
 from neurosim.network.model import Network
 from neurosim.result import Fit
+from neurosim.simulation.alternatives import with_alternatives
 from neurosim.simulation.arguments import (
     DataLike,
     HardwareLike,
     MapperOptions,
     NetworkLike,
     as_goal,
+    as_mapping,
     as_network,
     network_and_inputs,
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading
+from neurosim.simulation.deployments import deployments
+
+_Placed = TypeVar("_Placed")
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,45 @@ def _unless_diverging(as_trained: Pipeline, inputs: Inputs) -> Profile | None:
         return measure_profile(as_trained, inputs)
     except DivergenceError:
         return None
+
+
+def deploy_and_place(
+    trained: Network,
+    hardware: Hardware,
+    goal: Goal,
+    inputs: Inputs | None,
+    numerics: Numerics = "chip",
+    mapping: Mapping | PathLike | None = None,
+) -> tuple[Deployment, Fitted]:
+    """The network on the chip. If the chip lacks something, the refusal says where the network would run."""
+
+    def placed(deployment: Deployment, chip: Hardware) -> tuple[Deployment, Fitted]:
+        given = as_mapping(mapping, deployment.pipeline.network)
+        return deployment, place(deployment, chip, goal, inputs, mapping=given)
+
+    def fits(network: Network, chip: Hardware) -> bool:
+        try:
+            first_that_fits(deployments(network, chip, inputs, numerics), partial(place, goal=Goal(effort="low")))
+        except NeurosimError:
+            return False
+        return True
+
+    try:
+        return first_that_fits(deployments(trained, hardware, inputs, numerics), placed)
+    except UnsupportedError as error:
+        raise with_alternatives(error, trained, hardware, fits) from None
+
+
+def first_that_fits(
+    offered: Iterable[tuple[Deployment, Hardware]], place_on: Callable[[Deployment, Hardware], _Placed]
+) -> _Placed:
+    """If none does, the refusal is that of the last, which needs the least."""
+    for deployment, chip in offered:
+        try:
+            return place_on(deployment, chip)
+        except DoesNotFitError as error:
+            refusal = error
+    raise refusal
 
 
 def place(
@@ -132,6 +180,7 @@ def fit_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
+    host: HostLayers = None,
     **mapper: Unpack[MapperOptions],
 ) -> Fitted:
     """The `mapping` that `run` would find with the same keywords, and its `fit`.
@@ -140,8 +189,7 @@ def fit_network(
     """
     trained, inputs = (as_network(network), None) if data is None else network_and_inputs(network, data)
     goal, chip = as_goal(mapper, inputs), load_hardware(hardware)
-    deployment = deploy(trained, chip, inputs is not None and inputs.data.real_valued)
-    fitted = place(deployment, chip, goal, inputs)
+    deployment, fitted = deploy_and_place(keep_on_host(trained, host), chip, goal, inputs)
     notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, fitted.placement.pipeline, chip)
     return replace(fitted, notes=tuple(notes))
 
@@ -151,6 +199,7 @@ def map_network(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     data: DataLike | None = None,
+    host: HostLayers = None,
     **mapper: Unpack[MapperOptions],
 ) -> Mapping:
-    return fit_network(network, hardware, data=data, **mapper).mapping
+    return fit_network(network, hardware, data=data, host=host, **mapper).mapping

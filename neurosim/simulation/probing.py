@@ -7,7 +7,8 @@ from typing import Any, Unpack, get_args
 
 import numpy as np
 
-from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.deployment import Numerics
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
@@ -24,6 +25,7 @@ from neurosim.simulation.arguments import (
     network_and_inputs,
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_overflows, notes_on_reading
+from neurosim.simulation.deployments import deployments
 
 MAX_VALUES = 2**28
 
@@ -41,6 +43,7 @@ def probe(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     layers: str | Sequence[str] | None = None,
+    host: HostLayers = None,
     numerics: Numerics = "chip",
     threads: int | None = None,
     out: PathLike | None = None,
@@ -57,7 +60,7 @@ def probe(
     trained, inputs = network_and_inputs(network, data)
     numerics = choice("--numerics", numerics, get_args(Numerics))
     chip = load_hardware(hardware)
-    deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
+    deployment, _ = next(deployments(keep_on_host(trained, host), chip, inputs, numerics))
     pipeline = deployment.pipeline
     deployed = pipeline.network
     pinned_places(as_goal(mapper, inputs), deployed, chip)

@@ -14,7 +14,8 @@ from neurosim.cost.effects import Effects
 from neurosim.cost.explanation import Explanation
 from neurosim.cost.watching import Watch
 from neurosim.data.inputs import Inputs
-from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.deployment import Numerics
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
@@ -37,14 +38,13 @@ from neurosim.simulation.arguments import (
     MapperOptions,
     NetworkLike,
     as_goal,
-    as_mapping,
     network_and_inputs,
 )
 from neurosim.simulation.budget import Budget
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading, notes_on_result
 from neurosim.simulation.clock import Clock
 from neurosim.simulation.cluster import connect
-from neurosim.simulation.fitting import Fitted, place
+from neurosim.simulation.fitting import Fitted, deploy_and_place
 from neurosim.simulation.provenance import VERSIONS, content_hashes, file_hashes
 from neurosim.simulation.spreading import simulate_on
 
@@ -55,6 +55,7 @@ def run(
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
     mapping: Mapping | PathLike | None = None,
+    host: HostLayers = None,
     numerics: Numerics = "chip",
     timing: TimingModel = "cycle",
     timed_samples: int | str | None = None,
@@ -65,6 +66,8 @@ def run(
     **mapper: Unpack[MapperOptions],
 ) -> Result:
     """Map a network onto a chip and simulate it on the data. Without a network, run the built-in example.
+
+    `host` names layers to keep off the chip.
 
     The mapper takes `objective`, `effort`, `max_cores`, `pins` and `seed`. `timed_samples` is a number or "all"; by
     default all are timed unless their packets pass the budget. With the address of a Dask `scheduler`, its workers
@@ -78,9 +81,7 @@ def run(
         chip, goal = load_hardware(hardware), as_goal(mapper, inputs)
         budget = Budget.of(timed_samples, goal.seed)
     with clock.phase("map"):
-        deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
-        given = as_mapping(mapping, deployment.pipeline.network)
-        fitted = place(deployment, chip, goal, inputs, mapping=given)
+        deployment, fitted = deploy_and_place(keep_on_host(trained, host), chip, goal, inputs, numerics, mapping)
         placement = fitted.placement
 
     with nullcontext() if scheduler is None else connect(scheduler) as cluster:
@@ -116,7 +117,7 @@ def run(
         result.notes += notes_on_result(placement, result)
     if advice:
         with clock.phase("advise"):
-            adviser = Adviser(deployment, placement, inputs, None if given else goal, timing, activity, timed, result)
+            adviser = Adviser(deployment, placement, inputs, None if mapping else goal, timing, activity, timed, result)
             details.advice = adviser.advise(n_threads)
     return result
 

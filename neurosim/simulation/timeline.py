@@ -10,7 +10,8 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.deployment import Numerics
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.mapping import Mapping
 from neurosim.engine.dynamics import Dynamics, Window
 from neurosim.engine.fabric import Fabric
@@ -25,11 +26,10 @@ from neurosim.simulation.arguments import (
     MapperOptions,
     NetworkLike,
     as_goal,
-    as_mapping,
     network_and_inputs,
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_overflows, notes_on_overruns, notes_on_reading
-from neurosim.simulation.fitting import place
+from neurosim.simulation.fitting import deploy_and_place
 
 MAX_EVENTS = 500_000
 _CHIP = 1
@@ -46,6 +46,7 @@ def timeline(
     sample: int = 0,
     window: str | tuple[int, int] = (0, 10),
     mapping: Mapping | PathLike | None = None,
+    host: HostLayers = None,
     numerics: Numerics = "chip",
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -63,10 +64,8 @@ def timeline(
     if not 0 <= sample < inputs.samples:
         raise InputError(f"--sample is {sample}, but the samples count from 0 to {inputs.samples - 1}.")
     first, stop = _bounds(window)
-    deployment = deploy(trained, chip, inputs.data.real_valued, numerics)
-    placement = place(
-        deployment, chip, goal, inputs, mapping=as_mapping(mapping, deployment.pipeline.network)
-    ).placement
+    deployment, fitted = deploy_and_place(keep_on_host(trained, host), chip, goal, inputs, numerics, mapping)
+    placement = fitted.placement
     streamed = replace(inputs, data=inputs.data.head(sample + 1))
     dynamics = Dynamics(placement.pipeline, streamed)
     chip_steps = int(dynamics.index.chip_steps[sample])

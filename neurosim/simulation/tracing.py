@@ -2,7 +2,7 @@
 
 from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import Inputs
-from neurosim.deploy.deployment import deploy
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import simulate
 from neurosim.engine.dynamics import Dynamics
@@ -10,6 +10,7 @@ from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
 from neurosim.hardware.loading import load_hardware
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+from neurosim.simulation.deployments import deployments
 
 
 def trace(
@@ -18,13 +19,14 @@ def trace(
     hardware: HardwareLike | None = None,
     *,
     potentials: bool = False,
+    host: HostLayers = None,
     threads: int | None = None,
 ) -> dict[str, Floats]:
     """What each layer puts out, or its `potentials` after each step, as [samples, steps, ...].
 
     As trained, or in the arithmetic of the `hardware`. Either way, potentials are in the trained network's units.
     """
-    pipeline, inputs = _prepare(network, data, hardware)
+    pipeline, inputs = _prepare(network, data, hardware, host)
     layers = {layer.name: layer.shape for layer in pipeline.network.populations if not layer.is_input}
     dynamics = Dynamics(pipeline, inputs, keep_potentials=True)
     recorder = Recorder(dynamics, inputs.samples, list(layers), potentials)
@@ -33,13 +35,18 @@ def trace(
 
 
 def outputs(
-    network: NetworkLike, data: DataLike, hardware: HardwareLike | None = None, *, threads: int | None = None
+    network: NetworkLike,
+    data: DataLike,
+    hardware: HardwareLike | None = None,
+    *,
+    host: HostLayers = None,
+    threads: int | None = None,
 ) -> Doubles:
     """The outputs as they are read out, by default summed over the steps, as [samples, output neurons].
 
     As trained, or on the `hardware`.
     """
-    pipeline, inputs = _prepare(network, data, hardware)
+    pipeline, inputs = _prepare(network, data, hardware, host)
     return stream(Dynamics(pipeline, inputs), inputs, [[]] * thread_count(threads)).outputs
 
 
@@ -55,8 +62,11 @@ def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -
     return counts | {"effective_acs": int(activity.outcome.effective_acs.sum())}
 
 
-def _prepare(network: NetworkLike, data: DataLike, hardware: HardwareLike | None) -> tuple[Pipeline, Inputs]:
+def _prepare(
+    network: NetworkLike, data: DataLike, hardware: HardwareLike | None, host: HostLayers = None
+) -> tuple[Pipeline, Inputs]:
     trained, inputs = network_and_inputs(network, data)
     if hardware is None:
         return Pipeline.unskewed(trained, inputs.data.real_valued), inputs
-    return deploy(trained, load_hardware(hardware), inputs.data.real_valued).pipeline, inputs
+    deployment, _ = next(deployments(keep_on_host(trained, host), load_hardware(hardware), inputs))
+    return deployment.pipeline, inputs

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurosim.arrays import Doubles, Indices
+from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Deployment, deploy
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
@@ -23,7 +24,8 @@ from neurosim.mapper.goal import Goal, mapping_key
 from neurosim.mapper.profile import Profile
 from neurosim.result import Result
 from neurosim.simulation.accuracy import compare_stages
-from neurosim.simulation.fitting import Fitted, activity_profile, judge, place
+from neurosim.simulation.deployments import deployments, zero_reset_is_as_near
+from neurosim.simulation.fitting import Fitted, activity_profile, first_that_fits, judge, place
 from neurosim.simulation.running import cost_fields, size_fields
 from neurosim.sweep.plan import Plan
 from neurosim.sweep.reuse import Recent
@@ -33,6 +35,7 @@ from neurosim.sweep.store import Rows, mapping_path
 _KEPT_NEURONS = 2**23
 """Over all the mappings that are kept for reuse."""
 _FEW = 8
+_KEPT_TRIALS = 1024
 _UNTIMED = ("name", "figures", "process", "energy", "power", "sram", "area", "ann")
 Report = Callable[[float], None]
 """Called with the share of a batch that is done. It may raise, to stop the work."""
@@ -78,6 +81,7 @@ class Evaluator:
         self._mappings = Recent[Mapping | _Failed](max(_FEW, _KEPT_NEURONS // neurons))
         self._deployments, self._profiles = Recent[Deployment](2), Recent[Profile | None](2)
         self._activities, self._last_timed = Recent[Activity](_FEW), Recent[list[_Timed | _Failed]](1)
+        self._trials = Recent[bool](_KEPT_TRIALS)
         self._prices = {i: np.array(axis.values) for i, axis in enumerate(plan.axes) if axis.is_price}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,16 +130,23 @@ class Evaluator:
         key = self._plan.workload_key(design)
         network, inputs, _ = self._plan.workloads[key]
         try:
-            chip = self._plan.hardware(design)
-            own = deploy(network, chip, inputs.data.real_valued, self._plan.numerics)
-            pipelines = (own.pipeline, *own.stages.values())
-            digests = {pipeline: digest(pipeline) for pipeline in set(pipelines)}
-            deployment = self._deployments.get(tuple(map(digests.get, pipelines)), lambda: own)
-            fitted = self._fit(key, deployment, chip, self._plan.goal(design))
+            trial = partial(self._try_resets, key)
+            offered = deployments(network, self._plan.hardware(design), inputs, self._plan.numerics, trial)
+            return first_that_fits(offered, partial(self._place_deployment, key, self._plan.goal(design)))
         except (DoesNotFitError, InputError) as error:
             return _Failed.of(error)
+
+    def _try_resets(self, key: tuple[int, int], subtracting: Deployment, zeroing: Deployment, inputs: Inputs) -> bool:
+        trial = partial(zero_reset_is_as_near, subtracting, zeroing, inputs)
+        return self._trials.get((key, digest(subtracting.pipeline)), trial)
+
+    def _place_deployment(self, key: tuple[int, int], goal: Goal, own: Deployment, chip: Hardware) -> _Placed:
+        pipelines = (own.pipeline, *own.stages.values())
+        digests = {pipeline: digest(pipeline) for pipeline in set(pipelines)}
+        deployment = self._deployments.get((own.notes, *map(digests.get, pipelines)), lambda: own)
+        fitted = self._fit(key, deployment, chip, goal)
         if isinstance(fitted, _Failed):
-            return fitted
+            raise DoesNotFitError(fitted.reason)
         return _Placed(key, deployment, digest(fitted.placement.pipeline), fitted)
 
     def _fit(self, key: tuple[int, int], deployment: Deployment, chip: Hardware, goal: Goal) -> Fitted | _Failed:

@@ -9,6 +9,7 @@ import numpy as np
 from neurosim.arrays import Indices
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.mapping import Mapping as CoreMapping
 from neurosim.deploy.mapping_file import read_mapping
 from neurosim.digests import digest
@@ -39,7 +40,7 @@ def _values(axes: Sequence[Axis], key: str, otherwise: Any) -> tuple[Any, ...]:
 
 
 def load_workloads(
-    axes: Sequence[Axis], network: NetworkLike | None, data: DataLike | None
+    axes: Sequence[Axis], network: NetworkLike | None, data: DataLike | None, host: HostLayers = None
 ) -> dict[tuple[int, int], Workload]:
     """By the numbers of the `network` and of the `steps`."""
     workloads = {}
@@ -48,7 +49,7 @@ def load_workloads(
         loaded, inputs = network_and_inputs(own, own_data)
         for j, steps in enumerate(_values(axes, "steps", inputs.data.requested_steps)):
             dataset = replace(inputs.data, requested_steps=steps, accounts={})
-            workloads[i, j] = Workload(*network_and_inputs(loaded, dataset))
+            workloads[i, j] = Workload(*network_and_inputs(keep_on_host(loaded, host), dataset))
     return workloads
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.deploy.deployment import Numerics
+from neurosim.deploy.host import HostLayers
 from neurosim.deploy.mapping import Mapping as CoreMapping
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.runner import Progress, thread_count
@@ -47,6 +48,7 @@ def run_sweep(
     out: PathLike | None = None,
     overwrite: bool = False,
     mapping: CoreMapping | PathLike | None = None,
+    host: HostLayers = None,
     numerics: Numerics = "chip",
     timing: TimingModel = "cycle",
     timed_samples: int | str | None = None,
@@ -65,7 +67,7 @@ def run_sweep(
     plotted = _plotted(plot, axes)
     if out is not None:
         check_folder(Path(out), overwrite)
-    workloads = load_workloads(axes, network, data)
+    workloads = load_workloads(axes, network, data, host)
     goal = as_goal(mapper, workloads[0, 0].inputs)
     space = Space.of(axes, points, goal.seed)
     chips = load_chips(axes, hardware, settings)

@@ -101,7 +101,8 @@ def converted_coding(splits: Splits, ann: Ann | None, encoding: str | None, step
 def convert_ann(ann: Ann, splits: Splits, coding: dict[str, Any], chip: Hardware, device: torch.device) -> Network:
     """Calibrated on samples from all over the training split, with the reset that the chip has."""
     settings, encoding, steps = splits.settings, coding["encoding"], coding["steps"]
-    can_subtract = settings.numerics.lower() == "float" or "subtract" in chip.neuron.reset
+    resets = (*chip.neuron.reset, *chip.neuron.second_compartment)
+    can_subtract = settings.numerics.lower() == "float" or "subtract" in resets
     reset = settings.reset or ("subtract" if can_subtract else "zero")
     examples = splits.examples("train", **coding | {"steps": 1})
     order = torch.randperm(len(examples.labels), generator=seeded("cpu", settings.seed))

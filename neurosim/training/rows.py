@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
+from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J
 from neurosim.result import Result
 from neurosim.tables import line
 
@@ -37,10 +38,15 @@ class Row:
     """32-bit float arithmetic at 45 nm, and nothing else."""
     latency_s: float | None
     hardware: str
+    host_adds: float | None = None
+    """Those of the `adds` that the host does. The energy, the latency and the memories leave its layers out."""
 
     @classmethod
     def of_snn(cls, model: str, result: Result) -> "Row":
         memory, counts, known = result.memory_bits, result.per_sample, result.trust.energy_j
+        host = result.host.per_sample if result.host else dict.fromkeys(("spikes", "synaptic_ops", "macs"), 0.0)
+        host_adds = host["synaptic_ops"] + host["macs"]
+        host_customary_j = host_adds * CUSTOMARY_ADD_J + host["macs"] * CUSTOMARY_MULTIPLY_J
         return cls(
             model=model,
             encoding=result.setup.encoding,
@@ -52,15 +58,16 @@ class Row:
             activation_bits=None,
             potential_bits=memory.potentials,
             spike_bits=memory.spikes,
-            spikes=counts["spikes"],
-            multiplies=counts["macs"],
-            adds=counts["synaptic_ops"] + counts["macs"],
+            spikes=counts["spikes"] + host["spikes"],
+            multiplies=counts["macs"] + host["macs"],
+            adds=counts["synaptic_ops"] + counts["macs"] + host_adds,
             energy_j=result.energy_j.total,
             energy_low_j=known.low if known else None,
             energy_high_j=known.high if known else None,
-            customary_energy_j=result.ann.customary_snn_energy_j,
+            customary_energy_j=result.ann.customary_snn_energy_j + host_customary_j,
             latency_s=result.latency_s,
             hardware=result.setup.hardware,
+            host_adds=host_adds if result.host else None,
         )
 
 

@@ -9,7 +9,18 @@ from neurosim.errors import InputError, suggest
 
 _LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "flip")
-RUN_OPTIONS = ("objective", "effort", "max_cores", "pins", "numerics", "timing", "timed_samples", "threads", "progress")
+RUN_OPTIONS = (
+    "host",
+    "objective",
+    "effort",
+    "max_cores",
+    "pins",
+    "numerics",
+    "timing",
+    "timed_samples",
+    "threads",
+    "progress",
+)
 RECIPE = ("epochs", "batch_size", "learning_rate", "shift", "mirror", "seed")
 STBP = ("decay", "threshold", "surrogate_width", "spike_penalty")
 
@@ -59,6 +70,7 @@ class Settings(BaseModel):
     effort: str = "default"
     max_cores: int | None = None
     pins: Any = None
+    host: Any = None
     numerics: str = "chip"
     timing: str = "cycle"
     timed_samples: int | str | None = None

@@ -20,6 +20,7 @@ _LINES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "spikes": ("Spikes", number),
     "multiplies": ("Multiplies", number),
     "adds": ("Adds", number),
+    "host_adds": ("  on the host, not priced", number),
     "energy_j": ("Energy", partial(render, unit="J")),
     "energy_low_j": ("  at least", partial(render, unit="J")),
     "energy_high_j": ("  at most", partial(render, unit="J")),
@@ -36,7 +37,10 @@ def _cell(row: Row, key: str) -> str:
 
 
 def _title(rows: Sequence[Row]) -> str:
-    return f"Per sample, on {rows[0].samples:,} test samples"
+    title = f"Per sample, on {rows[0].samples:,} test samples"
+    if any(row.host_adds is not None for row in rows):
+        title += " (an SNN's energy leaves out its layers on the host, and an ANN's has all layers)"
+    return title
 
 
 def comparison_table(rows: Sequence[Row]) -> Table:

@@ -1,0 +1,126 @@
+"""Which layers the host runs: the computer beside the chip, which feeds its input port and reads its output port.
+
+The host works before the chip or after it, never between two of its layers. Every step would then wait for a round
+trip through the ports, whose time no chip's description gives.
+"""
+
+import shlex
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import networkx as nx
+import numpy as np
+
+from neurosim.deploy.capabilities import obstacles, refuse_unsupported
+from neurosim.deploy.pipeline import Pipeline
+from neurosim.errors import InputError, suggest
+from neurosim.hardware.schema import Hardware
+from neurosim.network.model import Network
+
+HostLayers = str | Iterable[str] | None
+"""The names of layers to keep off the chip."""
+
+
+def keep_on_host(network: Network, names: HostLayers) -> Network:
+    """The network with the named layers on the host. Weights or a pool stand for the neurons that they feed."""
+    layer_of = {trained.name: trained.target for trained in network.trained_layers}
+    layer_of |= {layer.name: layer.name for layer in network.populations if not layer.is_input}
+    chosen = set()
+    for name in [names] if isinstance(names, str) else map(str, names or ()):
+        if name not in layer_of:
+            raise InputError(f"--host {name}: {network.name} has no such layer. {suggest(name, layer_of)}")
+        chosen.add(layer_of[name])
+    return _hosting(network, chosen)
+
+
+def split_at_ports(network: Network, hardware: Hardware, real_input: bool) -> Network:
+    """The network with its encoding layers on the host if the chip cannot compute them, and the rest checked."""
+    split = _with_feeding_stages(network, real_input)
+    if not split.layers:
+        raise InputError("--host leaves no layer for the chip. Name fewer.")
+    split = _with_encoding_layers(split, hardware, real_input)
+    if not split.layers:
+        # Nothing runs on the chip, so say why the first layers cannot.
+        refuse_unsupported(Pipeline.unskewed(network, real_input), hardware)
+    _refuse_layers_between(split)
+    refuse_unsupported(Pipeline.unskewed(split, real_input), hardware)
+    return split
+
+
+def layers_before(network: Network, name: str) -> list[str]:
+    """The chip's layers from which a path leads to this one."""
+    return _on_chip(network, nx.ancestors(_wiring(network), name))
+
+
+def layers_after(network: Network, name: str) -> list[str]:
+    """The chip's layers to which a path leads from this one."""
+    return _on_chip(network, nx.descendants(_wiring(network), name))
+
+
+def as_options(names: Iterable[str]) -> str:
+    return shlex.join(word for name in names for word in ("--host", name))
+
+
+def _wiring(network: Network) -> "nx.DiGraph[str]":
+    wiring: nx.DiGraph[str] = nx.DiGraph()
+    wiring.add_nodes_from(network.index)
+    wiring.add_edges_from((p.source, p.target) for p in network.projections)
+    return wiring
+
+
+def _on_chip(network: Network, names: Collection[str]) -> list[str]:
+    return [layer.name for layer in network.layers if layer.name in names]
+
+
+def _hosting(network: Network, names: Collection[str]) -> Network:
+    if not names:
+        return network
+    populations = tuple(replace(p, on_host=True) if p.name in names else p for p in network.populations)
+    return replace(network, populations=populations)
+
+
+def _with_feeding_stages(network: Network, real_input: bool) -> Network:
+    """A convolution and a max pool before a layer's neurons are layers here, but a user counts them as its parts."""
+    pipeline = Pipeline.unskewed(network, real_input)
+    stages: set[str] = set()
+    for layer in network.host_layers:
+        pending = [layer.name]
+        while pending:
+            sources = _on_chip(network, {p.source for p in network.into(pending.pop())} - stages)
+            pending += [name for name in sources if _is_stage(pipeline, name)]
+            stages.update(pending)
+    return _hosting(network, stages)
+
+
+def _is_stage(pipeline: Pipeline, name: str) -> bool:
+    """Whether the layer only holds real values on their way to one other layer."""
+    network = pipeline.network
+    neuron = network[name].neuron
+    targets = {p.target for p in network.projections if p.source == name}
+    keeps_nothing = neuron is not None and neuron.syn_decay is None and not np.any(neuron.decay)
+    return keeps_nothing and pipeline.sends_values(name) and len(targets) == 1
+
+
+def _with_encoding_layers(network: Network, hardware: Hardware, real_input: bool) -> Network:
+    """An encoding layer takes real values, and takes nothing from another layer on the chip."""
+    for layer in network.layers:
+        pipeline = Pipeline.unskewed(network, real_input)
+        sources = {p.source for p in network.into(layer.name)} - {layer.name}
+        is_encoding = all(network[name].off_chip for name in sources) and any(map(pipeline.sends_values, sources))
+        if is_encoding and any(obstacles(pipeline, hardware, layer)):
+            network = _hosting(network, [layer.name])
+    return network
+
+
+def _refuse_layers_between(network: Network) -> None:
+    for layer in network.host_layers:
+        before = layers_before(network, layer.name)
+        after = layers_after(network, layer.name)
+        if not (before and after):
+            continue
+        sides = [as_options(side) for side in (before, after) if len(side) < len(network.layers)]
+        remedy = f"Add {', or else '.join(sides)}" if sides else "Leave it on the chip"
+        raise InputError(
+            f"--host {layer.name}: it lies between '{before[-1]}' and '{after[0]}' on the chip, so every step would "
+            f"wait for the host. The host takes only the first layers or the last. {remedy}."
+        )
