@@ -33,7 +33,13 @@ REAL_VALUES = Capability(
     "neuron.real_values",
     "layers that take real values",
     "carries only spikes between layers",
-    "Train with spiking neurons before every layer of weights and every shortcut, and on an input of spikes",
+    "Train with spiking neurons before every layer of weights and every shortcut",
+)
+REAL_INPUT = Capability(
+    "neuron.real_values",
+    "layers that weight a real input",
+    "cannot multiply",
+    "Give the input as spikes, for example with --encoding bernoulli",
 )
 INPUT_CURRENTS = Capability(
     "io.input_currents",
@@ -79,17 +85,24 @@ def obstacles(pipeline: Pipeline, hardware: Hardware, layer: Population) -> Iter
     if currents and not hardware.io.input_currents:
         yield Obstacle(layer.name, INPUT_CURRENTS, f"takes '{currents[0]}' as a current")
     if values and not hardware.neuron.real_values:
-        if layer.takes_max:
-            yield Obstacle(layer.name, POOL_OF_VALUES, f"is a max pool of the real values of '{values[0]}'")
-        else:
-            is_behind_pool = all(pipeline.network[source].takes_max for source in values)
-            capability = POOL_OF_VALUES if is_behind_pool else REAL_VALUES
-            yield Obstacle(layer.name, capability, f"takes the real values of '{values[0]}'")
+        yield _of_real_values(layer, pipeline.network[values[0]])
     if layer.takes_max and not _takes_maxima(hardware.neuron):
         yield Obstacle(layer.name, MAX_POOL, "is a max pool")
     is_read_out = pipeline.sends_values(layer.name) and layer in pipeline.leaving
     if is_read_out and not (hardware.io.reads_potentials or hardware.neuron.real_values):
         yield Obstacle(layer.name, POTENTIALS, "puts out its potential")
+
+
+def _of_real_values(layer: Population, source: Population) -> Obstacle:
+    if layer.takes_max:
+        return Obstacle(layer.name, POOL_OF_VALUES, f"is a max pool of the real values of '{source.name}'")
+    if source.takes_max:
+        capability = POOL_OF_VALUES
+    elif source.is_input:
+        capability = REAL_INPUT
+    else:
+        capability = REAL_VALUES
+    return Obstacle(layer.name, capability, f"takes the real values of '{source.name}'")
 
 
 def _takes_maxima(neuron: NeuronModel) -> bool:

@@ -17,7 +17,9 @@ _MOST_HOST_OPTIONS = 8
 def with_alternatives(error: UnsupportedError, network: Network, hardware: Hardware, fits: Fits) -> UnsupportedError:
     """The same refusal, with a preset that runs the network and with layers that the host could take."""
     ways = []
-    for preset in sorted(list_hardware(), key=_assumed_share):
+    # A preset without a limit on its memory stands for another simulator's rules, not for a chip.
+    presets = [preset for preset in list_hardware() if preset.core.synapse_memory is not None]
+    for preset in sorted(presets, key=_assumed_share):
         if fits(network, preset):
             ways.append(f"with --hw {preset.name}")
             break
