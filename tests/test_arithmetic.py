@@ -83,8 +83,8 @@ def test_wide_integers_stay_close_to_the_trained_network():
 def test_the_loss_is_put_down_to_its_cause(settings, cause):
     # Class 0 fires five times. Class 1 beats it only with its small weight, its slow leak and its leftovers.
     leaky = node("LIF", tau=np.array([1, 3.9]), r=1.0, v_threshold=np.array([0.9, 0.28]))
-    network = chain(2, w=linear([[1, 0], [0, 0.25]]), n=leaky).load(gain="one", reset="subtract")
-    data = neurosim.load_data([[[1, 1]] * 5 + [[0, 1]] * 3], labels=[1])
+    network = chain(3, w=linear([[1, 0, 0], [0, 0.25, 1]]), n=leaky).load(gain="one", reset="subtract")
+    data = neurosim.load_data([[[1, 1, 0]] * 5 + [[0, 1, 0]] * 3], labels=[1])
     result = neurosim.run(network, data, neurosim.load_hardware("generic", settings))
     assert result.loss == {name: name == cause for name in ("neuron_model", "weights", "state")}
     assert (result.trained.accuracy, result.accuracy, result.agreement) == (1, 0, 0)

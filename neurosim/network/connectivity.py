@@ -4,15 +4,16 @@ Neurons are numbered flat, channel first. A `Kernel` covers dense layers, convol
 listing synapses; `Sparse` lists them.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from neurosim.arrays import Floats, Ints
+from neurosim.arrays import Doubles, Floats, Ints
 
 
 class Reach(NamedTuple):
@@ -53,9 +54,38 @@ class Taps:
     def __len__(self) -> int:
         return len(self.source)
 
+    @property
+    def is_identity(self) -> bool:
+        """Each position reaches the same position, and no other."""
+        return len(self) == self.n_source == self.n_target and np.array_equal(self.source, self.target)
+
     def reversed(self) -> "Taps":
         """From the targets to the sources; not sorted."""
         return Taps(self.target, self.source, self.entry, self.n_target, self.n_source)
+
+    def then(self, second: "Taps") -> tuple["Taps", Doubles]:
+        """The taps through both, and [new entry, own entry, entry of `second`]: the routes that take both old entries.
+
+        Several routes may join the same two positions. They merge, as a chip has one synapse there.
+        """
+        onward = sparse.csr_array(
+            (np.ones(len(second)), (second.source, np.arange(len(second)))), (second.n_source, len(second))
+        )
+        own, other = (index.astype(np.int64) for index in onward[self.target].tocoo().coords)
+        pairs, pair = np.unique(self.source[own] * second.n_target + second.target[other], return_inverse=True)
+        routes = np.zeros((len(pairs), self.entry.max() + 1, second.entry.max() + 1))
+        np.add.at(routes, (pair, self.entry[own], second.entry[other]), 1)
+        # Sorted in reverse, entries that stay as they were keep their order.
+        routes, entry = np.unique(-routes, axis=0, return_inverse=True)
+        source, target = np.divmod(pairs, second.n_target)
+        return Taps(source, target, entry.ravel(), self.n_source, second.n_target), -routes
+
+    def apply(self, values: Doubles, entry: int, axis: int) -> Doubles:
+        """With `axis` running over the targets: the sum of the values that reach each through this entry."""
+        own = self.entry == entry
+        summed = np.zeros((*values.shape[:axis], self.n_target, *values.shape[axis + 1 :]))
+        np.add.at(np.moveaxis(summed, axis, 0), self.target[own], np.moveaxis(values, axis, 0)[self.source[own]])
+        return summed
 
     def entry_uses(self, n_entries: int) -> Ints:
         """[source position, entry]: how many of the position's taps use the entry."""
@@ -76,6 +106,8 @@ class Kernel:
     """The number of weights before any pooling was folded in."""
     skipped: tuple[int, int] = (0, 0)
     """Source channels, before and after those of `weights`, that have no synapses."""
+    is_listed: bool = False
+    """As in a `Sparse`, only the weights that are not zero are synapses. `reach` still includes the others."""
 
     @classmethod
     def dense(cls, matrix: ArrayLike) -> Self:
@@ -99,6 +131,11 @@ class Kernel:
         return self.weights.shape[3] * self.groups, self.rows.n_target, self.columns.n_target
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of source and target neurons."""
+        return math.prod(self.source_shape), math.prod(self.target_shape)
+
+    @property
     def target_pixels(self) -> int:
         return self.rows.n_target * self.columns.n_target
 
@@ -108,10 +145,25 @@ class Kernel:
 
     @property
     def n_synapses(self) -> int:
+        if self.is_listed:
+            return int(self.nonzero_fan_out().sum())
         return len(self.rows) * len(self.columns) * len(self.weights) * int(self.weights.shape[3])
 
     def with_weights(self, weights: ArrayLike) -> Self:
         return replace(self, weights=np.asarray(weights, np.float32))
+
+    def for_each_weight(self, of_targets: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each target neuron, alike within a channel, to an array that broadcasts with `weights`."""
+        by_group = of_targets[:: self.target_pixels].reshape(self.groups, -1)
+        if self.groups > 1:
+            by_group = np.repeat(by_group, len(self.weights) // self.groups, axis=0)
+        return by_group[:, None, None, :]
+
+    def largest_weights(self) -> Floats:
+        """For each target neuron, the largest magnitude among its channel's weights."""
+        by_group = self.weights.reshape(self.groups, -1, self.weights.shape[3])
+        largest = np.maximum(by_group.max(axis=1), -by_group.min(axis=1))
+        return np.repeat(largest.ravel(), self.target_pixels)
 
     def of_channels(self, start: int, stop: int) -> Self:
         """Only the synapses from some of the channels of `weights`. For a kernel without groups."""
@@ -145,10 +197,14 @@ class Kernel:
         )
 
     def fan_in(self) -> Ints:
+        if self.is_listed:
+            return self.nonzero_fan_in()
         rows, columns = (np.bincount(taps.target, minlength=taps.n_target) for taps in (self.rows, self.columns))
         return np.tile(np.outer(rows, columns).ravel() * (len(self.weights) // self.groups), self.target_shape[0])
 
     def fan_out(self) -> Ints:
+        if self.is_listed:
+            return self.nonzero_fan_out()
         rows, columns = (np.bincount(taps.source, minlength=taps.n_source) for taps in (self.rows, self.columns))
         return self.over_all_sources(
             np.tile(np.outer(rows, columns).ravel() * self.weights.shape[3], len(self.weights)), 0
@@ -196,6 +252,20 @@ class Kernel:
             )
         return sparse.vstack(blocks, format="csr")
 
+    def apply(self, values: Doubles) -> Doubles:
+        """What each target neuron receives if the source neurons send these values."""
+        channels, _, _, per_group = self.weights.shape
+        image = values.reshape(self.source_shape)[self.skipped[0] : self.skipped[0] + channels]
+        image = image.reshape(self.groups, channels // self.groups, *image.shape[1:])
+        received = np.zeros((self.groups, per_group, self.rows.n_target, self.columns.n_target))
+        for row_entry in np.unique(self.rows.entry):
+            along_rows = self.rows.apply(image, row_entry, axis=2)
+            for column_entry in np.unique(self.columns.entry):
+                moved = self.columns.apply(along_rows, column_entry, axis=3)
+                weights = self.weights[:, row_entry, column_entry].reshape(self.groups, -1, per_group)
+                received += np.einsum("gcyx,gco->goyx", moved, weights, optimize=True)
+        return received.ravel()
+
     def to_sparse(self) -> "Sparse":
         (all_channels, height, width), (_, target_height, target_width) = self.source_shape, self.target_shape
         channels, per_group = len(self.weights), self.weights.shape[3]
@@ -235,12 +305,27 @@ class Sparse:
         return self.matrix.data
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of source and target neurons."""
+        return self.matrix.shape
+
+    @property
     def n_synapses(self) -> int:
         return self.matrix.nnz
 
     def with_weights(self, weights: ArrayLike) -> Self:
         parts = (np.asarray(weights, np.float32), self.matrix.indices, self.matrix.indptr)
         return type(self)(sparse.csr_array(parts, shape=self.matrix.shape))
+
+    def for_each_weight(self, of_targets: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each target neuron, to one for each of the `weights`."""
+        return of_targets[self.matrix.indices]
+
+    def largest_weights(self) -> Floats:
+        """For each target neuron, the largest magnitude among its weights."""
+        largest = np.zeros(self.matrix.shape[1], np.float32)
+        np.maximum.at(largest, self.matrix.indices, np.abs(self.weights))
+        return largest
 
     @cached_property
     def reach(self) -> Reach:
@@ -268,6 +353,10 @@ class Sparse:
     def nonzero_per_part(self, part: Ints, n_parts: int) -> "sparse.csr_array[np.int64]":
         members = sparse.csr_array((np.ones(len(part), np.int64), (np.arange(len(part)), part)), (len(part), n_parts))
         return self.with_weights(self.weights != 0).matrix.astype(np.int64) @ members
+
+    def apply(self, values: Doubles) -> Doubles:
+        """What each target neuron receives if the source neurons send these values."""
+        return np.asarray(values @ self.matrix)
 
     def to_sparse(self) -> Self:
         return self

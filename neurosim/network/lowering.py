@@ -188,9 +188,9 @@ class _Lowering:
     def _add_population(self, name: str, neuron: Neuron, signal: _Signal) -> None:
         self.populations[name] = Population(name, self.shapes[name], neuron, signal.biases)
         for path in signal.paths:
-            weighted = _Signal([path]).has((Weights, Pool))
+            names = tuple(stage.name for stage in path.stages if isinstance(stage, Weights | Pool))
             for delay, connectivity in fold(path.stages, math.prod(self.shapes[path.source])):
-                self.projections.append(Projection(path.source, name, connectivity, delay, weighted))
+                self.projections.append(Projection(path.source, name, connectivity, delay, bool(names), names))
             for stage in path.stages:
                 if isinstance(stage, Weights | Pool):
                     self.trained.setdefault(stage.name, _as_trained(stage, name))

@@ -93,6 +93,12 @@ class Neuron:
     fixed_point: FixedPoint | None = None
 
 
+HOLDER = Neuron(decay=0.0)
+"""It passes on the sum of its inputs as a real value, and keeps nothing."""
+COUNTER = Neuron(decay=0.0, threshold=1.0, fires_at_threshold=True, multi_spike=True)
+"""It passes on as many spikes as it gets, and keeps nothing."""
+
+
 @dataclass(frozen=True, eq=False)
 class Population:
     """A layer of neurons, or an input if `neuron` is None."""
@@ -105,7 +111,7 @@ class Population:
     max_spikes: int | None = None
     """In one step of one neuron."""
     is_added: bool = False
-    """A relay or a partial sum, which the chip needs and the trained network does not have."""
+    """Its neurons were not trained. It is a max pool, holds a sum on its way to other layers, or relays spikes."""
     on_host: bool = False
     """The computer beside the chip runs it, as it was trained."""
     compartments: int = 1
@@ -116,6 +122,11 @@ class Population:
     @property
     def takes_max(self) -> bool:
         return self.neuron is not None and self.neuron.takes_max
+
+    @property
+    def holds_values(self) -> bool:
+        """Whether it is an added layer that passes on the sum of its inputs as a real value."""
+        return self.is_added and not self.takes_max and self.neuron is not None and self.neuron.threshold is None
 
     @property
     def size(self) -> int:
@@ -143,6 +154,10 @@ class Projection:
     delay: int = 0
     weighted: bool = True
     """False for a plain or scaled wire, which has no layer of weights behind it."""
+    stages: tuple[str, ...] = ()
+    """The names of the trained layers of which it is made, in order."""
+    is_added: bool = False
+    """It has no trained weights, and only leads into or out of an added layer."""
 
 
 @dataclass(frozen=True)

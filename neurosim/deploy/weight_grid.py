@@ -1,0 +1,304 @@
+"""The grid to which each neuron's weights are rounded.
+
+Multiplying a neuron's weights, bias and threshold by one factor changes none of its spikes. So each neuron is measured
+against its own threshold, and gets a grid of its own as far as the chip has thresholds to tell grids apart. The
+neurons of one channel of a convolution share their weights, and so their grid.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurosim.arrays import ROUNDING, Doubles, Flags, Ints, are_whole
+from neurosim.deploy.axons import incidence
+from neurosim.errors import InputError
+from neurosim.hardware.schema import Hardware
+from neurosim.network.connectivity import Connectivity
+from neurosim.network.model import Neuron, Population
+
+EXACT_BITS = 25
+"""The state is held in float32, whose whole numbers are exact up to this width."""
+
+# Spare bits go first to room for 64 thresholds, as a potential without a floor sinks far; then to precision.
+_HEADROOM = 64
+# Whole-number parameters below this were not meant as the chip's own, and would leak too coarsely.
+_LEAST_NATIVE_PEAK = 100
+# A grid that spans every weight is kept while its squared error is below this share of the weights' squares.
+_TOLERATED_ERROR = 0.01
+_SAMPLED_WEIGHTS = 2**15
+# All neurons of a layer have one weight shift, so the finest grid among them costs the others precision in their state.
+_FINEST_BELOW_MEDIAN = 4
+# Layers on one core share its table of thresholds, so each leaves room for some others.
+_LAYERS_PER_THRESHOLD_TABLE = 4
+# One more threshold is spent only if it gains the layer's neurons so many bits of precision on average.
+_LEAST_GAIN_BITS = 0.5
+# Weights that already lie on a grid are looked for on grids of up to so many levels.
+_MOST_EXACT_LEVELS = 255
+# A threshold or a bias fits a grid if it is whole in so many parts of a step, as the weight shift provides them.
+_PARTS_OF_A_STEP = 16
+
+
+class Grid(NamedTuple):
+    step: Doubles
+    """For each neuron, the trained weight that one level stands for."""
+    shift: int
+    """A level is worth 2 to this power in the neuron's state."""
+    is_exact: bool
+    """Every weight already lies on it."""
+
+
+class GridSearch:
+    """For one layer. All magnitudes are in units of weight, so a neuron's input `gain` is divided out.
+
+    `stored` are the synapses whose weights are rounded. `wires` pass values on as they are, but need room in the state.
+    """
+
+    def __init__(
+        self,
+        layer: Population,
+        neuron: Neuron,
+        gain: Doubles,
+        channels: int,
+        stored: Sequence[Connectivity],
+        wires: Sequence[Connectivity],
+        hardware: Hardware,
+    ) -> None:
+        self.layer = layer
+        self.neuron = neuron
+        self.gain = gain
+        self.channels = channels
+        self.hardware = hardware
+        self.has_weights = bool(stored)
+        self.synapses = stored or wires
+        self.top_level = 2 ** (min(hardware.bits.weight, EXACT_BITS) - 1) - 1
+        self.state_limit = 2 ** (min(hardware.bits.potential, EXACT_BITS) - 1) - 1
+        self.largest = self._by_channel([synapses.largest_weights() for synapses in self.synapses])
+        self.largest_input = self._by_channel([self.largest, *(wire.largest_weights() for wire in wires)])
+
+    def grid(self) -> Grid:
+        if native := self._native():
+            return native
+        step = self._exact_step()
+        is_exact = step is not None
+        if step is None:
+            step = np.maximum(self._spanning_step * self._least_error_factor, self._finest_step)
+        if step.max() > float(np.finfo(np.float32).max):
+            raise InputError(
+                f"no input could bring '{self.layer.name}' to its threshold. Check its time constants and --dt."
+            )
+        spare_bits = math.floor(math.log2(np.min(self.state_limit * step / (_HEADROOM * self._peak))))
+        return Grid(step, min(max(spare_bits, 0), self.hardware.bits.weight_shift), is_exact)
+
+    def _by_channel(self, arrays: Sequence[Any]) -> Doubles:
+        """For each neuron, the largest magnitude in its channel of any of the arrays."""
+        largest = np.zeros(self.layer.size)
+        for array in arrays:
+            largest = np.maximum(largest, np.abs(array))
+        return np.repeat(largest.reshape(self.channels, -1).max(axis=1), self.layer.size // self.channels)
+
+    @cached_property
+    def _threshold(self) -> Doubles:
+        """For each neuron; 0 if it has none that could be reached."""
+        if self.neuron.threshold is None:
+            return np.zeros(self.layer.size)
+        reachable = np.where(np.abs(self.neuron.threshold) < 1e30, self.neuron.threshold, 0)
+        return np.broadcast_to(reachable / self.gain, self.layer.size)
+
+    @cached_property
+    def _constants(self) -> list[Doubles]:
+        return [np.asarray(self.neuron.leak / self.gain), *self.layer.biases.values()]
+
+    @cached_property
+    def _size(self) -> Doubles:
+        """What each neuron is measured against: its threshold, or without one its largest input."""
+        threshold = self._by_channel([self._threshold])
+        largest_input = self._by_channel([self.largest_input, *self._constants])
+        return np.select([threshold > 0, largest_input > 0], [threshold, largest_input], 1.0)
+
+    @cached_property
+    def _peak(self) -> Doubles:
+        """The size of potential that each neuron must hold."""
+        if self.neuron.threshold is not None:
+            return np.maximum(self._size, self.largest)
+        # A readout has no threshold to go by: allow for some inputs in each step, for as long as it remembers.
+        return self._size * 4 / max(1 - float(np.max(self.neuron.decay)), 1 / 16)
+
+    @cached_property
+    def _reach(self) -> Doubles:
+        """For each neuron, the weight that its grid must reach, over its size. Equal ones give equal thresholds."""
+        own = self.largest / self._size
+        if not own.any():
+            return np.ones(self.layer.size)
+        own = np.where(own > 0, own, own.max())
+        most_thresholds = self.hardware.core.max_thresholds
+        if most_thresholds is None or self.neuron.threshold is None:
+            return own
+        return _rounded_up(own, max(most_thresholds // _LAYERS_PER_THRESHOLD_TABLE, 1))
+
+    @cached_property
+    def _spanning_step(self) -> Doubles:
+        step: Doubles = self._reach * self._size / self.top_level
+        return step
+
+    @cached_property
+    def _finest_step(self) -> Doubles:
+        """The step below which a neuron's state would be too narrow."""
+        if self.hardware.neuron.arithmetic == "float":
+            return np.zeros(self.layer.size)
+        peak = self._peak / self._size if self.neuron.threshold is None else np.maximum(self._reach, 1)
+        # A narrow state must hold two thresholds, even if that leaves some of the weights' levels unused.
+        finest = 2 * peak / self.state_limit
+        # No neuron gives up its headroom for a finer grid than one for the whole layer would be.
+        coarsest = self._reach.max() / self.top_level * self._least_error_factor
+        usual = np.median(self._reach) / self.top_level * self._least_error_factor
+        roomy = max(_HEADROOM / self.state_limit, usual / _FINEST_BELOW_MEDIAN)
+        step: Doubles = np.maximum(finest, min(roomy, coarsest)) * self._size
+        return step
+
+    def _native(self) -> Grid | None:
+        """Parameters that already are the chip's integers are used as they are."""
+        bits = self.hardware.bits
+        scale = 2.0**bits.fraction
+        peak = max(np.abs(self._threshold).max(), self.largest.max())
+        if not self.has_weights or np.any(self.gain != 1) or not _LEAST_NATIVE_PEAK <= peak * scale <= self.state_limit:
+            return None
+        threshold = 0 if self.neuron.threshold is None else self.neuron.threshold
+        if not _are_multiples(threshold, 1) or not all(_are_multiples(own, 1 / scale) for own in self._constants):
+            return None
+        for exponent in range(max(bits.weight_shift - bits.fraction, 0) + 1):
+            if self._holds(2.0**exponent):
+                return Grid(np.full(self.layer.size, 2.0**exponent), exponent + bits.fraction, is_exact=True)
+        return None
+
+    def _holds(self, step: float) -> bool:
+        """Whether one grid for the whole layer has every weight, in two's complement."""
+        for synapses in self.synapses:
+            lowest = synapses.weights.min(initial=0) / step
+            highest = synapses.weights.max(initial=0) / step
+            if lowest < -self.top_level - 1 or highest > self.top_level or not _are_multiples(synapses.weights, step):
+                return False
+        return True
+
+    def _exact_step(self) -> Doubles | None:
+        """A step on which every weight already lies, as in a network that was trained with few bits."""
+        if (step := self._step_that_divides_the_reach()) is not None:
+            return step
+        if not self.largest.any():
+            return None
+        binary = 2.0 ** math.ceil(math.log2(self.largest.max() / (self.top_level + 1)))
+        most_thresholds = self.hardware.core.max_thresholds or math.inf
+        if len(np.unique(self._threshold)) <= most_thresholds and 2 * self._peak.max() <= self.state_limit * binary:
+            for step_of_layer in (binary, 2 * binary):
+                if self._holds(step_of_layer):
+                    return np.full(self.layer.size, step_of_layer)
+        return None
+
+    def _step_that_divides_the_reach(self) -> Doubles | None:
+        reach = self._reach * self._size
+        group = np.unique(self._reach, return_inverse=True)[1]
+        levels = np.arange(1, min(self.top_level, _MOST_EXACT_LEVELS) + 1)
+
+        def whole_on(values: Doubles, neurons: Ints) -> Flags:
+            """[group, number of levels]: whether all of the group's `values` are whole numbers of steps."""
+            misfits = ~are_whole(np.outer(values / reach[neurons], levels))
+            members = incidence(group[neurons], np.arange(len(values)), (int(group.max()) + 1, len(values)))
+            return np.asarray(members @ misfits == 0)
+
+        # The first few weights nearly always show that there is no such step.
+        for weights, neurons in self._samples:
+            if not are_whole(np.outer(weights[:64] / reach[neurons[:64]], levels)).any(axis=1).all():
+                return None
+        first = np.unique(group, return_index=True)[1]
+        most_levels = reach[first] / np.maximum(self._finest_step[first], reach[first] / self.top_level)
+        most_levels *= 1 + ROUNDING
+        allowed = levels <= most_levels[:, None]
+        preferred = np.ones_like(allowed)
+        for constant in (self._threshold, *self._constants):
+            values = np.broadcast_to(constant * _PARTS_OF_A_STEP, self.layer.size)
+            neurons = np.unique(values / reach + 1j * group, return_index=True)[1][:_SAMPLED_WEIGHTS]
+            preferred &= whole_on(values[neurons], neurons)
+        unchecked = self._samples
+        while True:
+            for weights, neurons in unchecked:
+                allowed &= whole_on(weights, neurons)
+            if not allowed.any(axis=1).all():
+                return None
+            fewest = levels[np.argmax(allowed.astype(int) + (allowed & preferred), axis=1)]
+            unchecked = self._weights_off(reach / fewest[group])
+            if not unchecked:
+                doublings = np.floor(np.log2(most_levels / fewest))
+                step: Doubles = reach / (fewest * 2.0**doublings)[group]
+                return step
+            for _, neurons in unchecked:
+                allowed[group[neurons], fewest[group[neurons]] - 1] = False
+
+    def _weights_off(self, step: Doubles) -> list[tuple[Doubles, Ints]]:
+        """Some of the weights that are no whole number of steps, with their neurons."""
+        found = []
+        for synapses in self.synapses:
+            off = np.flatnonzero(~are_whole(synapses.weights / synapses.for_each_weight(step)))
+            if off.size:
+                found.append(self._weights_at(synapses, off[:_SAMPLED_WEIGHTS]))
+        return found
+
+    @cached_property
+    def _samples(self) -> list[tuple[Doubles, Ints]]:
+        """For each projection, its weights that are not zero or a fixed random sample of them, with their neurons."""
+        samples = []
+        for synapses in self.synapses:
+            n_weights = synapses.weights.size
+            places = np.arange(n_weights)
+            if n_weights > _SAMPLED_WEIGHTS:
+                places = np.random.default_rng(0).integers(0, n_weights, _SAMPLED_WEIGHTS)
+            places = places[synapses.weights.flat[places] != 0]
+            if places.size:
+                samples.append(self._weights_at(synapses, places))
+        return samples
+
+    def _weights_at(self, synapses: Connectivity, places: Ints) -> tuple[Doubles, Ints]:
+        neurons = np.broadcast_to(synapses.for_each_weight(np.arange(self.layer.size)), synapses.weights.shape)
+        return synapses.weights.flat[places].astype(np.float64), neurons.flat[places]
+
+    @cached_property
+    def _least_error_factor(self) -> float:
+        """With few levels, a grid that reaches the largest weight rounds most others to zero. A finer one clips it.
+
+        Returns the factor on the spanning step that gives the least error.
+        """
+        samples = [np.abs(weights) / self._spanning_step[neurons] for weights, neurons in self._samples]
+
+        def error(factor: float) -> float:
+            # Each projection counts alike, however few synapses it has.
+            total = 0.0
+            for sample in samples:
+                rounded = np.minimum(np.rint(sample / factor), self.top_level) * factor
+                total += ((rounded - sample) ** 2).sum() / (sample**2).sum()
+            return total
+
+        if error(1.0) <= _TOLERATED_ERROR * len(samples):
+            return 1.0
+        return min((2 ** (-i / 8) for i in range(48)), key=error)
+
+
+def _rounded_up(values: Doubles, most_distinct: int) -> Doubles:
+    """Each value raised to the next of a few among them, which are chosen so that the rises cost the fewest bits."""
+    ordered = np.sort(values)
+    rounded = np.full(len(values), ordered[-1])
+    for _ in range(most_distinct - 1):
+        now = np.sort(rounded)
+        # Choosing a value would lower it, and all smaller ones that are now raised to the same.
+        n_lowered = np.arange(1, len(now) + 1) - np.searchsorted(now, now)
+        gain_bits = n_lowered * np.log2(now / ordered) / len(now)
+        if gain_bits.max() < _LEAST_GAIN_BITS:
+            break
+        chosen = ordered[gain_bits.argmax()]
+        rounded = np.where(values <= chosen, np.minimum(rounded, chosen), rounded)
+    return rounded
+
+
+def _are_multiples(values: Any, step: float) -> bool:
+    # The first few nearly always settle it.
+    return not any(np.fmod(part, step).any() for part in np.split(np.ravel(values), [1024]))
