@@ -19,6 +19,7 @@ START_BYTES = 256
 _GIT_LFS_POINTER = b"version https://git-lfs"
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|error)\b", re.IGNORECASE)
 _unfinished: set[Path] = set()
+_Content = str | bytes | Iterable[str | bytes]
 _Role = Literal["input", "output"]
 _roles: ContextVar[dict[str, _Role] | None] = ContextVar("roles", default=None)
 """Whether the command under way reads or writes each file that it has named, by the file's real path."""
@@ -113,7 +114,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path}: {folder} is not a folder that can be written to. Choose another place.")
 
 
-def write_whole(path: Path, content: str | bytes | Iterable[str], overwrite: bool) -> Path:
+def write_whole(path: Path, content: _Content, overwrite: bool) -> Path:
     """Write beside the destination and then rename, so that no reader meets half a file.
 
     A symbolic link stays, and the file that it leads to is written. A replaced file keeps its permissions.
@@ -135,7 +136,7 @@ def write_whole(path: Path, content: str | bytes | Iterable[str], overwrite: boo
     return path
 
 
-def _write(path: Path, content: str | bytes | Iterable[str]) -> None:
+def _write(path: Path, content: _Content) -> None:
     parts = [content] if isinstance(content, str | bytes) else content
     with path.open("wb") as file:
         file.writelines(part.encode() if isinstance(part, str) else part for part in parts)

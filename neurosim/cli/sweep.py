@@ -3,20 +3,16 @@
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 import neurosim
 from neurosim.cli import reporting
 from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say, say_saved
+from neurosim.cli.notes import say, say_notes, say_saved
 from neurosim.cli.options import ChipOptions, NetworkOptions, RunOptions, assignments, with_option_groups
-from neurosim.cli.sweep_file import networks_in
-
-if TYPE_CHECKING:
-    from neurosim.data.inputs import Dataset
-    from neurosim.network.model import Network
+from neurosim.cli.sweep_networks import load_networks
 
 _LOG_WIDTH = 200
 
@@ -32,7 +28,9 @@ class SweepOptions:
     plot: Annotated[
         str | None, Option(metavar="KEY[,KEY]", help="The keys to plot; by default the two that matter most.")
     ] = None
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace another sweep in the same folder.")] = False
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace another sweep, or edited files, in the folder.")] = (
+        False
+    )
 
 
 @with_option_groups
@@ -72,14 +70,9 @@ def sweep(
     hardware = chip.hw if "hw" in varied else chip.load()
     network, dataset = None, None
     if "network" in varied:
-        varied["network"] = {
-            files[0]: _load(
-                replace(model, network=Path(files[0])), replace(data, input=Path(files[1])) if files[1:] else data
-            )
-            for files in networks_in(varied["network"])
-        }
+        varied["network"] = load_networks(varied["network"], model, data)
     else:
-        network, dataset = _load(model, data)
+        network, dataset = model.load(), data.load(model)
     arguments = vars(own) | vars(options) | chip.goal()
     arguments.update(require=require or (), seed=data.seed, out=out)
     try:
@@ -90,12 +83,9 @@ def sweep(
         raise
     reports = reporting.write_reports(done, report, own.overwrite, reporting.command_to_repeat("--out"))
     Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(sweep_summary(done))
+    say_notes(done.notes)
     say(f"Saved {out / 'results.csv'}, and beside it: {_others(out)}")
     say_saved(reports)
-
-
-def _load(model: NetworkOptions, data: DataOptions) -> "tuple[Network, Dataset | None]":
-    return model.load(), data.load(model)
 
 
 def _others(out: Path) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from typer.core import TyperCommand
 
+from neurosim.cli.sweep_networks import own_options
 from neurosim.errors import InputError, at, suggest
 
 if TYPE_CHECKING:
@@ -15,19 +16,6 @@ if TYPE_CHECKING:
 FORMAT_VERSION = "1"
 _PATHS = ("network", "input", "verify", "mapping", "accelerator", "out", "report")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def networks_in(text: str) -> list[list[str]]:
-    """From `a.nir,[b.nir,b.npz]`: each network, and its own data if it has any."""
-    from neurosim.hardware.yaml_text import parse_yaml
-
-    items = parse_yaml(f"[{text}]", "--vary network", with_lines=False).plain()
-    networks = [item if isinstance(item, list) else [item] for item in items]
-    if not all(len(files) in (1, 2) and all(isinstance(file, str) for file in files) for files in networks):
-        raise InputError(f"--vary network={text}: give files, each alone or with its data, as in a.nir,[b.nir,b.npz].")
-    if len({files[0] for files in networks}) < len(networks):
-        raise InputError("--vary network names a file twice. Keep one.")
-    return networks
 
 
 class SweepCommand(TyperCommand):
@@ -115,8 +103,11 @@ def _listed(key: str, written: Any) -> list[Any]:
 
 def _value(key: str, written: Any, folder: Path) -> str:
     if key == "network":
-        files = written if isinstance(written, list) else [written]
-        return json.dumps([_located(key, str(file), folder) for file in files], ensure_ascii=False)
+        options = own_options(written)
+        located = {
+            name: _located(name, text, folder) if isinstance(text, str) else text for name, text in options.items()
+        }
+        return json.dumps(located, ensure_ascii=False)
     return _located(key, written, folder) if isinstance(written, str) and key == "hw" else _flow(written)
 
 

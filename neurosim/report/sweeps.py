@@ -12,7 +12,7 @@ from neurosim.report.tables import certainty_line
 from neurosim.report.terminal import plain, rich_table
 from neurosim.result import Certainty, load_saved
 from neurosim.sweep import store
-from neurosim.sweep.criteria import METRICS
+from neurosim.sweep.criteria import FLAWS, METRICS
 from neurosim.sweep.outcome import Sweep
 from neurosim.sweep.summary import FORMAT_VERSION, MOST_ROWS, Summary
 from neurosim.sweep.table import Row
@@ -46,9 +46,11 @@ def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
     def figures(row: Row) -> list[str]:
         if row["status"] != "ok":
             return [*[""] * len(names), row["status"]]
+        flaws = {name: FLAWS[name].applies(row) for name in sweep.flawed}
         remarks = {
             "front": row["on_front"],
-            "fails": not row["meets_constraints"],
+            **flaws,
+            "fails": not row["meets_constraints"] and not any(flaws.values()),
             "analytic": row["timing"] == "analytic",
             "estimated": _is_estimated(row),
         }
@@ -91,7 +93,9 @@ def _conclusion(sweep: Summary) -> str:
             f". Times are estimates from {sweep.best['timed.samples']:,} samples." if _is_estimated(sweep.best) else ""
         )
         return f"Best {sweep.best_metric} ({_figure(sweep.best, sweep.best_metric)}): {design}{timed}"
-    return "No design meets the constraints." if sweep.counts["ok"] else f"No design fits. {sweep.rows[0]['reason']}"
+    if not sweep.counts["ok"]:
+        return f"No design fits. {sweep.rows[0]['reason']}"
+    return "No design is best." if sweep.counts["ok"] in sweep.flawed.values() else "No design meets the constraints."
 
 
 def _cautions(sweep: Summary) -> list[str]:
@@ -104,6 +108,8 @@ def _cautions(sweep: Summary) -> list[str]:
             lines.append(
                 f"Its {name} is {_figure(best, name)}; {certainty_line(Certainty.model_validate(known), unit)}."
             )
+    for name, count in sweep.flawed.items():
+        lines.append(f"{count:,} point(s) are ruled out, as {FLAWS[name].meaning}.")
     if sweep.counts["ok"] and (failed := next((row for row in sweep.rows if row["status"] != "ok"), None)):
         lines.append(f"The first design without figures, {_design(sweep, failed)}: {failed['reason']}")
     return lines
@@ -137,7 +143,7 @@ def saved_sweep_article(folder: Path) -> Article:
 def _article(sweep: Summary, charts: dict[str, Chart], command: str | None) -> Article:
     basis = f"neurosim {sweep.neurosim_version}. The sweep's folder has every row, and the best chip with its sources."
     sections = [
-        Section("The answer", [_conclusion(sweep), *_cautions(sweep), _counts(sweep)]),
+        Section("The answer", [_conclusion(sweep), *_cautions(sweep), _counts(sweep)], notes=sweep.notes),
         Section("The designs", charts=charts, tables=_tables(sweep, MOST_ROWS)),
         Section("What this rests on", [basis], command=command),
     ]

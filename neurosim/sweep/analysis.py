@@ -47,6 +47,10 @@ class Scores:
 class Verdict:
     metrics: tuple[str, ...]
     best_metric: str
+    flawed: dict[str, Flags]
+    """For each of the criteria's flaws, the points that have it."""
+    sound: Flags
+    """The points that fit, and have no flaw."""
     feasible: Flags
     front: Flags
     best: int | None
@@ -56,16 +60,22 @@ class Verdict:
         """While `screening`, a point stays a candidate until it is sure to fail a constraint."""
         metrics = criteria.front or tuple(filter(scores.knows, DEFAULT_FRONT))
         best_metric = criteria.best or ("edp" if scores.knows("edp") else "latency")
-        feasible, candidate, front = scores.ok.copy(), scores.ok.copy(), np.zeros_like(scores.ok)
+        flawed = {name: flaw.applies(scores.figures) for name, flaw in criteria.flaws.items()}
+        sound = scores.ok.copy()
+        for has_flaw in flawed.values():
+            sound &= ~has_flaw
+        feasible = sound.copy()
+        candidate = sound.copy()
+        front = np.zeros_like(sound)
         for constraint in criteria.constraints:
             holds = constraint.holds(scores.figures)
             feasible &= holds
             candidate &= holds | (scores.is_analytic & (screening and not constraint.can_screen))
         if not len(points := np.flatnonzero(candidate)):
-            return cls(metrics, best_metric, feasible, front, None)
+            return cls(metrics, best_metric, flawed, sound, feasible, front, None)
         costs = [METRICS[name].cost(scores.figures)[points] for name in (best_metric, *metrics)]
         front[points] = pareto_front(np.column_stack(costs[1:]))
-        return cls(metrics, best_metric, feasible, front, int(points[np.lexsort(costs[::-1])[0]]))
+        return cls(metrics, best_metric, flawed, sound, feasible, front, int(points[np.lexsort(costs[::-1])[0]]))
 
 
 def importance(space: Space, scores: Scores, metrics: Iterable[str]) -> dict[str, dict[str, float]]:

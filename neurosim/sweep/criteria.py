@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
@@ -47,6 +47,27 @@ _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": ope
 _UNITS = {"energy_j": "J", "latency_s": "s", "power_w": "W", "area_mm2": "mm2", "memory_bits": "bit"}
 _EXAMPLES = {"J": "5uJ", "s": "1ms", "W": "20mW", "mm2": "4mm2", "bit": "64KiB", "": "0.9 or 90%"}
 _UNTIMED = ("accuracy", "agreement", "area_mm2", "cores_used", "memory_bits.")
+
+
+class Flaw(NamedTuple):
+    """What makes a design's figures void, however low they are. A constraint on one of its `keys` takes its place."""
+
+    keys: tuple[str, ...]
+    applies: Callable[[Mapping[str, Any]], Any]
+    meaning: str
+
+
+FLAWS = {
+    "overruns": Flaw(
+        ("counts.overruns", "per_sample.overruns"),
+        lambda figures: figures["counts.overruns"] > 0,
+        "steps overrun the tick",
+    ),
+    "silent": Flaw(
+        ("silent",), lambda figures: figures["silent"] == figures["samples"], "the output is silent on every sample"
+    ),
+}
+FLAW_FIGURES = ("counts.overruns", "silent", "samples")
 
 
 def names(given: str | Iterable[str]) -> list[str]:
@@ -141,4 +162,10 @@ class Criteria:
 
     @property
     def keys(self) -> set[str]:
-        return self.asked_keys.union(*(metric.keys for metric in METRICS.values()))
+        return self.asked_keys.union(FLAW_FIGURES, *(metric.keys for metric in METRICS.values()))
+
+    @property
+    def flaws(self) -> dict[str, Flaw]:
+        """Those that rule a design out."""
+        constrained = {constraint.key for constraint in self.constraints}
+        return {name: flaw for name, flaw in FLAWS.items() if constrained.isdisjoint(flaw.keys)}

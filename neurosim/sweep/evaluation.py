@@ -1,10 +1,10 @@
 """Rows from the functions that `run` uses, with whatever designs have in common done once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +24,12 @@ from neurosim.mapper.goal import Goal, mapping_key
 from neurosim.mapper.profile import Profile
 from neurosim.result import Result
 from neurosim.simulation.accuracy import compare_stages
+from neurosim.simulation.caveats import notes_on_deploying, notes_on_result
 from neurosim.simulation.deployments import deployments, zero_reset_is_as_near
 from neurosim.simulation.fitting import Fitted, activity_profile, first_that_fits, judge, place
 from neurosim.simulation.running import cost_fields, size_fields
 from neurosim.sweep.plan import Plan
+from neurosim.sweep.repricing import Repricing, Share, Trial
 from neurosim.sweep.reuse import Recent
 from neurosim.sweep.space import Block
 from neurosim.sweep.store import Rows, mapping_path
@@ -39,7 +41,10 @@ _KEPT_TRIALS = 1024
 _UNTIMED = ("name", "figures", "process", "energy", "power", "sram", "area", "ann")
 Report = Callable[[float], None]
 """Called with the share of a batch that is done. It may raise, to stop the work."""
-Finished = list[tuple[Rows, Mapping | None]]
+Finished = list[list[tuple[Rows, Mapping | None]]]
+"""For each block, its rows, in as many pieces as the mapping changes from one row to the next."""
+BATCH_DESIGNS = 16
+"""They share one pass over the spikes, are in memory together, and are lost together in an interruption."""
 
 
 class Task(NamedTuple):
@@ -63,13 +68,25 @@ class _Placed:
     arithmetic: str
     fitted: Fitted
 
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.fitted.placement.pipeline
+
 
 @dataclass(frozen=True)
 class _Timed:
-    fitted: Fitted
+    placed: _Placed
     activity: Activity
     timing: Timing
     answers: dict[str, Any]
+
+    def costs(self, prices: dict[str, Doubles]) -> dict[str, Any]:
+        """The result's fields on costs, with an array for each that follows from the `prices`."""
+        return cost_fields(_repriced(self.placed.fitted, prices), self.activity, self.timing, with_cores=False)
+
+
+_Measure = Callable[[Sequence[Indices]], Iterator[_Timed | _Failed]]
+"""Maps and times the design at each of some points."""
 
 
 class Evaluator:
@@ -80,27 +97,77 @@ class Evaluator:
         neurons = max(int(own.network.starts[-1]) for own in plan.workloads.values())
         self._mappings = Recent[Mapping | _Failed](max(_FEW, _KEPT_NEURONS // neurons))
         self._deployments, self._profiles = Recent[Deployment](2), Recent[Profile | None](2)
-        self._activities, self._last_timed = Recent[Activity](_FEW), Recent[list[_Timed | _Failed]](1)
+        self._activities = Recent[Activity](_FEW)
         self._trials = Recent[bool](_KEPT_TRIALS)
-        self._prices = {i: np.array(axis.values) for i, axis in enumerate(plan.axes) if axis.is_price}
+        self._repricing = Repricing(plan.axes)
+        # A design with more prices than one block holds comes back in the next task.
+        self._timed = Recent[_Timed | _Failed](BATCH_DESIGNS if self._repricing.prices else 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Evaluator, (self._plan,)
 
     def evaluate(self, task: Task, threads: int = 1, report: Report = lambda share: None) -> Finished:
-        designs = [self._plan.design(block.points[0]) for block in task.blocks]
-        unique = {design.tobytes(): design for design in designs}
+        # A given mapping serves at every price.
+        remaps = bool(self._repricing.prices) and not any(own.mapping for own in self._plan.workloads.values())
+        first_share = 0.5 if remaps else 1.0
 
-        def measure() -> list[_Timed | _Failed]:
-            return self._measure(list(unique.values()), task.timing, threads, report)
+        starts = [self._repricing.first_to_map(block.points) for block in task.blocks]
+        measured = self._measure_once(starts, task.timing, threads, lambda share: report(share * first_share))
+        known = {start.tobytes(): timed for start, timed in zip(starts, measured, strict=True)}
+        finished: Finished = []
 
-        # A design with more prices than one block holds comes back in the next task.
-        timed = self._last_timed.get((*unique, task.timing), measure) if len(unique) == 1 else measure()
-        outcomes = dict(zip(unique, timed, strict=True))
-        return [
-            self._rows(block, task.timing, outcomes[design.tobytes()])
-            for block, design in zip(task.blocks, designs, strict=True)
-        ]
+        def report_blocks(share: float) -> None:
+            report(first_share + (1 - first_share) * len(finished) / len(task.blocks))
+
+        def measure(points: Sequence[Indices]) -> Iterator[_Timed | _Failed]:
+            for first in range(0, len(points), BATCH_DESIGNS):
+                batch = points[first : first + BATCH_DESIGNS]
+                new = [point for point in batch if point.tobytes() not in known]
+                others = iter(self._measure_once(new, task.timing, threads, report_blocks))
+                yield from (known.get(point.tobytes()) or next(others) for point in batch)
+
+        for block, start in zip(task.blocks, starts, strict=True):
+            shares = [Share(np.arange(len(block.points)), start)]
+            if remaps:
+                shares = list(self._repricing.shares(block.points, partial(self._try_mappings, measure)))
+            finished.append(list(self._pieces(block, shares, task.timing, measure)))
+        return finished
+
+    def _measure_once(
+        self, points: Sequence[Indices], timing: TimingModel, threads: int, report: Report
+    ) -> list[_Timed | _Failed]:
+        """Measure together those points that no thread has measured lately."""
+        keyed = {(point.tobytes(), timing): point for point in points}
+        fresh: dict[Hashable, _Timed | _Failed] = {}
+
+        def measured(key: tuple[bytes, TimingModel]) -> _Timed | _Failed:
+            if key not in fresh:
+                missing = [own for own in keyed if own == key or own not in self._timed]
+                outcomes = self._measure([keyed[own] for own in missing], timing, threads, report)
+                fresh.update(zip(missing, outcomes, strict=True))
+            return fresh[key]
+
+        found = {key: self._timed.get(key, partial(measured, key)) for key in keyed}
+        return [found[point.tobytes(), timing] for point in points]
+
+    def _try_mappings(self, measure: _Measure, mapped_at: Indices, priced_at: Indices) -> list[Trial | None]:
+        objective = self._plan.goal(mapped_at[0]).objective
+
+        def trial(timed: _Timed) -> Trial:
+            costs = timed.costs(self._prices_at(priced_at))
+            energy_j = costs["energy_j"].total
+            score = np.ones(len(priced_at))
+            if objective != "latency" and energy_j is not None:
+                score *= energy_j
+            if objective != "energy":
+                score *= costs["latency_s"]
+            cores = costs["cores_used"] if objective == "cores" else 0
+            return Trial(score, faults=(costs["counts"]["overruns"] > 0, cores))
+
+        return [None if isinstance(timed, _Failed) else trial(timed) for timed in measure(list(mapped_at))]
+
+    def _prices_at(self, points: Indices) -> dict[str, Doubles]:
+        return {self._plan.axes[i].key: values[points[:, i]] for i, values in self._repricing.prices.items()}
 
     def _measure(
         self, designs: list[Indices], timing: TimingModel, threads: int, report: Report
@@ -128,7 +195,7 @@ class Evaluator:
     def _place(self, design: Indices) -> _Placed | _Failed:
         """Arithmetic is told apart by what deployment gives, so no list of the keys that it reads can go stale."""
         key = self._plan.workload_key(design)
-        network, inputs, _ = self._plan.workloads[key]
+        network, inputs, *_ = self._plan.workloads[key]
         try:
             trial = partial(self._try_resets, key)
             offered = deployments(network, self._plan.hardware(design), inputs, self._plan.numerics, trial)
@@ -150,7 +217,7 @@ class Evaluator:
         return _Placed(key, deployment, digest(fitted.placement.pipeline), fitted)
 
     def _fit(self, key: tuple[int, int], deployment: Deployment, chip: Hardware, goal: Goal) -> Fitted | _Failed:
-        network, inputs, given = self._plan.workloads[key]
+        network, inputs, given, _ = self._plan.workloads[key]
         if given:
             return place(deployment, chip, goal, inputs, mapping=given)
         found: list[Fitted] = []
@@ -185,25 +252,44 @@ class Evaluator:
             sizes = zip(placements.values(), budget.sizes(list(placements.values()), inputs, threads), strict=True)
             fabrics = [budget.sampled(Fabric(placement, timing), n, inputs.samples) for placement, n in sizes]
             activity, timings = simulate(pipeline, inputs, threads, progress, *fabrics)
-            answers = {
-                deployment: compare_stages(deployment, activity, inputs, earlier_stage) | size_fields(inputs, activity)
-                for deployment in dict.fromkeys(placed.deployment for placed in group)
-            }
+
+            @cache
+            def answers(deployment: Deployment, deployed: Pipeline) -> dict[str, Any]:
+                # Stages are told apart by identity, and the pass may have run an equal pipeline of another design.
+                own = replace(activity, pipeline=deployed)
+                return compare_stages(deployment, own, inputs, earlier_stage) | size_fields(inputs, own)
+
+            timed = dict(zip(placements, timings, strict=True))
+            return [
+                _Timed(own, activity, timed[_timing_key(own.fitted)], answers(own.deployment, own.pipeline))
+                for own in group
+            ]
         except InputError as error:
             if len(group) == 1:
                 return [_Failed.of(error)]
             return [alone for placed in group for alone in self._time([placed], timing, threads, progress)]
-        timed = dict(zip(placements, timings, strict=True))
-        return [_Timed(own.fitted, activity, timed[_timing_key(own.fitted)], answers[own.deployment]) for own in group]
 
-    def _rows(self, block: Block, timing: TimingModel, timed: _Timed | _Failed) -> tuple[Rows, Mapping | None]:
-        if isinstance(timed, _Failed):
-            return Rows.of(block.first, len(block.points), timing, timed._asdict()), None
-        prices = {self._plan.axes[i].key: values[block.points[:, i]] for i, values in self._prices.items()}
-        costs = cost_fields(_repriced(timed.fitted, prices), timed.activity, timed.timing, with_cores=False)
-        figures = Result.model_construct(**costs | timed.answers).flat()
-        cells = {"status": "ok", "reason": ""} | figures | {"mapping": mapping_path(timed.fitted.mapping)}
-        return Rows.of(block.first, len(block.points), timing, cells), timed.fitted.mapping
+    def _pieces(
+        self, block: Block, shares: list[Share], timing: TimingModel, measure: _Measure
+    ) -> Iterator[tuple[Rows, Mapping | None]]:
+        for (members, _), timed in zip(shares, measure([share.mapped_at for share in shares]), strict=True):
+            if isinstance(timed, _Failed):
+                cells, mapping = timed._asdict(), None
+            else:
+                cells, mapping = self._cells(timed, block.points[members]), timed.placed.fitted.mapping
+            rows = Rows.of(block.first, len(members), timing, cells)
+            yield from ((run, mapping) for run in rows.runs(block.first + members))
+
+    def _cells(self, timed: _Timed, points: Indices) -> dict[str, Any]:
+        placed, placement = timed.placed, timed.placed.fitted.placement
+        result = Result.model_construct(**timed.costs(self._prices_at(points)) | timed.answers)
+        notes = [
+            *self._plan.workloads[placed.workload].notes,
+            *notes_on_deploying(placed.deployment, placed.pipeline, placement.hardware),
+            *notes_on_result(placement, result),
+        ]
+        mapping = mapping_path(placement.mapping)
+        return {"status": "ok", "reason": ""} | result.flat() | {"notes": notes, "mapping": mapping}
 
 
 def _timing_key(fitted: Fitted) -> str:

@@ -12,13 +12,13 @@ import numpy as np
 from neurosim import __version__
 from neurosim.arrays import Flags
 from neurosim.errors import InputError
-from neurosim.files import write_whole
 from neurosim.hardware.saving import hardware_yaml
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Certainty, Trust
 from neurosim.sweep import store as stored
 from neurosim.sweep.analysis import Scores, Verdict, importance
-from neurosim.sweep.criteria import METRICS
+from neurosim.sweep.criteria import FLAW_FIGURES, METRICS
+from neurosim.sweep.notes import gathered_notes
 from neurosim.sweep.plan import Plan
 from neurosim.sweep.summary import MOST_ROWS, Summary
 from neurosim.sweep.table import Row, Table
@@ -44,6 +44,10 @@ class Sweep:
     importance: dict[str, dict[str, float]]
     counts: dict[str, int]
     """The `points`, those that are `ok`, those that meet the constraints, and those on the front."""
+    flawed: dict[str, int]
+    """The number of points that are ruled out as their steps overrun the tick, or as their output is silent."""
+    notes: list[str]
+    """What `run` would note of the designs."""
     _table: Table = field(repr=False)
     _fingerprint: str | None = field(repr=False)
     plots: "list[list[Draw]]" = field(default_factory=list, repr=False)
@@ -66,6 +70,8 @@ class Sweep:
             best_hardware=None if best is None else plan.hardware(space.points[best]),
             importance=importance(space, scores, verdict.metrics),
             counts=counts | {name: int(flags.sum()) for name, flags in table.flags.items()},
+            flawed={name: int(points.sum()) for name, points in verdict.flawed.items() if points.any()},
+            notes=gathered_notes(table, best),
             _table=table,
             _fingerprint=table.store.fingerprint,
         )
@@ -80,14 +86,15 @@ class Sweep:
         return self._rows(self._table.flags["on_front"])
 
     def _summarise(self) -> Summary:
-        names = [*self.keys, "status", "reason", "timing", "samples", "timed.samples", *self._table.flags]
+        names = [*self.keys, "status", "reason", "timing", "timed.samples", *FLAW_FIGURES, *self._table.flags]
         names += [key for metric in METRICS.values() for key in metric.keys]
         names += [f"trust.{figure}.{part}" for figure in Trust.model_fields for part in Certainty.model_fields]
 
         def first(rows: Iterable[Row]) -> list[Row]:
             return [{name: row.get(name) for name in names} for row in islice(rows, MOST_ROWS)]
 
-        own = {name: getattr(self, name) for name in ("keys", "metrics", "best_metric", "importance", "counts")}
+        shared = ("keys", "metrics", "best_metric", "importance", "counts", "flawed", "notes")
+        own = {name: getattr(self, name) for name in shared}
         best, table = self.best and first([self.best])[0], self._table
         rows, front = first(table.rows()), first(table.rows(table.flags["on_front"]))
         return Summary(neurosim_version=__version__, best=best, rows=rows, front=front, **own)
@@ -108,7 +115,7 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
     if sweep.best and sweep.best_hardware:
         files[stored.BEST] = [_provenance(sweep, sweep.best), hardware_yaml(sweep.best_hardware)]
     for name, lines in files.items():
-        write_whole(sweep.folder / name, lines, overwrite=True)
+        table.store.write_output(name, lines)
     written = list(files)
     if scores.ok.any():
         from neurosim.drawing import rendered
@@ -119,7 +126,7 @@ def write_outputs(sweep: Sweep, table: Table, scores: Scores, verdict: Verdict, 
         plots = Plots(table.space, scores, verdict)
         sweep.plots = plots.single_panels(keys)
         for name, draw in zip(stored.PLOTS, plots.figures(keys), strict=False):
-            write_whole(sweep.folder / name, rendered(draw), overwrite=True)
+            table.store.write_output(name, rendered(draw))
             written.append(name)
     table.store.remove_outputs(but=written)
 

@@ -21,6 +21,7 @@ from neurosim.mapper.goal import Goal
 from neurosim.network.model import Network
 from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
 from neurosim.simulation.budget import Budget
+from neurosim.simulation.caveats import notes_on_reading
 from neurosim.simulation.cluster import code_version
 from neurosim.simulation.spreading import batch_size, in_memory
 from neurosim.sweep.axes import OTHER_KEYS, Axis
@@ -33,6 +34,7 @@ class Workload(NamedTuple):
     network: Network
     inputs: Inputs
     mapping: CoreMapping | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _values(axes: Sequence[Axis], key: str, otherwise: Any) -> tuple[Any, ...]:
@@ -83,11 +85,6 @@ class Plan:
         settings = {axis.key: axis.labels[n] for axis, n in pairs if axis.key not in OTHER_KEYS}
         return load_hardware(self.chips[self._number(point, "hw")], settings, option="--vary")
 
-    def design(self, point: Indices) -> Indices:
-        """The point with each varied price at its middle value, at which the design is mapped."""
-        middles = [len(axis) // 2 for axis in self.axes]
-        return np.where([axis.is_price for axis in self.axes], middles, point).astype(np.uint32)
-
     def check_knows(self, keys: Collection[str]) -> None:
         """Refuse to judge designs by a figure that none of them will have."""
         if "accuracy" in keys and all(own.inputs.data.labels is None for own in self.workloads.values()):
@@ -103,7 +100,7 @@ class Plan:
         faults = []
         for first in np.random.default_rng(0).permutation(space.starts[:-1])[:_DESIGNS_TRIED]:
             try:
-                return self.hardware(self.design(space.points[first]))
+                return self.hardware(space.points[first])
             except InputError as error:
                 faults.append(error)
         raise faults[0]
@@ -120,6 +117,14 @@ class Plan:
 
         return replace(self, workloads={key: own._replace(mapping=read(own)) for key, own in self.workloads.items()})
 
+    def with_notes(self) -> "Plan":
+        """With each workload's notes. Call this after `fingerprint`, as some need a pass over the input."""
+        noted = {
+            key: own._replace(notes=tuple(notes_on_reading(own.network, own.inputs)))
+            for key, own in self.workloads.items()
+        }
+        return replace(self, workloads=noted)
+
     def portable(self) -> "Plan":
         """For workers, which cannot open our files."""
         held = {key: own._replace(inputs=in_memory(own.network, own.inputs)) for key, own in self.workloads.items()}
@@ -134,6 +139,6 @@ class Plan:
 
 
 def _contents(workload: Workload) -> Iterator[object]:
-    network, inputs, mapping = workload
+    network, inputs, mapping, _ = workload
     yield network, mapping, inputs.steps, inputs.data.real_valued, inputs.data.bin_ns, inputs.data.labels
     yield from (encode() for encode in inputs.batches(batch_size(network, inputs)))

@@ -84,7 +84,8 @@ class Plots:
     def _best_in_cells(self, metric: str, axes: Sequence[int]) -> Doubles:
         """For each combination of the values of these keys, the metric of its best design that fits."""
         points, shape = np.flatnonzero(self.scores.ok), [min(len(self.space.axes[i]), _MOST_CELLS) for i in axes]
-        points = points[np.argsort(METRICS[self.verdict.best_metric].cost(self.scores.figures)[points], kind="stable")]
+        cost = METRICS[self.verdict.best_metric].cost(self.scores.figures)
+        points = points[np.lexsort((cost[points], ~self.verdict.sound[points]))]
         places = (
             self.space.points[points, i].astype(np.int64) * n // len(self.space.axes[i])
             for i, n in zip(axes, shape, strict=True)

@@ -14,6 +14,9 @@ class Recent(Generic[_Value]):
         self._capacity, self._lock = capacity, threading.Lock()
         self._slots: dict[Hashable, tuple[threading.Lock, list[_Value]]] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._slots
+
     def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
         with self._lock:
             turn, held = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))

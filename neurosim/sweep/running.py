@@ -16,7 +16,7 @@ from neurosim.deploy.mapping import Mapping as CoreMapping
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.runner import Progress, thread_count
 from neurosim.errors import InputError, choice, suggest
-from neurosim.files import PathLike, write_whole
+from neurosim.files import PathLike, protecting_inputs
 from neurosim.hardware.loading import DEFAULT_PRESET
 from neurosim.simulation.arguments import DataLike, HardwareLike, MapperOptions, NetworkLike, as_goal
 from neurosim.simulation.budget import Budget
@@ -32,6 +32,7 @@ from neurosim.sweep.table import Table
 from neurosim.sweep.workers import Workers
 
 
+@protecting_inputs()
 def run_sweep(
     network: NetworkLike | None = None,
     data: DataLike | None = None,
@@ -77,6 +78,7 @@ def run_sweep(
     chip = plan.some_chip(space)
     plan = plan if mapping is None else plan.with_mapping(mapping, chip)
     fingerprint = plan.fingerprint(space, timing)
+    plan = plan.with_notes()
 
     with ExitStack() as scratch, ExitStack() as stack:
         cluster = None if scheduler is None else stack.enter_context(connect(scheduler))
@@ -104,14 +106,15 @@ def _plotted(plot: str | Iterable[str] | None, axes: tuple[Axis, ...]) -> list[s
 
 
 def _fill(workers: Workers, store: Store, timing: TimingModel) -> None:
+    firsts = workers.space.starts[:-1]
     try:
-        workers.fill(store, workers.space.starts[:-1], timing)
+        workers.fill(store, firsts, timing)
     except KeyboardInterrupt:
-        if len(finished := store.finished(timing)):
+        if len(finished := np.intersect1d(firsts, store.finished(timing))):
             so_far = Table(store, workers.space, {timing: finished}, {})
-            write_whole(store.folder / PARTIAL_TABLE, so_far.csv(), overwrite=True)
+            store.write_output(PARTIAL_TABLE, so_far.csv())
         raise
-    everything = Table(store, workers.space, {timing: store.finished(timing)}, {})
+    everything = Table(store, workers.space, {timing: firsts}, {})
     if all(rows.cells["status"] == "invalid" for rows in everything.blocks()):
         reason = next(everything.blocks()).cells["reason"]
         store.start_over("")
@@ -124,11 +127,11 @@ def _judge(
     """Analytic timing flatters a design, so a screened front is the true one once all its points are confirmed."""
     space = workers.space
     firsts, scores = space.starts[:-1], Scores(len(space.points), criteria.keys)
-    scores.update(store.read(first, timing) for first in firsts.tolist())
+    scores.update(Table(store, space, {timing: firsts}, {}).blocks())
     verdict = Verdict.of(scores, criteria, screen)
     while screen and len(doubtful := space.blocks_of(_unconfirmed(scores, verdict))):
         workers.fill(store, doubtful, "cycle")
-        scores.update(store.read(first, "cycle") for first in doubtful.tolist())
+        scores.update(Table(store, space, {"cycle": doubtful}, {}).blocks())
         verdict = Verdict.of(scores, criteria, screen)
     timings = {"analytic": firsts[scores.is_analytic[firsts]], "cycle": firsts[~scores.is_analytic[firsts]]}
     flags = {"meets_constraints": verdict.feasible, "on_front": verdict.front}

@@ -63,13 +63,25 @@ class Space:
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each block begins, and then the number of points."""
+        """Where each block begins, and then the number of points. The blocks of one design are equally long."""
         designs = self.points[:, [not axis.is_price for axis in self.axes]]
         edges = [0, *(np.flatnonzero((designs[1:] != designs[:-1]).any(axis=1)) + 1), len(designs)]
-        return np.array([*(n for a, b in pairwise(edges) for n in range(a, b, BLOCK_POINTS)), len(designs)], np.int64)
+        starts = []
+        for first, stop in pairwise(edges):
+            n_blocks = -(-(stop - first) // BLOCK_POINTS)
+            starts += [first + (stop - first) * i // n_blocks for i in range(n_blocks)]
+        return np.array([*starts, len(designs)], np.int64)
 
     def block(self, first: int) -> Block:
-        return Block(first, self.points[first : self.starts[np.searchsorted(self.starts, first) + 1]])
+        return Block(first, self.points[self.span(first)])
+
+    def span(self, first: int) -> slice:
+        """The points of the block that begins at `first`."""
+        return slice(first, int(self.starts[np.searchsorted(self.starts, first) + 1]))
+
+    def describe(self, point: int) -> str:
+        values = zip(self.axes, self.points[point], strict=True)
+        return ", ".join(f"{axis.key}={axis.labels[number]}" for axis, number in values)
 
     def blocks_of(self, points: Ints) -> Ints:
         """The first points of the blocks that hold these."""

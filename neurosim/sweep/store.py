@@ -1,10 +1,12 @@
 """A sweep's folder, in which finished rows outlast an interruption."""
 
+import hashlib
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from neurosim.arrays import Doubles, Flags, Ints
 from neurosim.deploy.mapping import Mapping
 from neurosim.digests import digest
 from neurosim.errors import InputError
-from neurosim.files import check_writable
+from neurosim.files import check_writable, write_whole
 
 FORMAT_VERSION = 1
 FILE_NAME = "rows.sqlite"
@@ -38,7 +40,7 @@ def mapping_path(mapping: Mapping) -> str:
 
 
 class Rows(NamedTuple):
-    """The rows of one block."""
+    """Consecutive rows of one block that have the same mapping."""
 
     first: int
     n_points: int
@@ -58,6 +60,12 @@ class Rows(NamedTuple):
             priced[key] = sorted(set(array.tolist())) if array.dtype.kind in "Uib" else []
             values[:, i] = np.searchsorted(priced[key], array) if priced[key] else array
         return cls(first, n_points, timing, cells | dict.fromkeys(arrays), priced, values)
+
+    def runs(self, points: Ints) -> Iterator["Rows"]:
+        """These rows are in fact those of the `points`, which have gaps. Give each consecutive run its own."""
+        edges = [0, *(np.flatnonzero(np.diff(points) > 1) + 1).tolist(), len(points)]
+        for start, stop in pairwise(edges):
+            yield self._replace(first=int(points[start]), n_points=stop - start, values=self.values[start:stop])
 
     def priced_cells(self, points: slice | Flags, missing: str | None) -> Iterator[tuple[str, list[Any]]]:
         for key in self.priced:
@@ -84,8 +92,12 @@ class Rows(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
-        self.folder, self._database = folder, database
+    """The finished rows, and a digest of each output that was made from them, by which a user's edits are known."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection, overwrite: bool) -> None:
+        self.folder = folder
+        self._database = database
+        self._overwrite = overwrite
 
     @property
     def fingerprint(self) -> str | None:
@@ -94,6 +106,7 @@ class Store:
         return str(found[0]) if found else None
 
     def finished(self, timing: str) -> Ints:
+        """The first point of each `Rows`. Those of a block are stored together, or not at all."""
         firsts = self._database.execute("SELECT first FROM blocks WHERE timing = ?", (timing,))
         return np.fromiter((first for (first,) in firsts), np.int64)
 
@@ -112,35 +125,76 @@ class Store:
         if changed or self._database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("its rows are damaged")
 
-    def read(self, first: int, timing: str) -> Rows:
-        query = "SELECT n_points, cells, priced FROM blocks WHERE first = ? AND timing = ?"
-        n_points, text, values = self._database.execute(query, (first, timing)).fetchone()
-        cells, priced = json.loads(text)
-        return Rows(first, n_points, timing, cells, priced, np.frombuffer(values, "<f8").reshape(n_points, len(priced)))
+    def read(self, block: slice, timing: str) -> Iterator[Rows]:
+        query = """
+            SELECT first, n_points, cells, priced FROM blocks
+            WHERE first >= ? AND first < ? AND timing = ? ORDER BY first
+        """
+        records = self._database.execute(query, (block.start, block.stop, timing)).fetchall()
+        for first, n_points, text, values in records:
+            cells, priced = json.loads(text)
+            figures = np.frombuffer(values, "<f8").reshape(n_points, len(priced))
+            yield Rows(first, n_points, timing, cells, priced, figures)
 
-    def remove_outputs(self, but: Iterable[str] = ()) -> None:
-        for name in set(_OUTPUTS).difference(but):
+    def write_output(self, name: str, content: bytes | Iterable[str]) -> None:
+        parts = [content] if isinstance(content, bytes) else map(str.encode, content)
+
+        def recorded() -> Iterator[bytes]:
+            """The digest is stored before the file takes its place, so a kill never leaves one that seems edited."""
+            hashed = hashlib.sha256()
+            for part in parts:
+                hashed.update(part)
+                yield part
+            with self._database:
+                self._database.execute("INSERT OR IGNORE INTO outputs VALUES (?, ?)", (name, hashed.hexdigest()))
+
+        self.refuse_edited([name])
+        write_whole(self.folder / name, recorded(), overwrite=True)
+
+    def refuse_edited(self, names: Iterable[str]) -> None:
+        """Unless the user allows it, only an output that is as a sweep wrote it may be replaced or removed."""
+        for name in () if self._overwrite else names:
+            path = self.folder / name
+            if not path.is_file():
+                continue
+            with path.open("rb") as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            query = "SELECT 1 FROM outputs WHERE name = ? AND sha256 = ?"
+            if not self._database.execute(query, (name, sha256)).fetchone():
+                raise InputError(
+                    f"{path} is not as the sweep wrote it, and its edits would be lost. Rename it, or add "
+                    "--overwrite. Either way, the finished rows are reused."
+                )
+
+    def remove_outputs(self, but: Collection[str] = ()) -> None:
+        stale = [name for name in _OUTPUTS if name not in but]
+        self.refuse_edited(stale)
+        for name in stale:
             (self.folder / name).unlink(missing_ok=True)
 
     def start_over(self, fingerprint: str) -> None:
+        # Beside no rows, such files are not a sweep's.
+        mappings = list(self.folder.glob(f"mappings/{'[0-9a-f]' * _NAME_LENGTH}.csv")) if self.fingerprint else []
+        for path in mappings:
+            check_writable(path, overwrite=True)
         self.remove_outputs()
         with self._database:
-            for table in ("blocks", "checksums", "sweep"):
+            for table in ("blocks", "checksums", "outputs", "sweep"):
                 self._database.execute(f"DELETE FROM {table}")
             self._database.execute("INSERT INTO sweep VALUES (?)", (fingerprint,))
-        for path in self.folder.glob(f"mappings/{'[0-9a-f]' * _NAME_LENGTH}.csv"):
+        for path in mappings:
             path.unlink()
 
 
 @contextmanager
-def opened(folder: Path, exclusive: bool = False) -> Iterator[Store]:
+def opened(folder: Path, exclusive: bool = False, overwrite: bool = False) -> Iterator[Store]:
     """The operating system lets go of an `exclusive` store when its process dies."""
     path = folder / FILE_NAME
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             if exclusive:
                 _prepare(database, path)
-            yield Store(folder, database)
+            yield Store(folder, database, overwrite)
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise InputError(
@@ -164,6 +218,7 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
         CREATE TABLE IF NOT EXISTS sweep (fingerprint);
         CREATE TABLE IF NOT EXISTS blocks (first, n_points, timing, cells, priced, PRIMARY KEY (first, timing));
         CREATE TABLE IF NOT EXISTS checksums AS SELECT {_CHECKSUM} AS checksum FROM blocks;
+        CREATE TABLE IF NOT EXISTS outputs (name, sha256, PRIMARY KEY (name, sha256));
         COMMIT;
     """)
 
@@ -178,12 +233,13 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 @contextmanager
 def resumed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
     folder.mkdir(parents=True, exist_ok=True)
-    with opened(folder, exclusive=True) as store:
+    with opened(folder, exclusive=True, overwrite=overwrite) as store:
         if store.fingerprint not in (None, fingerprint) and not overwrite:
             raise InputError(
                 f"{folder} holds a sweep with another network, input, setting or version of neurosim, whose rows "
                 "cannot be reused. Choose another --out, or add --overwrite."
             )
+        store.refuse_edited(_OUTPUTS)
         if store.fingerprint != fingerprint:
             store.start_over(fingerprint)
         store.check()

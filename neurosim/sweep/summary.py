@@ -22,3 +22,6 @@ class Summary(BaseModel):
     rows: list[Row]
     """The first ones."""
     front: list[Row]
+    flawed: dict[str, int] = {}
+    """The number of points that each flaw rules out."""
+    notes: list[str] = []

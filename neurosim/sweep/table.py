@@ -14,7 +14,8 @@ from neurosim.sweep.store import Rows, Store
 from neurosim.tables import cell, line
 
 Row = dict[str, Any]
-_LAST_COLUMNS = ("timing", "mapping")
+_LAST_COLUMNS = ("notes", "timing", "mapping")
+_BETWEEN_NOTES = " | "
 
 
 def _plain(label: str) -> int | str:
@@ -36,7 +37,7 @@ class Table:
         timing = np.repeat(np.arange(len(names)), [len(own) for own in self.timings.values()])
         order = np.argsort(firsts)
         for i in order if among is None else order[np.isin(firsts[order], among)]:
-            yield self.store.read(int(firsts[i]), names[timing[i]])
+            yield from self.store.read(self.space.span(int(firsts[i])), names[timing[i]])
 
     def _parts(self, only: Flags | None, as_csv: bool) -> Iterator[tuple[Row, dict[str, list[Any]]]]:
         """For each block, the cells that its rows share, and the columns in which they differ."""
@@ -67,6 +68,7 @@ class Table:
     def csv(self, only: Flags | None = None) -> Iterator[str]:
         yield line(self.columns)
         for shared, own in self._parts(only, as_csv=True):
+            shared["notes"] = _BETWEEN_NOTES.join(shared.get("notes", ()))
             # Most cells are the same throughout a block, so they are formatted once.
             cells = ("%s" if key in own else cell(shared.get(key)).replace("%", "%%") for key in self.columns)
             template = ",".join(cells) + "\n"

@@ -13,13 +13,11 @@ from neurosim.arrays import Ints
 from neurosim.engine.fabric import TimingModel
 from neurosim.engine.runner import Progress
 from neurosim.simulation.cluster import Cluster
-from neurosim.sweep.evaluation import Evaluator, Finished, Task
+from neurosim.sweep.evaluation import BATCH_DESIGNS, Evaluator, Finished, Task
 from neurosim.sweep.plan import Plan
 from neurosim.sweep.space import Space
 from neurosim.sweep.store import Store
 
-BATCH_DESIGNS = 16
-"""They share one pass over the spikes, are in memory together, and are lost together in an interruption."""
 _TASKS_PER_WORKER = 4
 _PER_BLOCK = 100
 _Step = tuple[Finished, float]
@@ -46,7 +44,7 @@ class Workers:
         tasks = (Task(blocks, timing) for blocks in self.space.batches(missing, self._batch_size(len(missing))))
         with closing(self._on_cluster(self.cluster, tasks) if self.cluster else self._on_threads(tasks)) as steps:
             for finished, under_way in steps:
-                store.add(finished)
+                store.add(piece for pieces in finished for piece in pieces)
                 done += len(finished)
                 if self.progress:
                     self.progress(int((done + under_way) * _PER_BLOCK), len(missing) * _PER_BLOCK)
