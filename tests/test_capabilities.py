@@ -205,3 +205,15 @@ def test_a_trial_decides_for_neurons_that_were_trained_to_burst(weight, spikes, 
     assert (result.counts["spikes"], result.counts["neuron_updates"]) == (spikes, updates)
     (row,) = neurosim.run_sweep(network, EIGHT_STEPS, "loihi", vary={"bits.weight": [8]})
     assert row["counts.neuron_updates"] == updates
+
+
+def test_a_run_as_trained_says_where_the_chip_would_differ():
+    result = neurosim.run(THREE_QUARTERS.load(reset="subtract"), EIGHT_STEPS, "odin", numerics="float")
+    assert result.counts["spikes"] == 5
+    assert any("not as odin would run it. n: trained with reset 'subtract'" in note for note in result.notes)
+
+
+def test_the_verdict_on_the_fit_says_that_steps_overrun():
+    hurried = neurosim.load_hardware("spinnaker2", {"sync.tick": "10 ns"})
+    result = neurosim.run(THREE_QUARTERS.load(), EIGHT_STEPS, hurried)
+    assert "fits on 1 of 152 cores, but steps overrun the tick" in neurosim.summary(result, width=200)

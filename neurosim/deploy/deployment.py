@@ -32,7 +32,10 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     """Raises a `DoesNotFitError` if the network needs something that the chip lacks."""
     network = split_at_ports(network, hardware, real_input)
     network, notes = with_compartments(network, hardware.neuron)
-    modelled, changes = nearest_neurons(network, hardware) if numerics == "chip" else (network, [])
+    modelled, changes = nearest_neurons(network, hardware)
+    if numerics == "float":
+        modelled = network
+        changes = [f"Run as trained, and so not as {hardware.name} would run it. {change}" for change in changes]
     notes += changes
     skewed = skew(modelled, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)

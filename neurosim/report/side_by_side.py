@@ -42,6 +42,7 @@ def _settings(result: Result) -> dict[str, str]:
     own = {"network": setup.network, "chip": setup.hardware, "input": setup.input, "encoding": setup.encoding}
     own |= {"samples": str(result.samples), "steps": str(result.steps), "seed": str(setup.seed)}
     own |= {"numerics": setup.numerics, "timing": setup.timing, "mapping": setup.mapping}
+    own["layers on the host"] = ", ".join(result.host.layers) if result.host else "none"
     own |= {key: str(value or "none") for key, value in (setup.goal or {}).items() if key != "seed"}
     figures = {key: as_text(figure.value) for key, figure in setup.figures.items() if "." in key or key == "clock"}
     return own | figures

@@ -25,12 +25,13 @@ def headline(result: Result) -> list[tuple[str, str]]:
     idle = f"static {render(power.static, 'W')}; the whole chip idles at {render(power.static_whole_chip, 'W')}"
     binding = max(result.fit.needs, key=lambda need: need.use)
     cores = f"{result.cores_used:,} of {result.cores_available:,} cores"
+    late = ", but steps overrun the tick, so the chip would err" if result.counts["overruns"] else ""
     spikes = number(result.per_sample["spikes"] + (result.host.per_sample["spikes"] if result.host else 0))
     trained = result.trained.spikes
     as_trained = "" if trained is None else f", {number(trained / result.samples)} as trained"
     return [
         ("Input", f"{result.samples:,} sample(s) of {_steps(result)}, from {result.setup.input}"),
-        ("Fit", f"fits on {cores}; tightest: {binding.resource} ({binding.use:.0%})"),
+        ("Fit", f"fits on {cores}{late}; tightest: {binding.resource} ({binding.use:.0%})"),
         *host_lines(result),
         ("Accuracy", _accuracy(result)),
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
@@ -68,6 +69,8 @@ def summary_table(results: Mapping[str, Result]) -> Table:
     header = ("result", "cores", "accuracy trained", "accuracy deployed", "energy", "latency", "power", "ANN energy")
     estimated = ", ".join(name for name, result in results.items() if result.estimate)
     title = "Per sample" + (f" (times are estimates for {estimated})" if estimated else "")
+    if hosted := ", ".join(name for name, result in results.items() if result.host):
+        title += f" (the costs leave out layers on the host for {hosted})"
     return Table(title, (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
 
 

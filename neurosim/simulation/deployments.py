@@ -32,7 +32,7 @@ _NO_GAIN = (
 )
 
 
-def zero_reset_is_as_near(subtracting: Deployment, zeroing: Deployment, inputs: Inputs) -> bool:
+def zero_reset_is_as_near(subtracting: Deployment, zeroing: Deployment, inputs: Inputs, threads: int = 1) -> bool:
     """Whether a reset to zero changes fewer of the trained network's classes, or as many and its outputs no more.
 
     Labels play no part, so the accuracy that is then reported was not chosen on them.
@@ -43,12 +43,12 @@ def zero_reset_is_as_near(subtracting: Deployment, zeroing: Deployment, inputs: 
     tried = replace(inputs, data=inputs.data.head(samples))
 
     def error(pipeline: Pipeline) -> tuple[int, float]:
-        own, _ = simulate(pipeline, tried, threads=1)
+        own, _ = simulate(pipeline, tried, threads)
         wrong_classes = np.count_nonzero(own.classify()[0] != expected.classify()[0])
         return int(wrong_classes), float(np.abs(own.outcome.outputs - expected.outcome.outputs).sum())
 
     try:
-        expected, _ = simulate(trained, tried, threads=1)
+        expected, _ = simulate(trained, tried, threads)
         return error(zeroing.pipeline) <= error(subtracting.pipeline)
     except DivergenceError:
         return False

@@ -40,7 +40,7 @@ from neurosim.simulation.arguments import (
     network_and_inputs,
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading
-from neurosim.simulation.deployments import deployments
+from neurosim.simulation.deployments import deployments, zero_reset_is_as_near
 
 _Placed = TypeVar("_Placed")
 
@@ -77,6 +77,7 @@ def deploy_and_place(
     inputs: Inputs | None,
     numerics: Numerics = "chip",
     mapping: Mapping | PathLike | None = None,
+    threads: int = 1,
 ) -> tuple[Deployment, Fitted]:
     """The network on the chip. If the chip lacks something, the refusal says where the network would run."""
 
@@ -85,14 +86,17 @@ def deploy_and_place(
         return deployment, place(deployment, chip, goal, inputs, mapping=given)
 
     def fits(network: Network, chip: Hardware) -> bool:
+        # Either reset will do, so there is no need to try them on the input.
+        offered = deployments(network, chip, inputs, numerics, trial=lambda *_: False)
         try:
-            first_that_fits(deployments(network, chip, inputs, numerics), partial(place, goal=Goal(effort="low")))
+            first_that_fits(offered, partial(place, goal=Goal(effort="low")))
         except NeurosimError:
             return False
         return True
 
+    trial = partial(zero_reset_is_as_near, threads=threads)
     try:
-        return first_that_fits(deployments(trained, hardware, inputs, numerics), placed)
+        return first_that_fits(deployments(trained, hardware, inputs, numerics, trial), placed)
     except UnsupportedError as error:
         raise with_alternatives(error, trained, hardware, fits) from None
 

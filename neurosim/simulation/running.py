@@ -81,7 +81,8 @@ def run(
         chip, goal = load_hardware(hardware), as_goal(mapper, inputs)
         budget = Budget.of(timed_samples, goal.seed)
     with clock.phase("map"):
-        deployment, fitted = deploy_and_place(keep_on_host(trained, host), chip, goal, inputs, numerics, mapping)
+        split = keep_on_host(trained, host)
+        deployment, fitted = deploy_and_place(split, chip, goal, inputs, numerics, mapping, n_threads)
         placement = fitted.placement
 
     with nullcontext() if scheduler is None else connect(scheduler) as cluster:
