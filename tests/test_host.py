@@ -159,7 +159,7 @@ def test_mapping_files_work_with_and_without_rows_for_the_host(cli, files):
 def test_the_summary_and_the_report_show_the_hosts_work(cli, files):
     shown = cli("run", *files, "--host", "n1", "--host", "n3", "--out", "saved", "--report", "report.tex").out
     words = " ".join(shown.split())
-    assert "Host runs n1, n3: 0 MACs, 80 ACs, 25 neuron updates per sample" in words
+    assert "Host runs 'n1', 'n3': 0 MACs, 80 ACs, 25 neuron updates per sample" in words
     assert "15 events go to the chip and 10 come from it" in words
     assert "35 per sample as deployed, 35 as trained" in words
     assert "On the host" in shown and "On the host" in Path("report.tex").read_text()
@@ -167,7 +167,7 @@ def test_the_summary_and_the_report_show_the_hosts_work(cli, files):
 
 
 def test_probes_and_timelines_take_the_option(cli, files):
-    assert "The host runs n1" in cli("probe", *files, "--host", "n1", "--out", "probe.npz").err
+    assert "The host runs 'n1'" in cli("probe", *files, "--host", "n1", "--out", "probe.npz").err
     assert np.load("probe.npz")["n1.spikes"].sum() == 15
     assert cli("timeline", *files, "--host", "n1", "--out", "trace.json").status == 0
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
@@ -180,3 +180,14 @@ def test_a_sweeps_file_takes_the_key(cli, files):
     assert cli("sweep", "study.yaml").status == 0
     header, *rows = (line.split(",") for line in Path("study/results.csv").read_text().splitlines())
     assert [row[header.index("host.counts.synaptic_ops")] for row in rows] == ["80", "80"]
+
+
+def test_a_chip_is_not_best_for_the_work_that_it_leaves_to_the_host(tmp_path):
+    def best(**options):
+        vary = {"neuron.real_values": ["true", "false"]}
+        return neurosim.run_sweep(NETWORK.load(), PIXELS, "loihi", vary=vary, best="energy", **options).best
+
+    assert best()["counts.macs"] == 30
+    assert best(require="host.neurons <= 3")["host.neurons"] == 3
+    assert best(require="counts.macs < 1", out=tmp_path)["host.neurons"] == 3
+    assert 'host ["n1"]' in (tmp_path / "best.yaml").read_text().splitlines()[0]

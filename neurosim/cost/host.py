@@ -4,14 +4,16 @@ from neurosim.engine.activity import Activity
 from neurosim.network.model import Population
 from neurosim.result import Host, HostWork
 
+LAYER_COUNTS = ("spikes", "synaptic_ops", "macs", "neuron_updates")
+PORT_COUNTS = ("events_to_chip", "events_from_chip")
+
 
 def host_work(activity: Activity) -> Host | None:
     """None if the chip runs every layer."""
     layers = {layer.name: _work_of(layer, activity) for layer in activity.pipeline.network.host_layers}
     if not layers:
         return None
-    first = next(iter(layers.values()))
-    counts = {name: sum(work.counts[name] for work in layers.values()) for name in first.counts}
+    counts = {name: sum(work.counts[name] for work in layers.values()) for name in LAYER_COUNTS}
     counts |= _port_events(activity)
     return Host(
         neurons=sum(work.neurons for work in layers.values()),

@@ -9,7 +9,7 @@ _LAYERS_NAMED = 6
 def host_lines(result: Result) -> list[tuple[str, str]]:
     if (host := result.host) is None:
         return []
-    names = list(host.layers)
+    names = [f"'{name}'" for name in host.layers]
     more = f" and {len(names) - _LAYERS_NAMED} more" if len(names) > _LAYERS_NAMED else ""
     mean = {name: number(value) for name, value in host.per_sample.items()}
     work = f"{mean['macs']} MACs, {mean['synaptic_ops']} ACs, {mean['neuron_updates']} neuron updates"

@@ -44,7 +44,7 @@ def notes_on_overruns(overruns: int, is_estimate: bool = False) -> Iterator[str]
 def _on_chip(pipeline: Pipeline, chip: Hardware) -> Iterator[str]:
     if chip.caveat:
         yield chip.caveat
-    if hosted := ", ".join(layer.name for layer in pipeline.network.host_layers):
+    if hosted := ", ".join(f"'{layer.name}'" for layer in pipeline.network.host_layers):
         yield f"The host runs {hosted}, as trained. That work is counted apart, and is in no energy, time or memory."
     senders = dict.fromkeys(p.source for p in pipeline.routed if pipeline.sends_values(p.source))
     for pool in (name for name in senders if pipeline.network[name].takes_max):

@@ -32,12 +32,15 @@ class Scores:
     def __init__(self, n_points: int, keys: Iterable[str]) -> None:
         self.figures = {key: np.full(n_points, np.nan) for key in keys}
         self.ok, self.is_analytic = np.zeros((2, n_points), bool)
+        self.network = np.zeros(n_points, np.int64)
+        """The number of each point's network."""
 
     def update(self, blocks: Iterable[Rows]) -> None:
         for rows in blocks:
             self.ok[rows.span], self.is_analytic[rows.span] = rows.cells["status"] == "ok", rows.timing == "analytic"
             for key, figures in self.figures.items():
-                figures[rows.span] = rows.column(key)
+                is_without_host = key.startswith("host.") and key not in rows.cells
+                figures[rows.span] = 0 if is_without_host else rows.column(key)
 
     def knows(self, metric: str) -> bool:
         return not np.isnan(METRICS[metric].of(self.figures)[self.ok]).any()
@@ -61,6 +64,8 @@ class Verdict:
         metrics = criteria.front or tuple(filter(scores.knows, DEFAULT_FRONT))
         best_metric = criteria.best or ("edp" if scores.knows("edp") else "latency")
         flawed = {name: flaw.applies(scores.figures) for name, flaw in criteria.flaws.items()}
+        if "host" in flawed:
+            flawed["host"] = _hosts_more_than_a_rival(scores, criteria, flawed)
         sound = scores.ok.copy()
         for has_flaw in flawed.values():
             sound &= ~has_flaw
@@ -76,6 +81,20 @@ class Verdict:
         costs = [METRICS[name].cost(scores.figures)[points] for name in (best_metric, *metrics)]
         front[points] = pareto_front(np.column_stack(costs[1:]))
         return cls(metrics, best_metric, flawed, sound, feasible, front, int(points[np.lexsort(costs[::-1])[0]]))
+
+
+def _hosts_more_than_a_rival(scores: Scores, criteria: Criteria, flawed: dict[str, Flags]) -> Flags:
+    """A chip would otherwise win by what it cannot do, as the host's work has no price."""
+    is_rival = scores.ok.copy()
+    for name in flawed.keys() - {"host"}:
+        is_rival &= ~flawed[name]
+    for constraint in criteria.constraints:
+        is_rival &= constraint.holds(scores.figures)
+    hosted = scores.figures["host.neurons"]
+    least = np.full(scores.network.max() + 1, np.inf)
+    np.fmin.at(least, scores.network[is_rival], hosted[is_rival])
+    hosts_more: Flags = hosted > least[scores.network]
+    return hosts_more
 
 
 def importance(space: Space, scores: Scores, metrics: Iterable[str]) -> dict[str, dict[str, float]]:

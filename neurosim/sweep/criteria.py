@@ -11,9 +11,10 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Flags
 from neurosim.cost.counting import EVENTS, reported
+from neurosim.cost.host import LAYER_COUNTS, PORT_COUNTS
 from neurosim.errors import InputError, at, suggest
 from neurosim.hardware import units
-from neurosim.result import Part, Result
+from neurosim.result import Host, Part, Result
 
 Figures = Mapping[str, Doubles]
 """For some of the result's keys, each point's value; NaN where it has none."""
@@ -66,8 +67,14 @@ FLAWS = {
     "silent": Flaw(
         ("silent",), lambda figures: figures["silent"] == figures["samples"], "the output is silent on every sample"
     ),
+    # `Verdict` lets this pass where no rival design runs more of the same network itself.
+    "host": Flaw(
+        ("host.neurons",),
+        lambda figures: np.asarray(figures["host.neurons"], float) > 0,
+        "their costs leave out layers on the host that another design runs itself",
+    ),
 }
-FLAW_FIGURES = ("counts.overruns", "silent", "samples")
+FLAW_FIGURES = ("counts.overruns", "silent", "samples", "host.neurons")
 
 
 def names(given: str | Iterable[str]) -> list[str]:
@@ -88,6 +95,8 @@ def _numeric_keys(model: type[Part], prefix: str = "") -> Iterator[str]:
         kind = get_args(kind)[0] if type(None) in get_args(kind) else kind
         if kind in (int, float):
             yield prefix + name
+        elif name in ("counts", "per_sample") and model is Host:
+            yield from (f"{prefix}{name}.{count}" for count in (*LAYER_COUNTS, *PORT_COUNTS))
         elif name in ("counts", "per_sample"):
             counts = reported(dict.fromkeys((*EVENTS, "effective_ac", "overflow"), 0))
             yield from (f"{prefix}{name}.{count}" for count in (*counts, "stalls", "stall_cycles", "overruns"))

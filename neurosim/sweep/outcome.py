@@ -1,6 +1,7 @@
 """A finished sweep, and the files that it leaves."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -135,4 +136,6 @@ def _provenance(sweep: Sweep, best: Row) -> str:
     """What a hardware file cannot hold."""
     others = [*(key for key in ("network", "steps") if key in sweep.keys), "mapping", "timing"]
     had = ", ".join(f"{key} {json.dumps(best[key])}" for key in others)
+    if hosted := [found[1] for key in best if (found := re.fullmatch(r"host\.layers\.(.+)\.neurons", key))]:
+        had += f", host {json.dumps(hosted)}"
     return f"# The sweep's design with the best {sweep.best_metric}. Its row had {had}.\n"

@@ -127,6 +127,9 @@ def _judge(
     """Analytic timing flatters a design, so a screened front is the true one once all its points are confirmed."""
     space = workers.space
     firsts, scores = space.starts[:-1], Scores(len(space.points), criteria.keys)
+    for axis, numbers in zip(space.axes, space.points.T, strict=True):
+        if axis.key == "network":
+            scores.network[:] = numbers
     scores.update(Table(store, space, {timing: firsts}, {}).blocks())
     verdict = Verdict.of(scores, criteria, screen)
     while screen and len(doubtful := space.blocks_of(_unconfirmed(scores, verdict))):
