@@ -43,6 +43,7 @@ class Prices:
     core_power: float | None
     core_area: float | None
     cores_per_chip: int
+    chips: int
 
     @classmethod
     def of(cls, hardware: Hardware, without: Collection[str] = ()) -> "Prices":
@@ -62,7 +63,8 @@ class Prices:
             _times(figure("power.per_cycle", _if_given(hardware.power.per_cycle)), 1 / hardware.clock / n_cores),
             _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits),
         ]
-        return cls(events, _total(power), _total([hardware.area.core, _times(sram.area_per_bit, bits)]), n_cores)
+        area = _total([hardware.area.core, _times(sram.area_per_bit, bits)])
+        return cls(events, _total(power), area, n_cores, hardware.chips.width * hardware.chips.height)
 
     def energy(self, events: dict[str, int], samples: int, cores: float, latency_s: float) -> Energy:
         """The mean per sample of `events`, with the idle power of so many `cores`."""
@@ -75,7 +77,8 @@ class Prices:
 
     def power(self, energy: Energy, cores: int, latency_s: float) -> Power:
         dynamic = _times(_total([energy.synapse, energy.soma, energy.network]), 1 / latency_s if latency_s else 0)
-        static, whole = _times(self.core_power, cores), _times(self.core_power, self.cores_per_chip)
+        static = _times(self.core_power, cores)
+        whole = _times(self.core_power, self.cores_per_chip * self.chips)
         return Power(total=_total([dynamic, static]), dynamic=dynamic, static=static, static_whole_chip=whole)
 
     def area_mm2(self, cores: int) -> float | None:

@@ -36,8 +36,7 @@ def load_hardware(
     origin = source.name if isinstance(source, Hardware) else str(source)
     found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | reading.read(source)
     found.update({} if accelerator is None else _ann_section(accelerator))
-    found.update(reading.parse(settings or {}, option))
-    return _checked(found, origin)
+    return _checked(reading.overlaid(found, dict(reading.parse(settings or {}, option))), origin)
 
 
 def with_figures(hardware: Hardware, figures: Mapping[str, Figure]) -> Hardware:

@@ -1,6 +1,8 @@
 """A YAML file of figures, with `extends:` and single settings on top, into a `Hardware`."""
 
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -9,13 +11,17 @@ from pydantic.fields import FieldInfo
 
 from neurosim.errors import InputError, at, suggest
 from neurosim.files import PathLike
-from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware, SettingError, Standing
+from neurosim.hardware import units
+from neurosim.hardware.schema import FORMAT_VERSION, MAX_CORES, Figure, Hardware, SettingError, Standing
 from neurosim.hardware.sections import Section
 from neurosim.hardware.yaml_text import Entry, parse_yaml, read_yaml
 
 MAX_EXTENDS = 32
 COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
 _RANGED = (*COST_SECTIONS, "ann.")
+_MESH_KEYS = ("mesh.width", "mesh.height", "mesh.cores_per_tile")
+_OF_A_WHOLE_CHIP = {"power.idle": "W", "power.per_cycle": "J"}
+"""With their units."""
 
 # A wheel carries the presets inside the package; a checkout keeps them at its root.
 _PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
@@ -58,6 +64,43 @@ def parse(settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Se
         # To YAML, a bare >= would open a block of text.
         entry = Entry(text, place) if text.startswith(">") else parse_yaml(text, place, with_lines=False)
         yield from _settings(key.strip().lower(), entry, sources={})
+
+
+def overlaid(base: Settings, changes: Settings) -> dict[str, Setting]:
+    """Return the `base` with the `changes`.
+
+    A chip's idle power was given for its number of cores. So if only the mesh changes, each core keeps its share.
+    """
+    merged = {**base, **changes}
+    for key, unit in _OF_A_WHOLE_CHIP.items():
+        if key in changes:
+            continue
+        # An absent or unknown power has nothing to scale, and a faulty value is for `validate` to name.
+        with suppress(KeyError, ValueError):
+            merged[key] = _for_other_cores(base[key], unit, _n_cores(base), _n_cores(merged))
+    return merged
+
+
+def _n_cores(settings: Settings) -> int:
+    return math.prod(units.parse_count(settings[key].figure.value) for key in _MESH_KEYS)
+
+
+def _for_other_cores(setting: Setting, unit: str, before: int, after: int) -> Setting:
+    if before == after or min(before, after) < 1 or after > MAX_CORES:
+        return setting
+
+    def scaled(value: object) -> str:
+        return units.render_fully(units.parse(value, unit) * after / before, unit)
+
+    figure = setting.figure
+    remark = f"scaled from {figure.value} for {before:,} core(s)"
+    scaled_figure = Figure(
+        value=scaled(figure.value),
+        range=figure.range and (scaled(figure.range[0]), scaled(figure.range[1])),
+        standing=figure.standing,
+        source=f"{figure.source}; {remark}" if figure.source else remark,
+    )
+    return Setting(scaled_figure, setting.place)
 
 
 def validate(settings: Settings, origin: str) -> Hardware:
@@ -123,7 +166,7 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
             if key in own:
                 raise InputError(f"{setting.place}: '{key}' is given twice (also at {own[key].place}). Keep one.")
             own[key] = setting
-    return inherited | {"name": Setting(Figure(value=path.stem), str(path))} | own
+    return overlaid(inherited, {"name": Setting(Figure(value=path.stem), str(path))} | own)
 
 
 def _settings(key: str, entry: Entry, sources: Mapping[str, Any]) -> Iterator[tuple[str, Setting]]:

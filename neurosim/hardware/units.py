@@ -117,6 +117,12 @@ def render(value: float | None, unit: str) -> str:
     return text.replace(" u", " µ")
 
 
+def render_fully(value: float, unit: str) -> str:
+    """With an SI prefix, and with all the digits that `parse` needs to give the value back."""
+    text: str = Quantity(value, unit).render(prec=14)
+    return text
+
+
 def parse_area(value: object) -> float:
     """In square millimetres."""
     found = re.fullmatch(r"([0-9.]+(?:[eE][-+]?[0-9]{1,2})?) *(m|[uµμ])m(?:2|\^2|²)", str(value).strip())
