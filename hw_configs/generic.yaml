@@ -8,6 +8,7 @@ sources:
     scaled from Horowitz, ISSCC 2014 (45 nm), as quoted in github.com/stillwater-sc/esim: an add 0.1 pJ, an 8-bit
     multiply 0.2 pJ, and SRAM of 8 KB, 32 KB and 1 MB at 10, 20 and 100 pJ. That an access is 64 bits is recalled.
   guess: a round guess
+  alike: the same as the chip's, to compare like with like
 
 process: {value: 45 nm, standing: assumed, source: choice}
 clock: {value: 500 MHz, standing: assumed, source: choice}
@@ -99,6 +100,12 @@ sram:
   leakage_per_bit: {value: 100 pW, range: [10 pW, 1 nW], standing: assumed, source: guess}
   area_per_bit: {value: 0.5 um2, range: [0.3 um2, 1 um2], standing: assumed, source: guess}
   packet_size: {value: 32 bit, standing: assumed, source: choice}
+
+# The `sram` section makes this chip's prices follow its widths and memories, so the ANN's accelerator follows them too.
+ann:
+  weight_bits: {value: chip, standing: assumed, source: alike}
+  activation_bits: {value: chip, standing: assumed, source: alike}
+  weight_memory: {value: chip, standing: assumed, source: alike}
 
 area:
   core: {value: 0.05 mm2, range: [0.02 mm2, 0.1 mm2], standing: assumed, source: guess}

@@ -22,6 +22,7 @@ sources:
   in_message: taken to be part of the time to send and receive a packet
   corner: no public figure; a corner of the mesh
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 14 nm, standing: specified, source: davies}
 clock: {value: 0.1 ns, standing: assumed, source: resolution}
 

@@ -26,6 +26,7 @@ sources:
   corner: no public figure; a corner of the mesh
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 7 nm, standing: assumed, source: "Intel 4, which as recalled was first called 7 nm"}
 clock: {value: 0.01 ns, standing: assumed, source: resolution}
 

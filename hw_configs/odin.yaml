@@ -15,6 +15,7 @@ sources:
   handshake: a guess at the four-phase handshake
   pads: the power model has no term for input and output
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 28 nm, standing: specified, source: frenkel}
 clock: {value: 75 MHz, standing: specified, source: frenkel}
 

@@ -22,6 +22,7 @@ sources:
   resolution: the chip is asynchronous; this is only the resolution of simulated time
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 65 nm, standing: specified, source: richter}
 clock: {value: 0.1 ns, standing: assumed, source: resolution}
 

@@ -19,6 +19,7 @@ sources:
   corner: a corner of the mesh
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 22 nm, standing: specified, source: the hardware pages of github.com/open-neuromorphic/open-neuromorphic.github.io}
 clock: {value: 400 MHz, range: [100 MHz, 400 MHz], standing: assumed, source: recalled}
 

@@ -16,6 +16,7 @@ sources:
   corner: a corner of the mesh
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 28 nm, standing: specified, source: Pei et al. (Nature 572) by way of public reading notes}
 clock: {value: 300 MHz, standing: specified, source: survey}
 

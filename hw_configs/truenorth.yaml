@@ -27,6 +27,7 @@ sources:
   only_spikes: no port for anything but spikes is documented
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 28 nm, standing: specified, source: ibm}
 clock: {value: 1 ns, standing: assumed, source: resolution}
 

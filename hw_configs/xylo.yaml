@@ -18,6 +18,7 @@ sources:
   unpublished: no public figure
   guess: no public figure; a round guess
 
+evidence: {value: silicon, standing: specified, source: the chip was built}
 process: {value: 28 nm, standing: specified, source: overview}
 clock: {value: 6.25 MHz, standing: specified, source: "the setting in paper/03_rnn of github.com/neuromorphs/NIR; the chip reaches 250 MHz"}
 

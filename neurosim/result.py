@@ -140,8 +140,9 @@ class AnnEnergy(Part):
 class Ann(Part):
     """The same network as an ANN, per sample."""
 
-    macs: int
-    adds: int
+    macs: int | float
+    adds: int | float
+    """Whole, unless the samples differ in their passes."""
     energy_j: float
     """Like for like: on the accelerator of the chip's `ann` section."""
     energy_parts_j: AnnEnergy
@@ -160,6 +161,12 @@ class Span(Part):
         low, high = ends or (value, value)
         return cls(value=value, low=low, high=high)
 
+    @classmethod
+    def of_ratio(cls, top: float, certainty: Certainty, bottom: float, low: float, high: float) -> "Span":
+        """Divide one figure by another, which lies from `low` to `high`. A ratio to zero is None."""
+        pairs = ((top, bottom), (certainty.low, high), (certainty.high, low))
+        return cls.of(*(above / below if below else None for above, below in pairs))
+
 
 class BreakEven(Part):
     """Where the SNN stops winning: 0 if it never wins, and None if the run cannot tell."""
@@ -168,16 +175,33 @@ class BreakEven(Part):
     steps: Span
 
 
+class OpenQuestion(Part):
+    """Something that stands in the way of naming a winner."""
+
+    topic: str
+    reason: str
+    """A clause, such as "the chip is real and the accelerator a model"."""
+    remedy: str
+    """A sentence."""
+
+
 class Baseline(Ann):
     """The whole ANN, and how the SNN stands against it."""
 
-    passes: int
+    passes: int | float
+    """For a mean sample."""
+    passes_low: int | float = Field(default_factory=lambda fields: fields.get("passes"))
+    passes_high: int | float = Field(default_factory=lambda fields: fields.get("passes"))
+    """The two differ if the data could be one picture or a series."""
     energy_low_j: float
     energy_high_j: float
+    energy_ratio: Span = Span.of(None)
+    """The SNN's energy over the ANN's."""
     customary_snn_energy_j: float
     spikes_per_synapse: float | None
     snn_lead: int | None
-    """1 if the SNN needs less energy over the whole of both ranges, -1 if the ANN does, and 0 if they overlap."""
+    """1 if the SNN needs less energy over the whole of both ranges, -1 if the ANN does, and otherwise 0."""
+    open_questions: list[OpenQuestion] = Field(default_factory=list)
     break_even: BreakEven
     customary_break_even: BreakEven
 
@@ -333,6 +357,14 @@ class Result(Counted):
     def _has_details_for_its_cores(self) -> Self:
         if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + 2:
             raise ValueError("its cores and their details differ in number")
+        return self
+
+    @model_validator(mode="after")
+    def _has_an_energy_ratio(self) -> Self:
+        """The first release's files have only the two energies."""
+        ann, total, certainty = self.ann, self.energy_j.total, self.trust.energy_j
+        if "energy_ratio" not in ann.model_fields_set and total is not None and certainty:
+            ann.energy_ratio = Span.of_ratio(total, certainty, ann.energy_j, ann.energy_low_j, ann.energy_high_j)
         return self
 
     @property

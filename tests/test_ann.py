@@ -77,11 +77,16 @@ def test_macs_agree_with_torch(seed):
 
 
 @pytest.mark.parametrize(
-    ("process", "scale", "words"),
-    [("45 nm", 1, "Both sides are at 45 nm"), ("9 nm", 0.2, "technologies differ"), ("unknown", 1, "may differ")],
+    ("settings", "scale", "words"),
+    [
+        ({}, 1, "Both sides are at 45 nm"),
+        ({"process": "9 nm"}, 1, "technologies differ"),
+        ({"process": "9 nm", "ann.scaled_to": "9 nm"}, 0.2, "scaled by 0.20"),
+        ({"process": "unknown"}, 1, "may differ"),
+    ],
 )
-def test_the_technology_follows_the_chip_and_is_named(process, scale, words):
-    result = neurosim.run(mlp(4, 3, 2).load(), np.ones((1, 2, 4), int), chip({"process": process}))
+def test_the_technology_is_named_and_scaled_on_request(settings, scale, words):
+    result = neurosim.run(mlp(4, 3, 2).load(), np.ones((1, 2, 4), int), chip(settings))
     assert result.ann.energy_j == close((scale * (45 + 72 + 120 + 112) + 15) * 1e-12)
     assert words in " ".join(neurosim.summary(result).split())
 
@@ -144,19 +149,7 @@ def test_layers_add_up_and_the_break_even_agrees_with_the_energies(seed):
     assert (result.steps < ann.break_even.steps.value) == (result.energy_j.total < ann.energy_j)
 
 
-def test_the_ann_runs_at_a_frame_rate_on_events_and_once_on_arrays(cli, tmp_path):
-    mlp(4, 3).load().save("net.nir")
-    np.save("frames.npy", np.ones((1, 100, 4), bool))
-    (tmp_path / "events.csv").write_text("t,x,y,p\n0,0,0,1\n99500,3,0,1\n")
-    events = ("events.csv", "--bin", "1ms", "--time-unit", "us", "--sensor", "4x1", "--polarity", "merge")
-
-    def ann(*options):
-        return json.loads(cli("run", "net.nir", "--dt", "2ms", "--json", "--input", *options).out)["ann"]
-
-    once, recorded = ann("frames.npy"), ann(*events)
-    assert (once["passes"], recorded["passes"], recorded["macs"]) == (1, 3, 36)
-    assert (recorded["energy_j"], recorded["memory_bits"]) == (close(3 * once["energy_j"]), once["memory_bits"])
-    assert [ann(*data, "--ann-rate", "100Hz")["passes"] for data in (events, ["frames.npy"])] == [10, 20]
+def test_a_rate_needs_its_unit(cli):
     assert "with its unit" in cli("run", "--ann-rate", "100").err
 
 

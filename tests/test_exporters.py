@@ -137,4 +137,4 @@ def test_counts_equal_neurobenchs(exporters, case):
     counted = counted.get("counted_once", counted)
     result = neurosim.run(load_case(exporters, case), exporters / case / "case.npz", "generic", numerics="float")
     assert result.per_sample["effective_acs"] == counted["Effective_ACs"]
-    assert result.ann.macs * result.steps == counted["Dense"]
+    assert result.ann.macs / result.ann.passes * result.steps == counted["Dense"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 import neurosim
+from neurosim.cost.ann_input import AnnInput
 from neurosim.deploy.deployment import deploy
 from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
@@ -10,7 +11,7 @@ from neurosim.hardware.sections import Energy
 from neurosim.result import Result
 from neurosim.simulation.arguments import network_and_inputs
 from neurosim.simulation.fitting import judge
-from neurosim.simulation.running import cost_fields
+from neurosim.simulation.running import cost_fields, size_fields
 from tests.graphs import mlp
 
 UNITS = {f"energy.{event}": "J" for event in Energy.model_fields} | {"power.idle": "W", "power.per_cycle": "J"}
@@ -24,7 +25,8 @@ def test_arrays_of_prices_give_what_each_price_gives():
     pipeline, mapping = deploy(network, chips[0], False).pipeline, neurosim.map_network(network, "generic")
     fitted = judge(pipeline, both, mapping)
     activity, (timing,) = simulate(pipeline, inputs, 1, None, Fabric(fitted.placement, "cycle"))
-    together = Result.model_construct(**cost_fields(fitted, activity, timing, with_cores=False)).flat()
+    costs = cost_fields(fitted, activity, timing, AnnInput.of(network, inputs), with_cores=False)
+    together = Result.model_construct(**costs | size_fields(inputs, activity)).flat()
     for i, chip in enumerate(chips):
         alone = neurosim.run(network, inputs.data, chip, mapping=mapping).flat()
         own = {key: value[i] if isinstance(value, np.ndarray) else value for key, value in together.items()}

@@ -13,7 +13,7 @@ from neurosim.errors import DoesNotFitError, InputError
 from neurosim.sweep import evaluation, space, store, workers
 from tests.graphs import chain, linear, neurons
 
-CHIP = {"core.max_neurons": 4, "mesh.width": 3, "mesh.height": 3}
+CHIP = {"core.max_neurons": 4, "mesh.width": 3, "mesh.height": 3, "power.idle": "100 mW"}
 SMALL = "model.nir --input data.npz --from nir --dt 1s --hw generic --effort low --out out".split()
 CHOICES = {
     "hw": ["generic", "loihi"],

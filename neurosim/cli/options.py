@@ -123,7 +123,7 @@ class ChipOptions:
         Path | None, Option(metavar="FILE", help="A YAML whose ann section changes the ANN accelerator.")
     ] = None
     ann_rate: Annotated[
-        str | None, Option(metavar="RATE", help="Run the ANN at this frame rate, such as 100Hz, and not once a sample.")
+        str | None, Option(metavar="RATE", help="Run the ANN at this frame rate, such as 100Hz. It needs --step-time.")
     ] = None
 
     def goal(self) -> dict[str, Any]:

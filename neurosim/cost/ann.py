@@ -1,142 +1,233 @@
-"""The same network as an ANN: its operations, and their energy on the chip's `ann` accelerator."""
+"""The same network as an ANN: its operations, and their energy on the accelerator of the chip's `ann` section."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from neurosim.errors import InputError
+import networkx as nx
+
+from neurosim.cost.ann_input import ONCE, AnnInput, Passes, PassRange
+from neurosim.hardware.accelerator import Accelerator
 from neurosim.hardware.loading import at_ends_of_ranges
 from neurosim.hardware.schema import Hardware
-from neurosim.network.model import Network, Population
+from neurosim.network.model import Network, Operand, Population, TrainedLayer
 from neurosim.result import Ann, AnnEnergy, AnnMemory
 
 # 32-bit floats at 45 nm and 0.9 V: Horowitz, ISSCC 2014.
 CUSTOMARY_MULTIPLY_J = 3.7e-12
 CUSTOMARY_ADD_J = 0.9e-12
 # The widths that `ann.multiply` and `ann.add` are given for.
-_MULTIPLIER_BITS, _ADDER_BITS = 8, 32
+_MULTIPLIER_BITS = 8
+_ADDER_BITS = 32
+
+
+class AnnLayer(NamedTuple):
+    """A layer of neurons, with the weighted and pooling stages that lead into it."""
+
+    stages: list[TrainedLayer]
+    inputs: int
+    outputs: int
+
+    @classmethod
+    def of(cls, network: Network, layer: Population) -> "AnnLayer":
+        sources = {projection.source for projection in network.into(layer.name)}
+        stages = [
+            replace(stage, operands=tuple(_before_max_pools(network, operand) for operand in stage.operands))
+            for stage in network.trained_into([layer])
+        ]
+        return cls(stages, inputs=sum(network[source].size for source in sources), outputs=layer.size)
+
+    @property
+    def macs(self) -> int:
+        return sum(stage.macs for stage in self.stages)
+
+    @property
+    def adds(self) -> int:
+        return sum(stage.adds for stage in self.stages)
+
+    @property
+    def weights(self) -> int:
+        return sum(stage.weights for stage in self.stages)
 
 
 class Work(NamedTuple):
-    """One pass through a layer."""
+    """What the accelerator does in one pass through a layer, with any zeros skipped."""
 
-    macs: int
-    adds: int
-    weights: int
-    inputs: int
-    outputs: int
-    is_first: bool
-    """It takes only the network's inputs."""
-
-    @classmethod
-    def of(cls, network: Network, layer: Population) -> "Work":
-        trained = network.trained_into([layer])
-        sources = {projection.source: network[projection.source] for projection in network.into(layer.name)}.values()
-        return cls(
-            macs=sum(stage.macs for stage in trained),
-            adds=sum(stage.adds for stage in trained),
-            weights=sum(stage.weights for stage in trained),
-            inputs=sum(source.size for source in sources),
-            outputs=layer.size,
-            is_first=all(source.is_input for source in sources),
-        )
+    macs: float
+    adds: float
+    weight_reads: float
+    activation_accesses: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
-    """A network on a chip's accelerator. It needs no simulation, and none of the chip's own prices."""
+    """A network on an accelerator. It needs no simulation, and none of the chip's own prices."""
 
-    layers: dict[str, Work]
+    layers: dict[str, AnnLayer]
+    input_names: list[str]
+    host_layers: list[str]
+    """Those that the chip leaves to a host. The ANN is priced without them too."""
+    is_recurrent: bool
     hardware: Hardware
-    recording_s: float | None
-    """The time that a sample covers, if it is an event recording."""
-    steps_s: float | None
-    """Otherwise, the length of its steps by the network's dt."""
+    data: AnnInput | None
+    """Without it, the ANN makes one pass, with the zeros that `ann.nonzero_inputs` gives."""
+    pass_range: PassRange
+    paced_s: float
+    """The time for which a fixed tick keeps the chip waiting on a sample. The accelerator idles as long."""
 
     @classmethod
-    def of(cls, network: Network, hardware: Hardware, steps: int = 1, bin_ns: int | None = None) -> "Workload":
-        layers, dt = {layer.name: Work.of(network, layer) for layer in network.layers}, network.conventions.get("dt")
-        return cls(layers, hardware, bin_ns and steps * bin_ns / 1e9, dt and steps * dt)
-
-    @property
-    def rate_hz(self) -> float | None:
-        """None where the ANN runs once for a sample."""
-        return self.hardware.ann.rate or (self.hardware.ann.event_rate if self.recording_s else None)
-
-    @property
-    def passes(self) -> int:
-        if self.rate_hz is None:
-            return 1
-        if (seconds := self.recording_s or self.steps_s) is None:
-            raise InputError("--ann-rate needs the length of a step. Add --dt, such as --dt 1ms.")
-        return max(1, math.ceil(round(self.rate_hz * seconds, 9)))
+    def of(cls, network: Network, hardware: Hardware, data: AnnInput | None = None, paced_s: float = 0) -> "Workload":
+        wiring = nx.DiGraph((projection.source, projection.target) for projection in network.projections)
+        is_recurrent = not nx.is_directed_acyclic_graph(wiring)
+        return cls(
+            layers={layer.name: AnnLayer.of(network, layer) for layer in network.layers},
+            input_names=[source.name for source in network.inputs],
+            host_layers=[layer.name for layer in network.host_layers],
+            is_recurrent=is_recurrent,
+            hardware=hardware,
+            data=data,
+            pass_range=data.pass_range(hardware, is_recurrent) if data else PassRange.exactly(ONCE),
+            paced_s=paced_s,
+        )
 
     @property
     def widths(self) -> tuple[int, int]:
         """Of a weight and of an activation."""
-        ann, own = self.hardware.ann, self.hardware.bits.weight
-        return ann.weight_bits or own, ann.activation_bits or own
+        ann = self.hardware.ann
+        of_chip = self.hardware.bits.weight
+        return ann.weight_bits or of_chip, ann.activation_bits or of_chip
 
     @property
-    def scale(self) -> float:
-        """From the accelerator's process to the chip's."""
-        ann = self.hardware.ann
-        return float(((self.hardware.process or ann.process) / ann.process) ** ann.process_exponent)
+    def measures_inputs(self) -> bool:
+        """Whether the data's own zeros count. They replace an assumption, but not a figure that the user has set."""
+        return self.data is not None and self.hardware.figures["ann.nonzero_inputs"].standing == "assumed"
+
+    @cached_property
+    def passes(self) -> float:
+        """For a mean sample, as stated."""
+        return self.mean_passes(self.pass_range.stated)
+
+    def mean_passes(self, passes: Passes) -> float:
+        mean = self.data.mean_passes(passes) if self.data else 1.0
+        return int(mean) if mean.is_integer() else mean
+
+    @property
+    def busy_s(self) -> float:
+        """The time that a sample's operations take."""
+        adds = sum(self._work(layer, self.hardware.ann, self.pass_range.stated).adds for layer in self.layers.values())
+        return self.passes * adds / self.hardware.ann.mac_rate
 
     def cost(self, names: Sequence[str] | None = None) -> Ann:
         """Per sample, for some layers or all. The chip's relays and partial sums cost an ANN nothing."""
-        layers = [self.layers.get(name, Work(0, 0, 0, 0, 0, is_first=False)) for name in names or self.layers]
-        macs, adds = (self.passes * sum(counts) for counts in zip(*((w.macs, w.adds) for w in layers), strict=True))
-        parts, (weight, activation) = self._joules(layers), self.widths
+        own = [name for name in names or self.layers if name in self.layers]
+        layers = [self.layers[name] for name in own]
+        macs = self.passes * sum(layer.macs for layer in layers)
+        adds = self.passes * sum(layer.adds for layer in layers)
+        parts = {part: sum(self._stated_energy[name][part] for name in own) for part in AnnEnergy.model_fields}
+        weight_bits, activation_bits = self.widths
         return Ann(
             macs=macs,
             adds=adds,
-            energy_j=sum(parts),
-            energy_parts_j=AnnEnergy(**dict(zip(AnnEnergy.model_fields, parts, strict=True))),
+            energy_j=sum(parts.values()),
+            energy_parts_j=AnnEnergy(**parts),
             customary_energy_j=macs * CUSTOMARY_MULTIPLY_J + adds * CUSTOMARY_ADD_J,
             memory_bits=AnnMemory(
-                weights=sum(work.weights for work in layers) * weight,
-                activations=sum(work.outputs for work in layers) * activation,
+                weights=sum(layer.weights for layer in layers) * weight_bits,
+                activations=sum(layer.outputs for layer in layers) * activation_bits,
             ),
         )
 
+    def energy_j(self, passes: Passes) -> float:
+        """Return a sample's energy under another rule for its passes."""
+        return self._total(self.hardware.ann, passes)
+
     def energy_range(self) -> tuple[float, float]:
-        """With each figure at the cheaper end of its range, and at the dearer. More reuse, for one, is cheaper."""
+        """Return the least and the most energy, over the ranges of the accelerator's figures and of the passes."""
+        cheap, dear = self._cheapest_and_dearest()
+        rules = set(self.pass_range)
+        return min(self._total(cheap, rule) for rule in rules), max(self._total(dear, rule) for rule in rules)
 
-        def energy(values: dict[str, float]) -> float:
-            return sum(replace(self, hardware=self.hardware.with_values(values))._joules([*self.layers.values()]))
+    def nonzero_share(self, operand: Operand, ann: Accelerator, passes: Passes) -> float:
+        if operand.source not in self.input_names:
+            return ann.nonzero_activations
+        if self.data and self.measures_inputs:
+            return self.data.nonzero_share(operand, passes)
+        return ann.nonzero_inputs
 
-        cheap, dear = {}, {}
-        for (name, low), (_, high) in zip(*(chip.ann for chip in at_ends_of_ranges(self.hardware)), strict=True):
-            if low != high:
-                key = f"ann.{name}"
-                cheap[key], dear[key] = (low, high) if energy({key: low}) <= energy({key: high}) else (high, low)
-        return energy(cheap), energy(dear)
-
-    def _joules(self, layers: Sequence[Work]) -> list[float]:
-        memory = self.hardware.ann.weight_memory or self.hardware.core.synapse_memory
-        memory = memory or sum(work.weights for work in self.layers.values()) * self.widths[0]
-        return [self.passes * sum(part) for part in zip(*(self._one_pass(w, memory) for w in layers), strict=True)]
-
-    def _one_pass(self, work: Work, weight_memory: int) -> tuple[float, ...]:
-        """In the order of `AnnEnergy`."""
-        ann, (weight, activation) = self.hardware.ann, self.widths
-        share = (ann.nonzero_inputs if work.is_first else ann.nonzero_activations) if ann.skips_zeros else 1
-        macs, adds = share * work.macs, share * work.adds
-        # Samples come one at a time, so only a convolution can use a weight twice.
-        weight_reads = min(macs, max(work.weights, macs / ann.weight_reuse))
-        # A zero has to be read before it can be skipped.
-        activation_reads = max(work.inputs, work.macs / ann.activation_reuse)
-        dynamic = (
-            macs * ann.multiply * weight * activation / _MULTIPLIER_BITS**2
-            + adds * ann.add * ann.accumulator_bits / _ADDER_BITS,
-            (macs * weight + adds * (activation + 2 * ann.accumulator_bits)) * ann.register_per_bit,
-            weight_reads * weight * self._sram_bit(weight_memory),
-            (activation_reads + work.outputs) * activation * self._sram_bit(ann.activation_memory),
-        )
-        return (*(part * ann.overhead * self.scale for part in dynamic), ann.idle * adds / ann.mac_rate)
-
-    def _sram_bit(self, size: int) -> float:
+    def _cheapest_and_dearest(self) -> tuple[Accelerator, Accelerator]:
+        """Which end of a range is the cheaper differs: more reuse, for one, costs less."""
         ann = self.hardware.ann
-        return float(ann.sram_per_bit * (size / ann.sram_reference_size) ** ann.sram_size_exponent)
+        at_low, at_high = (dict(chip.ann) for chip in at_ends_of_ranges(self.hardware))
+        cheap = {}
+        dear = {}
+        for key in (key for key in at_low if at_low[key] != at_high[key]):
+            ends = [ann.model_copy(update={key: end[key]}) for end in (at_low, at_high)]
+            cheaper, dearer = sorted(ends, key=lambda end: self._total(end, self.pass_range.most))
+            cheap[key] = getattr(cheaper, key)
+            dear[key] = getattr(dearer, key)
+        return ann.model_copy(update=cheap), ann.model_copy(update=dear)
+
+    @cached_property
+    def _stated_energy(self) -> dict[str, dict[str, float]]:
+        return self._energy(self.hardware.ann, self.pass_range.stated)
+
+    def _total(self, ann: Accelerator, passes: Passes) -> float:
+        by_layer = self._energy(ann, passes).values()
+        return sum(sum(parts[part] for parts in by_layer) for part in AnnEnergy.model_fields)
+
+    def _energy(self, ann: Accelerator, passes: Passes) -> dict[str, dict[str, float]]:
+        """Return each layer's joules for a sample, by the parts of `AnnEnergy`."""
+        n_passes = self.mean_passes(passes)
+        works = {name: self._work(layer, ann, passes) for name, layer in self.layers.items()}
+        adds = sum(work.adds for work in works.values())
+        idle_j = ann.idle * max(n_passes * adds / ann.mac_rate, self.paced_s)
+        energy = {}
+        for name, work in works.items():
+            energy[name] = {part: n_passes * joules for part, joules in self._dynamic_energy(work, ann).items()}
+            energy[name]["static"] = idle_j * (work.adds / adds if adds else 1 / len(works))
+        return energy
+
+    def _work(self, layer: AnnLayer, ann: Accelerator, passes: Passes) -> Work:
+        macs = adds = weight_reads = 0.0
+        for stage in layer.stages:
+            share = 1.0
+            if ann.skips_zeros and stage.operands:
+                # A sum has at least the non-zero values of its fullest addend.
+                share = max(self.nonzero_share(operand, ann, passes) for operand in stage.operands)
+            own_macs = share * stage.macs
+            macs += own_macs
+            adds += share * stage.adds
+            # Samples come one at a time, so only a convolution can use a weight twice.
+            weight_reads += min(own_macs, max(stage.weights, own_macs / ann.weight_reuse))
+        # A zero has to be read before it can be skipped.
+        activation_reads = max(layer.inputs, layer.macs / ann.activation_reuse)
+        return Work(macs, adds, weight_reads, activation_reads + layer.outputs)
+
+    def _dynamic_energy(self, work: Work, ann: Accelerator) -> dict[str, float]:
+        weight_bits, activation_bits = self.widths
+        multiply_j = ann.multiply * weight_bits * activation_bits / _MULTIPLIER_BITS**2
+        add_j = ann.add * ann.accumulator_bits / _ADDER_BITS
+        register_bits = work.macs * weight_bits + work.adds * (activation_bits + 2 * ann.accumulator_bits)
+        parts = {
+            "arithmetic": work.macs * multiply_j + work.adds * add_j,
+            "registers": register_bits * ann.register_per_bit,
+            "weights": work.weight_reads * weight_bits * ann.sram_bit_j(ann.weight_memory or self._chips_weight_memory),
+            "activations": work.activation_accesses * activation_bits * ann.sram_bit_j(ann.activation_memory),
+        }
+        return {part: joules * ann.overhead * ann.scale for part, joules in parts.items()}
+
+    @cached_property
+    def _chips_weight_memory(self) -> int:
+        """Where a core's memory has no limit, it is as large as all the weights."""
+        all_weights = sum(layer.weights for layer in self.layers.values()) * self.widths[0]
+        return self.hardware.core.synapse_memory or all_weights
+
+
+def _before_max_pools(network: Network, operand: Operand) -> Operand:
+    """A max pool is a population of its own, but its zeros are those of its source's windows."""
+    pool = network[operand.source]
+    if not pool.takes_max:
+        return operand
+    rows, columns = operand.pooled_to or pool.shape[-2:]
+    return _before_max_pools(network, Operand(network.into(pool.name)[0].source, (rows, columns)))

@@ -3,16 +3,20 @@
 The SNN's energies may be a sweep's arrays, so nothing here branches on one.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, Workload
 from neurosim.cost.energy import COMPONENTS, Prices
-from neurosim.hardware.units import render
-from neurosim.result import Baseline, BreakEven, Certainty, Energy, Span
+from neurosim.hardware.schema import Hardware
+from neurosim.result import Baseline, BreakEven, Certainty, Energy, OpenQuestion, Span
 
 _ACCUMULATES = ("dense_op", "sparse_op", "conv_op")
+# The values of `snn_lead` for each winner.
+SNN = 1
+ANN = -1
 
 
 class Snn(NamedTuple):
@@ -35,33 +39,124 @@ class Snn(NamedTuple):
         return sum(price * self.events[e] for e in events if (price := self.prices.events[e]) is not None)
 
 
+class Verdict(NamedTuple):
+    """The fields of `Baseline` that say how an SNN stands against an ANN."""
+
+    energy_low_j: float
+    energy_high_j: float
+    energy_ratio: Span
+    snn_lead: int | None
+    open_questions: list[OpenQuestion]
+
+
+class _Obstacle(NamedTuple):
+    question: OpenQuestion
+    barred: tuple[int, ...]
+    """The sides that cannot be named the winner while it is open."""
+
+
 def baseline(workload: Workload, snn: Snn) -> Baseline:
-    ann, (low, high) = workload.cost(), workload.energy_range()
-    synapses, real = ann.macs / workload.passes, snn.events["mac"] * (CUSTOMARY_MULTIPLY_J + CUSTOMARY_ADD_J)
-    customary_snn = snn.accumulates * CUSTOMARY_ADD_J + real
+    ann = workload.cost()
+    synapses = ann.macs / workload.passes
+    real_j = snn.events["mac"] * (CUSTOMARY_MULTIPLY_J + CUSTOMARY_ADD_J)
+    customary_snn = snn.accumulates * CUSTOMARY_ADD_J + real_j
     rate = snn.accumulates / synapses if synapses else None
     customary = BreakEven(
         spikes_per_synapse=Span.of(
-            max(0, ann.customary_energy_j - real) / CUSTOMARY_ADD_J / synapses if synapses else None
+            max(0, ann.customary_energy_j - real_j) / CUSTOMARY_ADD_J / synapses if synapses else None
         ),
         steps=Span.of(snn.steps * ann.customary_energy_j / customary_snn if customary_snn else None),
     )
-    lead, break_even = None, BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
+    verdict = judge(workload, snn.energy.total, snn.certainty)
+    break_even = BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
     if (known := snn.certainty) and (total := snn.energy.total) is not None:
-        lead = _plain(np.select([known.high < low, known.low > high], [1, -1], 0))
         # A dearer SNN breaks even where this one would against a cheaper ANN.
-        budgets = (ann.energy_j, low * _ratio(total, known.high), high * _ratio(total, known.low))
-        break_even = _break_even(snn, rate, budgets)
+        least = verdict.energy_low_j * _ratio(total, known.high)
+        most = verdict.energy_high_j * _ratio(total, known.low)
+        break_even = _break_even(snn, rate, (ann.energy_j, least, most))
     return Baseline(
         **dict(ann),
+        **verdict._asdict(),
         passes=workload.passes,
-        energy_low_j=low,
-        energy_high_j=high,
+        passes_low=workload.mean_passes(workload.pass_range.fewest),
+        passes_high=workload.mean_passes(workload.pass_range.most),
         customary_snn_energy_j=customary_snn,
         spikes_per_synapse=rate,
-        snn_lead=lead,
         break_even=break_even,
         customary_break_even=customary,
+    )
+
+
+def judge(workload: Workload, snn_j: float | None, certainty: Certainty | None) -> Verdict:
+    """Name a winner only if it needs less energy over the whole of both ranges, and nothing makes that unfair."""
+    low, high = workload.energy_range()
+    if snn_j is None or certainty is None:
+        return Verdict(low, high, Span.of(None), snn_lead=None, open_questions=[])
+    obstacles = list(_obstacles(workload))
+    barred = {side for obstacle in obstacles for side in obstacle.barred}
+    snn_wins = np.logical_and(certainty.high < low, SNN not in barred)
+    ann_wins = np.logical_and(certainty.low > high, ANN not in barred)
+    return Verdict(
+        energy_low_j=low,
+        energy_high_j=high,
+        energy_ratio=Span.of_ratio(snn_j, certainty, workload.cost().energy_j, low, high),
+        snn_lead=_plain(np.select([snn_wins, ann_wins], [SNN, ANN], 0)),
+        open_questions=[obstacle.question for obstacle in obstacles],
+    )
+
+
+def _obstacles(workload: Workload) -> Iterator[_Obstacle]:
+    chip = workload.hardware
+    if chip.evidence != chip.ann.evidence or chip.evidence == "mixed":
+        yield _Obstacle(_on_evidence(chip), barred=(SNN, ANN))
+    elif chip.evidence == "model" and chip.process != chip.ann.node:
+        # A model can be drawn in any process. A side that wins in spite of an older one still wins.
+        barred = (SNN, ANN) if chip.process is None else (SNN if chip.process < chip.ann.node else ANN,)
+        yield _Obstacle(_on_process(chip), barred)
+    if workload.host_layers:
+        yield _Obstacle(_on_host(workload), barred=(SNN, ANN))
+    if workload.mean_passes(workload.pass_range.fewest) != workload.mean_passes(workload.pass_range.most):
+        # The ANN's range covers both cases, so a side that wins in both is named.
+        yield _Obstacle(_on_passes(workload), barred=())
+
+
+def _on_evidence(chip: Hardware) -> OpenQuestion:
+    words = {"silicon": "real silicon", "model": "a model", "mixed": "only partly measured"}
+    if chip.evidence == "model":
+        remedy = "Price the chip by measurements too ('neurosim hw calibrate'), or leave out the measured accelerator."
+    else:
+        remedy = "Give the prices of a measured accelerator with --accelerator, or compare two models on --hw generic."
+    if "mixed" in (chip.evidence, chip.ann.evidence):
+        remedy += " The keys evidence and ann.evidence say what a partly measured device counts as."
+    reason = f"{chip.name} is {words[chip.evidence]} and the ANN's accelerator is {words[chip.ann.evidence]}"
+    return OpenQuestion(topic="evidence", reason=reason, remedy=remedy)
+
+
+def _on_process(chip: Hardware) -> OpenQuestion:
+    if chip.process is None:
+        reason = f"{chip.name} names no process"
+        remedy = "Give the node that its prices are for, such as --set process=45nm."
+    else:
+        reason = f"{chip.name} is priced for {chip.process:g} nm and the ANN's accelerator for {chip.ann.node:g} nm"
+        remedy = f"If the chip's prices are those of {chip.process:g} nm, add --set ann.scaled_to={chip.process:g}nm."
+    return OpenQuestion(topic="process", reason=reason, remedy=remedy)
+
+
+def _on_host(workload: Workload) -> OpenQuestion:
+    return OpenQuestion(
+        topic="host",
+        reason=f"the host's work on {', '.join(workload.host_layers)} has no price",
+        remedy="Run the whole network on a chip that needs no host for it, without --host.",
+    )
+
+
+def _on_passes(workload: Workload) -> OpenQuestion:
+    has_step_time = workload.data is not None and workload.data.step_time_s is not None
+    rate = "--ann-rate" if has_step_time else "--ann-rate and --step-time"
+    return OpenQuestion(
+        topic="passes",
+        reason="a sample could be one picture or a series",
+        remedy=f"Say which with --sample-kind picture or series, or give the ANN's frame rate with {rate}.",
     )
 
 
@@ -94,34 +189,3 @@ def _reach(budget: Any, cost_of_one: Any) -> Any:
 
 def _plain(values: Any) -> Any:
     return values if values.ndim else values.item()
-
-
-def basis(workload: Workload) -> str:
-    """What the ANN's energy rests on, in words."""
-    chip, ann, (weight, activation) = workload.hardware, workload.hardware.ann, workload.widths
-    inputs, others = (
-        f"{getattr(ann, name):.0%} ({chip.figures[f'ann.{name}'].standing or 'as set'})"
-        for name in ("nonzero_inputs", "nonzero_activations")
-    )
-    zeros = f"skips zeros; non-zero are {inputs} of its inputs and {others} of its other activations"
-    runs = "once for each sample"
-    if workload.rate_hz:
-        seconds = render(workload.recording_s or workload.steps_s, "s")
-        runs = f"at {workload.rate_hz:g} Hz, so {workload.passes:,} time(s) for a sample of {seconds}"
-    return (
-        f"The ANN runs {runs}, on an accelerator with {weight}-bit weights and {activation}-bit activations, memory "
-        f"traffic and idle power included. It {zeros if ann.skips_zeros else 'does not skip zeros'}. "
-        f"{_technology(workload)}"
-    )
-
-
-def _technology(workload: Workload) -> str:
-    chip, own = workload.hardware, workload.hardware.ann.process
-    if chip.process is None:
-        return f"Its prices are for {own:g} nm and {chip.name} names no process, so the technologies may differ."
-    if chip.process == own:
-        return f"Both sides are at {own:g} nm."
-    return (
-        f"The technologies differ: its prices are for {own:g} nm, and are scaled by {workload.scale:.2f} to estimate "
-        f"the {chip.process:g} nm of {chip.name}."
-    )

@@ -8,6 +8,7 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.cost.ann import Workload
+from neurosim.cost.ann_input import AnnInput
 from neurosim.cost.ann_verdict import Snn, baseline
 from neurosim.cost.counting import Counts, reported
 from neurosim.cost.energy import Prices
@@ -23,6 +24,13 @@ from neurosim.network.model import Population
 from neurosim.result import Core, Counted, Energy, Interval, Layer, Timed, Trust
 
 
+def ann_workload(placement: Placement, ann_input: AnnInput) -> Workload:
+    """Return the ANN that a mapped network is compared with."""
+    pipeline = placement.pipeline
+    paced_s = (ann_input.lengths.mean() + pipeline.depth) * placement.hardware.tick_s
+    return Workload.of(pipeline.origin or pipeline.network, placement.hardware, ann_input, float(paced_s))
+
+
 @dataclass(frozen=True)
 class Breakdown:
     placement: Placement
@@ -31,6 +39,7 @@ class Breakdown:
     counts: Counts
     timing: Timing
     """Of all the samples, or of a random draw of them."""
+    ann_input: AnnInput
 
     @property
     def samples(self) -> int:
@@ -57,10 +66,7 @@ class Breakdown:
 
     @cached_property
     def _ann(self) -> Workload:
-        pipeline, activity = self.placement.pipeline, self.activity
-        return Workload.of(
-            pipeline.origin or pipeline.network, self.placement.hardware, activity.steps, activity.bin_ns
-        )
+        return ann_workload(self.placement, self.ann_input)
 
     @cached_property
     def _held(self) -> dict[str, Ints]:

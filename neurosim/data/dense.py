@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -110,6 +110,12 @@ class DenseFeed:
     def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch | Frames]]:
         for i, chunks in enumerate(zip(*(part.chunks(size, stop) for part in self.parts), strict=True)):
             yield partial(self._encode, chunks, i * size)
+
+    def still_pictures(self) -> "DenseFeed | None":
+        """Return the samples as their own values in one step each, or None if they have steps."""
+        if any(math.prod(part.shape[1:]) != width for part, width in zip(self.parts, self.widths, strict=True)):
+            return None
+        return replace(self, steps=1, lengths=np.ones_like(self.lengths), encoding="direct")
 
     def _encode(self, chunks: tuple[NDArray[Any], ...], first: int) -> Batch | Frames:
         parts = list(map(self._values, self.parts, self.widths, chunks))

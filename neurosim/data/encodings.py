@@ -30,6 +30,12 @@ class Batch(NamedTuple):
         starts = np.searchsorted(position, np.arange(frames + 1) * width)
         return cls(starts, (position - position // width * width).astype(np.uint32), value.astype(np.float32))
 
+    @classmethod
+    def joined(cls, batches: Iterable["Batch"]) -> "Batch":
+        starts, neurons, values = zip(*batches, strict=True)
+        ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
+        return cls(ends, np.concatenate(neurons), np.concatenate(values))
+
 
 class Frames(NamedTuple):
     """Spike counts in bytes, which need no checking and which the engine lists faster than NumPy can."""

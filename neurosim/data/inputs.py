@@ -46,11 +46,6 @@ class Dataset:
         return self.encoding in REAL_VALUED
 
     @property
-    def bin_ns(self) -> int | None:
-        """The time that a step covers, if the samples are event recordings in bins."""
-        return self.source.options.bin if isinstance(self.source, Recordings) else None
-
-    @property
     def notes(self) -> tuple[str, ...]:
         """Events are counted as they are read, so ask after a pass over the data."""
         if isinstance(self.source, Arrays):

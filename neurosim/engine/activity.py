@@ -30,8 +30,6 @@ class Activity:
     active: Ints
     firing: Ints
     """The steps in which it had any event."""
-    bin_ns: int | None = None
-    """The time that a step covers, if the samples are event recordings."""
 
     @property
     def samples(self) -> int:
@@ -81,4 +79,4 @@ def simulate(
     events, active, firing = np.sum([tally.totals for tally in tallies], axis=0)[:, slots(pipeline.network)]
     timings = [sum((watch.timing for watch in rest), first.timing) for first, *rest in zip(*watches, strict=True)]
     frames = dynamics.index.n_frames
-    return Activity(pipeline, outcome, frames, inputs.steps, events, active, firing, inputs.data.bin_ns), timings
+    return Activity(pipeline, outcome, frames, inputs.steps, events, active, firing), timings

@@ -22,6 +22,11 @@ _RANGED = (*COST_SECTIONS, "ann.")
 _MESH_KEYS = ("mesh.width", "mesh.height", "mesh.cores_per_tile")
 _OF_A_WHOLE_CHIP = {"power.idle": "W", "power.per_cycle": "J"}
 """With their units."""
+_PRICES_AS_EVIDENCE = {
+    "evidence": ("energy.", "power.idle"),
+    "ann.evidence": ("ann.multiply", "ann.add", "ann.register_per_bit", "ann.sram_per_bit", "ann.idle"),
+}
+"""For the chip and for the accelerator, how the keys begin whose standings tell its kind of evidence."""
 
 # A wheel carries the presets inside the package; a checkout keeps them at its root.
 _PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
@@ -111,9 +116,11 @@ def validate(settings: Settings, origin: str) -> Hardware:
             f"a preset with 'extends: generic'."
         )
     tree: dict[str, Any] = {"figures": {key: settings[key].figure for key in FIELDS if key in settings}}
-    for key, setting in settings.items():
+    values = {key: _evidence(settings, prices) for key, prices in _PRICES_AS_EVIDENCE.items()}
+    values |= {key: setting.figure.value for key, setting in settings.items()}
+    for key, value in values.items():
         section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = setting.figure.value
+        (tree.setdefault(section, {}) if section else tree)[name] = value
     try:
         return Hardware.model_validate(tree)
     except ValidationError as error:
@@ -122,6 +129,14 @@ def validate(settings: Settings, origin: str) -> Hardware:
         key = cause.key if isinstance(cause, SettingError) else ".".join(map(str, fault["loc"][:2]))
         figure, place = settings[key]
         raise InputError(f"{place}: {key} is '{figure.value}': {cause}.") from None
+
+
+def _evidence(settings: Settings, prices: tuple[str, ...]) -> str:
+    figures = [setting.figure for key, setting in settings.items() if key.startswith(prices)]
+    is_from_silicon = [figure.standing in ("measured", "fitted") for figure in figures]
+    if all(is_from_silicon):
+        return "silicon"
+    return "mixed" if any(is_from_silicon) else "model"
 
 
 def ranges(settings: Settings) -> dict[str, tuple[Any, Any]]:

@@ -25,7 +25,7 @@ from neurosim.hardware.sections import (
     Sync,
     Times,
 )
-from neurosim.hardware.values import Duration, Nanometres, OrUnknown, Period
+from neurosim.hardware.values import Duration, Evidence, Nanometres, OrUnknown, Period
 
 FORMAT_VERSION = 1
 MAX_CORES = 2**20
@@ -56,6 +56,8 @@ class Hardware(Section):
     description: str = ""
     caveat: str = ""
     """Repeated in every result."""
+    evidence: Evidence = "model"
+    """Where a file leaves it out, it follows from the standings of the prices."""
     process: OrUnknown[Nanometres] = None
     clock: Period
     """The length of a cycle in seconds."""
@@ -109,6 +111,11 @@ class Hardware(Section):
 
     def tick_cycles(self) -> int:
         return self.cycles(self.sync.tick) if self.sync.tick else 0
+
+    @property
+    def tick_s(self) -> float:
+        """0 without a fixed tick."""
+        return self.tick_cycles() * self.clock
 
     def durations(self) -> list[tuple[str, Duration]]:
         return [

@@ -1,6 +1,6 @@
 """The kinds of value in a hardware YAML, parsed from text. Energies are in joules, sizes in bits."""
 
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, PlainValidator, TypeAdapter, WithJsonSchema
 
@@ -103,6 +103,8 @@ OrUnknown = Annotated[
 OneOrMore = Annotated[
     tuple[_T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), _OrOneItem()
 ]
+Evidence = Word[Literal["silicon", "model", "mixed"]]
+"""What a device's prices describe: hardware that was built, a design on paper, or some of each."""
 _TIME = TypeAdapter(Time).json_schema()
 TimeByTiles = Annotated[
     dict[Count, Time],

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -10,7 +10,7 @@ import networkx as nx
 from neurosim.arrays import Doubles, Shape
 from neurosim.errors import InputError, at, suggest
 from neurosim.network.conventions import Reading
-from neurosim.network.model import Network, Neuron, Population, Projection, TrainedLayer
+from neurosim.network.model import Network, Neuron, Operand, Population, Projection, TrainedLayer
 from neurosim.network.nir_file import Graph
 from neurosim.network.nir_linear import LINEAR_TYPES, Linear, input_shape
 from neurosim.network.nir_neurons import NEURON_TYPES, discretise, population_shape
@@ -191,9 +191,18 @@ class _Lowering:
             names = tuple(stage.name for stage in path.stages if isinstance(stage, Weights | Pool))
             for delay, connectivity in fold(path.stages, math.prod(self.shapes[path.source])):
                 self.projections.append(Projection(path.source, name, connectivity, delay, bool(names), names))
-            for stage in path.stages:
-                if isinstance(stage, Weights | Pool):
-                    self.trained.setdefault(stage.name, _as_trained(stage, name))
+            self._add_trained_layers(path, name)
+
+    def _add_trained_layers(self, path: _Path, target: str) -> None:
+        operand: Operand | None = Operand(path.source)
+        for stage in (stage for stage in path.stages if isinstance(stage, Weights | Pool)):
+            trained = self.trained.setdefault(stage.name, _as_trained(stage, target))
+            if operand and operand not in trained.operands:
+                self.trained[stage.name] = replace(trained, operands=(*trained.operands, operand))
+            if operand and isinstance(stage, Pool):
+                operand = Operand(path.source, (stage.rows.n_target, stage.columns.n_target))
+            else:
+                operand = None
 
 
 def _addable(first: Shape, second: Shape) -> bool:

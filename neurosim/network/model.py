@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -160,6 +160,15 @@ class Projection:
     """It has no trained weights, and only leads into or out of an added layer."""
 
 
+class Operand(NamedTuple):
+    """The values that a trained layer reads."""
+
+    source: str
+    """A population."""
+    pooled_to: tuple[int, int] | None = None
+    """The rows and columns that pools on the way have left of it."""
+
+
 @dataclass(frozen=True)
 class TrainedLayer:
     """A weighted or pooling layer as it was trained, before it was folded into projections."""
@@ -171,6 +180,8 @@ class TrainedLayer:
     adds: int
     geometry: Mapping[str, int] = field(default_factory=dict)
     """Its channels, sides, stride and so on, for chips that limit them."""
+    operands: tuple[Operand, ...] = ()
+    """Several if it reads their sum, and none if it reads the weighted sums of the layer before."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from neurosim.hardware.units import render
 from neurosim.report.bottleneck import bottleneck_lines
 from neurosim.report.cells import Table, number, quantity, share, size, whole
 from neurosim.report.host import host_lines
-from neurosim.report.versus_ann import ann_lines
+from neurosim.report.versus_ann import ann_energy, ann_lines, has_break_even, ratio_range
 from neurosim.result import Certainty, Counted, Layer, Need, Result
 
 COMPONENTS = ("synapse", "soma", "network", "static")
@@ -63,7 +63,12 @@ def summary_table(results: Mapping[str, Result]) -> Table:
     def figures(result: Result) -> tuple[str, ...]:
         accuracies = share(result.trained.accuracy), share(result.accuracy)
         costs = quantity(result.energy_j.total, "J"), quantity(result.latency_s, "s")
-        beside = quantity(result.power_w.total, "W"), quantity(result.ann.energy_j, "J"), result.ann.verdict
+        beside = (
+            quantity(result.power_w.total, "W"),
+            ann_energy(result.ann),
+            ratio_range(result.ann),
+            result.ann.verdict,
+        )
         return whole(result.cores_used), *accuracies, *costs, *beside
 
     header = ("result", "cores", "accuracy trained", "accuracy deployed", "energy", "latency", "power", "ANN energy")
@@ -71,7 +76,8 @@ def summary_table(results: Mapping[str, Result]) -> Table:
     title = "Per sample" + (f" (times are estimates for {estimated})" if estimated else "")
     if hosted := ", ".join(name for name, result in results.items() if result.host):
         title += f" (the costs leave out layers on the host for {hosted})"
-    return Table(title, (*header, "winner"), [(name, *figures(result)) for name, result in results.items()])
+    rows = [(name, *figures(result)) for name, result in results.items()]
+    return Table(title, (*header, "SNN / ANN", "winner"), rows)
 
 
 def trust_table(results: Mapping[str, Result]) -> Table:
@@ -178,21 +184,16 @@ def baseline_table(result: Result) -> Table:
     operations = ", ".join(
         f"{number(snn[key])} {name}" for key, name in (("synaptic_ops", "ACs"), ("macs", "MACs")) if snn[key]
     )
-    like = ann.break_even.spikes_per_synapse.value
+    like = ann.break_even.spikes_per_synapse.value if has_break_even(ann) else None
     rows: list[tuple[str, ...]] = [
-        ("operations", operations or "0", f"{number(ann.macs)} MACs", ""),
+        ("operations", operations or "0", f"{number(ann.macs)} MACs in {number(ann.passes)} pass(es)", ""),
         (
             "customary (45 nm, no memory)",
             render(ann.customary_snn_energy_j, "J"),
             render(ann.customary_energy_j, "J"),
             "" if even is None else number(even),
         ),
-        (
-            "like for like*",
-            render(result.energy_j.total, "J"),
-            render(ann.energy_j, "J"),
-            "" if like is None else number(like),
-        ),
+        ("like for like*", render(result.energy_j.total, "J"), ann_energy(ann), "" if like is None else number(like)),
     ]
     return Table("SNN against ANN, per sample", ("measure", "SNN", "ANN", "even at spikes/synapse"), rows)
 

@@ -1,38 +1,85 @@
 """The comparison with the ANN, in sentences."""
 
 from neurosim.hardware.units import render
-from neurosim.result import Result, Span
+from neurosim.result import Baseline, Result, Span
+
+_NARROWER_RANGES = "Measure the assumed figures of the chip and of the accelerator, which narrows their ranges."
 
 
 def ann_lines(result: Result) -> list[tuple[str, str]]:
     ann = result.ann
-    span = f"{render(ann.energy_low_j, 'J')} to {render(ann.energy_high_j, 'J')}"
-    return [
-        ("ANN*", f"{render(ann.energy_j, 'J')} per sample, like for like; range {span}"),
-        ("Verdict", _verdict(result)),
-        *([] if ann.verdict == "unknown" else _break_even(result)),
-    ]
+    lines = [("ANN*", _ann_energy(ann)), ("Verdict", verdict_line(ann))]
+    if ann.verdict == "undecided":
+        lines.append(("To settle it", remedies(ann)))
+    if has_break_even(ann):
+        lines += _break_even(result)
+    return lines
 
 
 def ann_tile(result: Result) -> tuple[str, str, str]:
-    snn, ann, even = result.energy_j.total, result.ann, result.ann.break_even.spikes_per_synapse.value
-    winner = "ranges overlap" if ann.verdict == "undecided" else f"the {ann.verdict.upper()} wins"
-    if snn is None or not ann.energy_j:
-        return "SNN against ANN", "unknown", f"the ANN needs {render(ann.energy_j, 'J')}"
-    point = f"; even at {_rounded(even)} spikes per synapse" if even else ""
-    return "SNN against ANN", f"{_rounded(snn / ann.energy_j)}× the energy", winner + point
+    ann = result.ann
+    if ann.verdict == "unknown" or ann.energy_ratio.value is None:
+        return "SNN against ANN", "unknown", f"the ANN needs {ann_energy(ann)}"
+    winner = f"no winner, as {_reasons(ann)}" if ann.verdict == "undecided" else f"the {ann.verdict.upper()} wins"
+    even = ann.break_even.spikes_per_synapse.value
+    point = f"; even at {_rounded(even)} spikes per synapse" if even and has_break_even(ann) else ""
+    return "SNN against ANN", f"{ratio_range(ann)}× the energy", winner + point
 
 
-def _verdict(result: Result) -> str:
-    snn, ann = result.energy_j.total, result.ann.energy_j
-    if snn is None or result.ann.verdict == "unknown":
+def has_break_even(ann: Baseline) -> bool:
+    """A break-even says who wins below it, which an open question does not allow."""
+    return ann.verdict != "unknown" and not ann.open_questions
+
+
+def ann_energy(ann: Baseline) -> str:
+    """One figure, or the range where the number of passes is not known."""
+    if ann.passes_low == ann.passes_high:
+        return render(ann.energy_j, "J")
+    return _energy_range(ann)
+
+
+def ratio_range(ann: Baseline) -> str:
+    """The SNN's energy over the ANN's, from the least to the most."""
+    return "" if ann.energy_ratio.value is None else _ends(ann.energy_ratio)
+
+
+def verdict_line(ann: Baseline) -> str:
+    if ann.verdict == "unknown":
         return "unknown, as the SNN's energy is"
-    less, more = sorted((snn, ann))
-    factor = f"{_rounded(more / less)} times the energy" if less else "more energy"
-    nominal = f"the SNN needs {factor} of the ANN" if snn > ann else f"the ANN needs {factor} of the SNN"
-    if result.ann.verdict == "undecided":
-        return f"undecided, as the ranges overlap; at the stated figures {nominal}"
-    return f"the {result.ann.verdict.upper()} wins over the whole of both ranges; {nominal}"
+    if ann.verdict == "undecided":
+        verdict = f"undecided, as {_reasons(ann)}"
+    else:
+        verdict = f"the {ann.verdict.upper()} wins over the whole of both ranges"
+    if ann.energy_ratio.value is None:
+        return verdict
+    stated = "" if ann.open_questions else f" ({_rounded(ann.energy_ratio.value)} at the stated figures)"
+    return f"{verdict}; the SNN needs {ratio_range(ann)} times the ANN's energy{stated}"
+
+
+def remedies(ann: Baseline) -> str:
+    """What would settle an undecided comparison."""
+    return " ".join(question.remedy for question in ann.open_questions) or _NARROWER_RANGES
+
+
+def verdict_note(ann: Baseline) -> str:
+    """The verdict and what would settle it, as sentences that stand alone."""
+    verdict = f"{verdict_line(ann)}."
+    return f"{verdict} {remedies(ann)}" if ann.verdict == "undecided" else verdict
+
+
+def _reasons(ann: Baseline) -> str:
+    return ", and ".join(question.reason for question in ann.open_questions) or "the ranges overlap"
+
+
+def _ann_energy(ann: Baseline) -> str:
+    if ann.passes_low == ann.passes_high:
+        return f"{render(ann.energy_j, 'J')} per sample, like for like; range {_energy_range(ann)}"
+    passes = f"{_rounded(ann.passes_low)} to {_rounded(ann.passes_high)} passes"
+    return f"{_energy_range(ann)} per sample, like for like, for {passes}"
+
+
+def _energy_range(ann: Baseline) -> str:
+    return f"{render(ann.energy_low_j, 'J')} to {render(ann.energy_high_j, 'J')}"
 
 
 def _break_even(result: Result) -> list[tuple[str, str]]:
@@ -43,10 +90,13 @@ def _break_even(result: Result) -> list[tuple[str, str]]:
 
 
 def _point(span: Span, unit: str, now: float) -> str:
-    ends = " to ".join("any" if end is None else _rounded(end) for end in (span.low, span.high))
     is_possible = span.value and (unit != "steps" or span.value > 1)
     where = f"wins below {_rounded(span.value or 0)}" if is_possible else "loses at any number of"
-    return f"the SNN {where} {unit} (range {ends}); this run has {_rounded(now)}"
+    return f"at the stated figures the SNN {where} {unit} (range {_ends(span)}); this run has {_rounded(now)}"
+
+
+def _ends(span: Span) -> str:
+    return " to ".join(dict.fromkeys("any" if end is None else _rounded(end) for end in (span.low, span.high)))
 
 
 def _rounded(value: float) -> str:

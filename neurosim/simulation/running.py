@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Unpack, get_args
 
 from neurosim import __version__
-from neurosim.cost.ann import Workload
-from neurosim.cost.ann_verdict import basis
-from neurosim.cost.breakdown import Breakdown
+from neurosim.cost.ann_basis import basis
+from neurosim.cost.ann_input import AnnInput
+from neurosim.cost.breakdown import Breakdown, ann_workload
 from neurosim.cost.counting import count_events
 from neurosim.cost.effects import Effects
 from neurosim.cost.explanation import Explanation
@@ -54,6 +54,8 @@ def run(
     data: DataLike | None = None,
     hardware: HardwareLike = DEFAULT_PRESET,
     *,
+    step_time: float | str | None = None,
+    sample_kind: str | None = None,
     mapping: Mapping | PathLike | None = None,
     host: HostLayers = None,
     numerics: Numerics = "chip",
@@ -71,19 +73,24 @@ def run(
 
     The mapper takes `objective`, `effort`, `max_cores`, `pins` and `seed`. `timed_samples` is a number or "all"; by
     default all are timed unless their packets pass the budget. With the address of a Dask `scheduler`, its workers
-    share the samples. With `advice`, some changes to the chip and the mapping are simulated too.
+    share the samples. With `advice`, some changes to the chip and the mapping are simulated too. `step_time` and
+    `sample_kind` are those of `load_data`.
     """
     numerics = choice("--numerics", numerics, get_args(Numerics))
     timing = choice("--timing", timing, get_args(TimingModel))
     n_threads, clock = thread_count(threads), Clock()
     with clock.phase("load"):
         trained, inputs = network_and_inputs(network, data)
+        inputs = replace(inputs, data=inputs.data.described(step_time, sample_kind))
         chip, goal = load_hardware(hardware), as_goal(mapper, inputs)
         budget = Budget.of(timed_samples, goal.seed)
     with clock.phase("map"):
         split = keep_on_host(trained, host)
         deployment, fitted = deploy_and_place(split, chip, goal, inputs, numerics, mapping, n_threads)
         placement = fitted.placement
+    with clock.phase("load"):
+        ann_input = AnnInput.of(trained, inputs)
+        ann_basis = basis(ann_workload(placement, ann_input))
 
     with nullcontext() if scheduler is None else connect(scheduler) as cluster:
 
@@ -99,7 +106,9 @@ def run(
             watch.price_events()
         with clock.phase("simulate"):
             activity, (timed,) = one_pass(placement.pipeline, budget.sampled(watch.fabric, n_timed, inputs.samples))
-            fields = cost_fields(fitted, activity, timed, effects=watch.effects) | size_fields(inputs, activity)
+            fields = cost_fields(fitted, activity, timed, ann_input, effects=watch.effects) | size_fields(
+                inputs, activity
+            )
         with clock.phase("compare"):
             fields |= compare_stages(deployment, activity, inputs, lambda pipeline: one_pass(pipeline)[0])
 
@@ -111,7 +120,12 @@ def run(
         hashes = file_hashes(network, inputs.data.name, hardware, mapping)
         hashes |= content_hashes(trained, inputs, activity, fitted.mapping)
         setup = Setup(
-            **_sources(trained, inputs, chip), **_mapper(mapping, goal), numerics=numerics, timing=timing, hashes=hashes
+            **_sources(trained, inputs, chip),
+            **_mapper(mapping, goal),
+            numerics=numerics,
+            timing=timing,
+            ann_basis=ann_basis,
+            hashes=hashes,
         )
         notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, placement.pipeline, chip)
         result = Result(**fields, notes=notes, setup=setup, details=details, wall_s=clock.wall_s)
@@ -133,12 +147,16 @@ def size_fields(inputs: Inputs, activity: Activity) -> dict[str, Any]:
 
 
 def cost_fields(
-    fitted: Fitted, activity: Activity, timing: Timing, with_cores: bool = True, effects: Sequence[Effects] = ()
+    fitted: Fitted,
+    activity: Activity,
+    timing: Timing,
+    ann_input: AnnInput,
+    with_cores: bool = True,
+    effects: Sequence[Effects] = (),
 ) -> dict[str, Any]:
     """The result's fields on fit, counts, energy, time and memory."""
-    costs = Breakdown(
-        fitted.placement, fitted.usage, activity, count_events(fitted.placement, activity, effects), timing
-    )
+    counts = count_events(fitted.placement, activity, effects)
+    costs = Breakdown(fitted.placement, fitted.usage, activity, counts, timing, ann_input)
     return costs.result_fields(with_cores) | {"fit": fitted.fit}
 
 
@@ -152,7 +170,6 @@ def _sources(trained: Network, inputs: Inputs, chip: Hardware) -> dict[str, Any]
         "seed": inputs.data.seed,
         "hardware": chip.name,
         "figures": chip.figures,
-        "ann_basis": basis(Workload.of(trained, chip, inputs.steps, inputs.data.bin_ns)),
         "versions": VERSIONS,
     }
 

@@ -12,7 +12,6 @@ from neurosim.arrays import Ints
 from neurosim.data.encodings import Batch
 from neurosim.data.events.binning import Recordings
 from neurosim.data.inputs import Inputs
-from neurosim.data.options import EventOptions
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Timing
@@ -52,15 +51,13 @@ def batch_size(network: Network, inputs: Inputs) -> int:
 
 def _holding(inputs: Inputs, events: Batch, lengths: Ints) -> Inputs:
     feed: Any = _HeldFeed(events, inputs.steps, lengths)
-    source = Recordings([], EventOptions(bin=inputs.data.bin_ns))
-    return Inputs(replace(inputs.data, source=source, samples=len(lengths), lengths=lengths, accounts={}), feed)
+    return Inputs(replace(inputs.data, source=Recordings([]), samples=len(lengths), lengths=lengths, accounts={}), feed)
 
 
 def in_memory(network: Network, inputs: Inputs) -> Inputs:
     """The same input events, with no need of their files."""
-    starts, neurons, values = zip(*(encode() for encode in inputs.batches(batch_size(network, inputs))), strict=True)
-    ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
-    return _holding(inputs, Batch(ends, np.concatenate(neurons), np.concatenate(values)), inputs.lengths)
+    events = Batch.joined(encode() for encode in inputs.batches(batch_size(network, inputs)))
+    return _holding(inputs, events, inputs.lengths)
 
 
 def simulate_on(
@@ -107,9 +104,7 @@ def _join(earlier: _Pass, later: _Pass) -> _Pass:
         peak_spikes=max(first.outcome.peak_spikes, second.outcome.peak_spikes, key=lambda peak: peak @ spike_bits),
     )
     timings = [one.then(other) for one, other in zip(first_timings, second_timings, strict=True)]
-    return _added(
-        first, second, pipeline=first.pipeline, outcome=outcome, steps=first.steps, bin_ns=first.bin_ns
-    ), timings
+    return _added(first, second, pipeline=first.pipeline, outcome=outcome, steps=first.steps), timings
 
 
 def _added(first: Any, second: Any, **others: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurosim.arrays import Doubles, Indices
+from neurosim.cost.ann_input import AnnInput
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Deployment, deploy
 from neurosim.deploy.mapping import Mapping
@@ -79,10 +80,12 @@ class _Timed:
     activity: Activity
     timing: Timing
     answers: dict[str, Any]
+    ann_input: AnnInput
 
     def costs(self, prices: dict[str, Doubles]) -> dict[str, Any]:
         """The result's fields on costs, with an array for each that follows from the `prices`."""
-        return cost_fields(_repriced(self.placed.fitted, prices), self.activity, self.timing, with_cores=False)
+        fitted = _repriced(self.placed.fitted, prices)
+        return cost_fields(fitted, self.activity, self.timing, self.ann_input, with_cores=False)
 
 
 _Measure = Callable[[Sequence[Indices]], Iterator[_Timed | _Failed]]
@@ -217,7 +220,7 @@ class Evaluator:
         return _Placed(key, deployment, digest(fitted.placement.pipeline), fitted)
 
     def _fit(self, key: tuple[int, int], deployment: Deployment, chip: Hardware, goal: Goal) -> Fitted | _Failed:
-        network, inputs, given, _ = self._plan.workloads[key]
+        network, inputs, _, given, _ = self._plan.workloads[key]
         if given:
             return place(deployment, chip, goal, inputs, mapping=given)
         found: list[Fitted] = []
@@ -260,8 +263,9 @@ class Evaluator:
                 return compare_stages(deployment, own, inputs, earlier_stage) | size_fields(inputs, own)
 
             timed = dict(zip(placements, timings, strict=True))
+            ann_input = self._plan.workloads[key].ann_input
             return [
-                _Timed(own, activity, timed[_timing_key(own.fitted)], answers(own.deployment, own.pipeline))
+                _Timed(own, activity, timed[_timing_key(own.fitted)], answers(own.deployment, own.pipeline), ann_input)
                 for own in group
             ]
         except InputError as error:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurosim.arrays import Indices
+from neurosim.cost.ann_input import AnnInput
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Numerics, deploy
 from neurosim.deploy.host import HostLayers, keep_on_host
@@ -33,6 +34,7 @@ _DESIGNS_TRIED = 200
 class Workload(NamedTuple):
     network: Network
     inputs: Inputs
+    ann_input: AnnInput
     mapping: CoreMapping | None = None
     notes: tuple[str, ...] = ()
 
@@ -51,7 +53,8 @@ def load_workloads(
         loaded, inputs = network_and_inputs(own, own_data)
         for j, steps in enumerate(_values(axes, "steps", inputs.data.requested_steps)):
             dataset = replace(inputs.data, requested_steps=steps, accounts={})
-            workloads[i, j] = Workload(*network_and_inputs(keep_on_host(loaded, host), dataset))
+            trained, own_inputs = network_and_inputs(keep_on_host(loaded, host), dataset)
+            workloads[i, j] = Workload(trained, own_inputs, AnnInput.of(trained, own_inputs))
     return workloads
 
 
@@ -139,6 +142,7 @@ class Plan:
 
 
 def _contents(workload: Workload) -> Iterator[object]:
-    network, inputs, mapping, _ = workload
-    yield network, mapping, inputs.steps, inputs.data.real_valued, inputs.data.bin_ns, inputs.data.labels
+    network, inputs, ann_input, mapping, _ = workload
+    yield network, mapping, inputs.steps, inputs.data.real_valued, inputs.data.labels
+    yield ann_input.lengths, ann_input.sample_kind, ann_input.step_time_s, ann_input.drawn
     yield from (encode() for encode in inputs.batches(batch_size(network, inputs)))

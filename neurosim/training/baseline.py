@@ -1,7 +1,8 @@
 """A trained ANN's row: its accuracy, and its cost on the chip's accelerator."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,10 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurosim.cost.ann import Workload
-from neurosim.cost.ann_verdict import basis
+from neurosim.cost.ann_basis import basis
+from neurosim.cost.ann_verdict import judge
 from neurosim.data.inputs import Dataset
 from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import Hardware
+from neurosim.report.versus_ann import remedies, verdict_line
+from neurosim.result import Baseline, Result
 from neurosim.training.ann import Ann
 from neurosim.training.chain import Chain
 from neurosim.training.codings import ann_coding
@@ -22,47 +26,89 @@ from neurosim.training.rows import Row
 _LEAST_SHARE = 1e-4
 
 
-def ann_row(title: str, ann: Ann, splits: Splits, chip: Hardware) -> tuple[Row, list[str]]:
-    """And the notes that its figures call for."""
-    known = ann.data_options.get("encoding")
-    coding = ann_coding(splits, known or (splits.settings.encoding if splits.kind == "events" else None))
-    test, network = splits.load("test", **coding), ann.chain.network(title)
-    scale, assumed = splits.raw_scale(test.encoding), Workload.of(network, chip)
-    deployed, shares = _on_accelerator(ann.chain.for_inputs_times(scale), test, assumed)
-    measured = {key: share for key, share in shares.items() if chip.figures[key].standing == "assumed"}
-    # Its accuracy is that of one frame for each sample, so its cost is too.
-    workload = Workload.of(network, load_hardware(chip, measured).with_values({"ann.rate": None}))
-    costs, (low, high) = workload.cost(), workload.energy_range()
-    row = Row(
-        model=title,
-        encoding=test.encoding,
-        steps=None,
-        samples=test.samples,
-        accuracy=ann.accuracy(test, scale),
-        deployed_accuracy=deployed if splits.settings.numerics.lower() == "chip" else None,
-        weight_bits=costs.memory_bits.weights,
-        activation_bits=costs.memory_bits.activations,
-        potential_bits=None,
-        spike_bits=None,
-        spikes=None,
-        multiplies=costs.macs,
-        adds=costs.adds,
-        energy_j=costs.energy_j,
-        energy_low_j=low,
-        energy_high_j=high,
-        customary_energy_j=costs.customary_energy_j,
-        latency_s=_seconds(workload),
-        hardware="ANN accelerator",
-    )
-    counted = f" {' and '.join(measured)} were set from the test data." if measured and chip.ann.skips_zeros else ""
-    unused = ["ann.rate is not used, as the ANN's accuracy is that of one pass."] if chip.ann.rate else []
-    return row, [f"{title}: {basis(workload)}{counted}".removeprefix("ANN: "), *unused]
+@dataclass(frozen=True)
+class MeasuredAnn:
+    """A trained ANN that was run on the test data. It sees each sample once, as its accuracy is that of one pass."""
+
+    title: str
+    workload: Workload
+    """With the zeros that were counted."""
+    test: Dataset
+    accuracy: float
+    deployed_accuracy: float | None
+    counted_keys: list[str]
+
+    @classmethod
+    def of(cls, title: str, ann: Ann, splits: Splits, chip: Hardware) -> "MeasuredAnn":
+        known = ann.data_options.get("encoding")
+        coding = ann_coding(splits, known or (splits.settings.encoding if splits.kind == "events" else None))
+        test = splits.load("test", **coding)
+        network = ann.chain.network(title)
+        scale = splits.raw_scale(test.encoding)
+        deployed, shares = _on_accelerator(ann.chain.for_inputs_times(scale), test, Workload.of(network, chip))
+        counted = {key: share for key, share in shares.items() if chip.figures[key].standing == "assumed"}
+        return cls(
+            title=title,
+            workload=Workload.of(network, load_hardware(chip, counted)),
+            test=test,
+            accuracy=ann.accuracy(test, scale),
+            deployed_accuracy=deployed if splits.settings.numerics.lower() == "chip" else None,
+            counted_keys=list(counted),
+        )
+
+    def row(self, snns: Iterable[Result]) -> Row:
+        workload = self._beside(snns)
+        costs = workload.cost()
+        low, high = workload.energy_range()
+        return Row(
+            model=self.title,
+            encoding=self.test.encoding,
+            steps=None,
+            samples=self.test.samples,
+            accuracy=self.accuracy,
+            deployed_accuracy=self.deployed_accuracy,
+            weight_bits=costs.memory_bits.weights,
+            activation_bits=costs.memory_bits.activations,
+            potential_bits=None,
+            spike_bits=None,
+            spikes=None,
+            multiplies=costs.macs,
+            adds=costs.adds,
+            energy_j=costs.energy_j,
+            energy_low_j=low,
+            energy_high_j=high,
+            customary_energy_j=costs.customary_energy_j,
+            latency_s=workload.busy_s,
+            hardware="ANN accelerator",
+        )
+
+    def notes(self, snns: Iterable[Result]) -> list[str]:
+        """Return what its row rests on."""
+        ann = self.workload.hardware.ann
+        note = f"{self.title}: {basis(self._beside(snns))}".removeprefix("ANN: ")
+        if self.counted_keys and ann.skips_zeros:
+            note += f" {' and '.join(self.counted_keys)} were set from the test data."
+        unused = ["ann.rate is not used, as the ANN's accuracy is that of one pass."] if ann.rate else []
+        return [note, *unused]
+
+    def standing_of(self, snn: Result) -> Baseline:
+        """Return the SNN's comparison with an ANN, with the verdict against this one."""
+        workload = replace(self._beside([snn]), host_layers=list(snn.host.layers) if snn.host else [])
+        verdict = judge(workload, snn.energy_j.total, snn.trust.energy_j)
+        return snn.ann.model_copy(update=verdict._asdict())
+
+    def _beside(self, snns: Iterable[Result]) -> Workload:
+        """Under a fixed tick, the accelerator idles for as long as the chip does with the shortest of the SNNs."""
+        chip_steps = min((snn.mean_chip_steps for snn in snns), default=0)
+        return replace(self.workload, paced_s=chip_steps * self.workload.hardware.tick_s)
 
 
-def _seconds(workload: Workload) -> float:
-    """The time for which the accelerator's idle power is charged, found as the energy of 1 W."""
-    one_watt = Workload(workload.layers, workload.hardware.with_values({"ann.idle": 1.0}), None, None)
-    return one_watt.cost().energy_parts_j.static
+def verdict_notes(anns: Sequence[MeasuredAnn], snns: Mapping[str, Result]) -> list[str]:
+    """Return each SNN's verdict against each ANN, and then what would settle those that are undecided."""
+    standings = {f"{title} against {ann.title}": ann.standing_of(snn) for title, snn in snns.items() for ann in anns}
+    verdicts = [f"{pair}: {verdict_line(standing)}." for pair, standing in standings.items()]
+    undecided = (standing for standing in standings.values() if standing.verdict == "undecided")
+    return [*verdicts, *dict.fromkeys(f"To settle it: {remedies(standing)}" for standing in undecided)]
 
 
 @torch.no_grad()

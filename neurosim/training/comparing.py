@@ -20,7 +20,7 @@ from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike, NetworkLike, as_network, network_and_inputs
 from neurosim.simulation.fitting import fit_network
 from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
-from neurosim.training.baseline import ann_row
+from neurosim.training.baseline import MeasuredAnn, verdict_notes
 from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
 from neurosim.training.examples import Splits
@@ -176,15 +176,15 @@ class _Plan:
     def carry_out(self, device: torch.device) -> Comparison:
         for entry in (entry for entry in (*self.anns, *self.snns) if entry.model is None):
             entry.model = self._made(entry, device)
-        rows, notes, results = [], [], {}
-        for entry in self.anns:
-            row, own = ann_row(entry.title, entry.model, self.splits, self.chip)
-            rows.append(row)
-            notes += own
+        anns = [MeasuredAnn.of(entry.title, entry.model, self.splits, self.chip) for entry in self.anns]
+        results = {}
         for entry in self.snns:
             test = self.splits.load("test", **entry.coding)
-            result = results[entry.title] = run_on(self.chip, entry.model, test, self.splits.settings)
-            rows.append(Row.of_snn(entry.title, result))
+            results[entry.title] = run_on(self.chip, entry.model, test, self.splits.settings)
+        rows = [ann.row(results.values()) for ann in anns]
+        rows += [Row.of_snn(title, result) for title, result in results.items()]
+        notes = verdict_notes(anns, results)
+        notes += [note for ann in anns for note in ann.notes(results.values())]
         for title, result in results.items():
             for note in notes_of(result):
                 is_shared = all(note in notes_of(other) for other in results.values())

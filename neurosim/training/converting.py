@@ -19,7 +19,7 @@ from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike
 from neurosim.simulation.running import run
 from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
-from neurosim.training.baseline import ann_row
+from neurosim.training.baseline import MeasuredAnn, verdict_notes
 from neurosim.training.calibration import START, Calibrator, calibration_samples
 from neurosim.training.codings import FOR_CONVERTED, choose
 from neurosim.training.examples import Splits
@@ -65,13 +65,14 @@ def convert_model(
         network = convert_ann(ann, splits, coding, chip, device)
         if out is not None:
             network.save(out, settings.overwrite)
-        baseline, notes = ann_row("ANN", ann, splits, chip)
+        baseline = MeasuredAnn.of("ANN", ann, splits, chip)
     lengths = sorted({max(coding["steps"] >> i, min(_FEWEST_STEPS, coding["steps"])) for i in range(16)})
     results = [run_on(chip, network, replace(test, requested_steps=n, accounts={}), settings) for n in lengths]
-    rows = [baseline, *(Row.of_snn("converted", result) for result in results)]
+    rows = [baseline.row(results), *(Row.of_snn("converted", result) for result in results)]
     if out is not None:
         write_whole(figure_beside(out), rendered(lambda: steps_figure(rows)), settings.overwrite)
-    return Converted(network, rows, [*notes, *notes_of(results[-1])], results)
+    verdicts = verdict_notes([baseline], {f"{results[-1].steps} steps": results[-1]})
+    return Converted(network, rows, [*verdicts, *baseline.notes(results), *notes_of(results[-1])], results)
 
 
 def checked_settings(options: dict[str, Any]) -> Settings:

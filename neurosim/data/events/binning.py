@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -128,6 +128,12 @@ class EventFeed:
 
     def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
         return (partial(self._encode, range(first, min(first + size, stop))) for first in range(0, stop, size))
+
+    def still_pictures(self) -> "EventFeed | None":
+        """Return the recordings as one step each, or None if they are cut into bins."""
+        if self.recordings.options.bin:
+            return None
+        return replace(self, steps=1, lengths=np.ones_like(self.lengths))
 
     def _encode(self, samples: range) -> Batch:
         width, positions, values = math.prod(self.shape), [], []
