@@ -210,6 +210,15 @@ class Baseline(Ann):
     def verdict(self) -> str:
         return {1: "snn", -1: "ann", 0: "undecided", None: "unknown"}[self.snn_lead]
 
+    @property
+    def reasons(self) -> str:
+        """Those of all the open questions, as one clause."""
+        return ", and ".join(question.reason for question in self.open_questions)
+
+    @property
+    def remedies(self) -> str:
+        return " ".join(question.remedy for question in self.open_questions)
+
 
 class Counted(Part):
     counts: dict[str, int]

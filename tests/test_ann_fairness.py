@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -139,7 +140,8 @@ def test_a_sweep_takes_the_step_time_and_gives_the_ratio_as_a_range(cli, tmp_pat
     np.save("frames.npy", series())
     options = "network: net.nir\ninput: frames.npy\nstep_time: 1ms\nann_rate: 50Hz\n"
     (tmp_path / "study.yaml").write_text(options + "vary: {energy.dense_op: [10 pJ, 20 pJ]}")
-    assert cli("sweep", "study.yaml").status == 0
+    for text in (cli("sweep", "study.yaml", "--report", "study.md").out, (tmp_path / "study.md").read_text()):
+        assert re.search("real silicon.* to .* times the ANN's energy.*--accelerator", " ".join(text.split()))
     with (tmp_path / "study" / "results.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(row["ann.passes"], row["ann.snn_lead"]) for row in rows] == [("5", "0")] * 2

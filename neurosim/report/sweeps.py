@@ -10,7 +10,8 @@ from neurosim.report.cells import Cell, Table, quantity, share, whole
 from neurosim.report.document import Article, Chart, Section
 from neurosim.report.tables import certainty_line
 from neurosim.report.terminal import plain, rich_table
-from neurosim.result import Certainty, load_saved
+from neurosim.report.versus_ann import verdict_note
+from neurosim.result import Baseline, Certainty, OpenQuestion, Span, load_saved
 from neurosim.sweep import store
 from neurosim.sweep.criteria import FLAWS, METRICS
 from neurosim.sweep.outcome import Sweep
@@ -108,11 +109,23 @@ def _cautions(sweep: Summary) -> list[str]:
             lines.append(
                 f"Its {name} is {_figure(best, name)}; {certainty_line(Certainty.model_validate(known), unit)}."
             )
+    if best.get("ann.snn_lead") is not None:
+        lines.append(f"Against an ANN: {verdict_note(_standing(best))}")
     for name, count in sweep.flawed.items():
         lines.append(f"{count:,} point(s) are ruled out, as {FLAWS[name].meaning}.")
     if sweep.counts["ok"] and (failed := next((row for row in sweep.rows if row["status"] != "ok"), None)):
         lines.append(f"The first design without figures, {_design(sweep, failed)}: {failed['reason']}")
     return lines
+
+
+def _standing(row: Row) -> Baseline:
+    """Return those fields of a design's comparison with the ANN that its verdict needs."""
+    question = OpenQuestion(topic="all", reason=row["ann.reasons"], remedy=row["ann.remedies"])
+    return Baseline.model_construct(
+        snn_lead=row["ann.snn_lead"],
+        energy_ratio=Span(**{end: row[f"ann.energy_ratio.{end}"] for end in Span.model_fields}),
+        open_questions=[question] if question.reason else [],
+    )
 
 
 def sweep_summary(sweep: Sweep) -> Group:

@@ -58,7 +58,7 @@ def verdict_line(ann: Baseline) -> str:
 
 def remedies(ann: Baseline) -> str:
     """What would settle an undecided comparison."""
-    return " ".join(question.remedy for question in ann.open_questions) or _NARROWER_RANGES
+    return ann.remedies or _NARROWER_RANGES
 
 
 def verdict_note(ann: Baseline) -> str:
@@ -68,7 +68,7 @@ def verdict_note(ann: Baseline) -> str:
 
 
 def _reasons(ann: Baseline) -> str:
-    return ", and ".join(question.reason for question in ann.open_questions) or "the ranges overlap"
+    return ann.reasons or "the ranges overlap"
 
 
 def _ann_energy(ann: Baseline) -> str:

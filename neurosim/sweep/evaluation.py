@@ -293,7 +293,8 @@ class Evaluator:
             *notes_on_result(placement, result),
         ]
         mapping = mapping_path(placement.mapping)
-        return {"status": "ok", "reason": ""} | result.flat() | {"notes": notes, "mapping": mapping}
+        open_questions = {"ann.reasons": result.ann.reasons, "ann.remedies": result.ann.remedies}
+        return {"status": "ok", "reason": ""} | result.flat() | open_questions | {"notes": notes, "mapping": mapping}
 
 
 def _timing_key(fitted: Fitted) -> str:

@@ -15,7 +15,7 @@ from neurosim.arrays import Flags
 from neurosim.errors import InputError
 from neurosim.hardware.saving import hardware_yaml
 from neurosim.hardware.schema import Hardware
-from neurosim.result import Certainty, Trust
+from neurosim.result import Certainty, Span, Trust
 from neurosim.sweep import store as stored
 from neurosim.sweep.analysis import Scores, Verdict, importance
 from neurosim.sweep.criteria import FLAW_FIGURES, METRICS
@@ -90,6 +90,12 @@ class Sweep:
         names = [*self.keys, "status", "reason", "timing", "timed.samples", *FLAW_FIGURES, *self._table.flags]
         names += [key for metric in METRICS.values() for key in metric.keys]
         names += [f"trust.{figure}.{part}" for figure in Trust.model_fields for part in Certainty.model_fields]
+        names += [
+            "ann.snn_lead",
+            "ann.reasons",
+            "ann.remedies",
+            *(f"ann.energy_ratio.{end}" for end in Span.model_fields),
+        ]
 
         def first(rows: Iterable[Row]) -> list[Row]:
             return [{name: row.get(name) for name in names} for row in islice(rows, MOST_ROWS)]
