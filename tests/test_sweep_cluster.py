@@ -68,6 +68,18 @@ def test_a_spread_run_equals_a_local_one(cluster, cli, timed):
     assert local["memory_bits"]["spikes"] and len(set(local["predictions"])) > 3
 
 
+@pytest.mark.parametrize("timed", ["all", 5])
+def test_samples_keep_their_own_lengths_on_a_cluster(cluster, timed):
+    rng = np.random.default_rng(0)
+    data = neurosim.load_data([rng.random((steps, 6)) < 0.5 for steps in rng.integers(1, 30, 19)])
+    options = {"effort": "low", "timed_samples": timed}
+    local, spread = (
+        neurosim.run(graph().load(), data, "generic", scheduler=at, **options) for at in (None, cluster[0])
+    )
+    assert local.model_dump(exclude={"wall_s"}) == spread.model_dump(exclude={"wall_s"})
+    assert local.mean_steps < local.steps
+
+
 class Version:
     """Stands for `code_version`. It is pickled as a call of the standard library, which any machine can make."""
 

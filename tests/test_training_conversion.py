@@ -176,6 +176,24 @@ def test_compare_takes_an_snn_that_remembers_no_encoding(ann):
     assert [(row.model, row.encoding, row.steps) for row in comparison.rows] == [("SNN", "poisson", 3)]
 
 
+def test_compare_and_run_price_the_same_ann_and_judge_it_alike(ann):
+    images, labels = bars(20, 1)
+    test = images * (images > 0.5 * images.max()), labels
+    options = QUICK | {"test": test, "anns": [ann], "converted_steps": 4}
+    chip = neurosim.load_hardware("loihi", {"ann.nonzero_activations": 0.5, "ann.rate": "100 Hz"})
+    comparison = neurosim.compare(None, bars(9, 0), chip, **options)
+    own = comparison.results["converted"].ann
+    assert comparison.rows[0].energy_j == pytest.approx(own.energy_j, rel=1e-3)
+    assert "counted in the data" in comparison.results["converted"].setup.ann_basis
+    verdict, remedy = comparison.verdicts
+    assert (
+        "undecided, as loihi is real silicon" in verdict and "times the ANN's" in verdict and "--accelerator" in remedy
+    )
+
+    paced = neurosim.compare(None, bars(9, 0), neurosim.load_hardware(chip, {"sync.tick": "1ms"}), **options)
+    assert paced.rows[0].energy_j == pytest.approx(10e-3 * paced.rows[1].latency_s, rel=0.01)
+
+
 def test_compare_refuses_a_structure_that_does_not_fit_before_training(cli, files):  # noqa: F811
     finished = cli("compare", "196-16-3", *files, "--max-cores", 1, "--set", "core.max_neurons=4")
     assert finished.status == 3 and "epoch" not in finished.err

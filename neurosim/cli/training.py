@@ -55,14 +55,14 @@ def _ann(command: str, source: str, weights: Path | None) -> Any:
 
 
 def _show(outcome: Any, table: "Table", as_json: bool) -> None:
-    from rich.console import Console
+    from rich.console import Console, Group
 
-    from neurosim.report.terminal import rich_table
+    from neurosim.report.terminal import plain, rich_table
 
     if as_json:
         sys.stdout.write(outcome.to_json())
     else:
-        Console().print(rich_table(table, has_total=False))
+        Console().print(Group(rich_table(table, has_total=False), *map(plain, outcome.verdicts)))
     say_notes(outcome.notes)
 
 

@@ -103,12 +103,12 @@ class MeasuredAnn:
         return replace(self.workload, paced_s=chip_steps * self.workload.hardware.tick_s)
 
 
-def verdict_notes(anns: Sequence[MeasuredAnn], snns: Mapping[str, Result]) -> list[str]:
+def verdicts_on(anns: Sequence[MeasuredAnn], snns: Mapping[str, Result]) -> list[str]:
     """Return each SNN's verdict against each ANN, and then what would settle those that are undecided."""
     standings = {f"{title} against {ann.title}": ann.standing_of(snn) for title, snn in snns.items() for ann in anns}
-    verdicts = [f"{pair}: {verdict_line(standing)}." for pair, standing in standings.items()]
+    lines = [f"{pair}: {verdict_line(standing)}." for pair, standing in standings.items()]
     undecided = (standing for standing in standings.values() if standing.verdict == "undecided")
-    return [*verdicts, *dict.fromkeys(f"To settle it: {remedies(standing)}" for standing in undecided)]
+    return [*lines, *dict.fromkeys(f"To settle it: {remedies(standing)}" for standing in undecided)]
 
 
 @torch.no_grad()

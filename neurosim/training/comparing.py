@@ -20,7 +20,7 @@ from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike, NetworkLike, as_network, network_and_inputs
 from neurosim.simulation.fitting import fit_network
 from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
-from neurosim.training.baseline import MeasuredAnn, verdict_notes
+from neurosim.training.baseline import MeasuredAnn, verdicts_on
 from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
 from neurosim.training.examples import Splits
@@ -38,13 +38,15 @@ SUFFIXES = ("json", "csv", "svg")
 @dataclass(frozen=True)
 class Comparison:
     rows: list[Row]
+    verdicts: list[str]
+    """Of each SNN against each ANN."""
     notes: list[str]
     models: dict[str, Ann | Network] = field(repr=False)
     results: dict[str, Result] = field(repr=False)
     """The whole result behind each SNN's row."""
 
     def to_json(self) -> str:
-        return as_json(self.rows, notes=self.notes)
+        return as_json(self.rows, verdicts=self.verdicts, notes=self.notes)
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         from neurosim.drawing import rendered
@@ -64,7 +66,7 @@ class Comparison:
 
         charts = {name.lower(): Chart(f"{name}.", partial(comparison_panel, self.rows, name)) for name in PANELS}
         sections = [
-            Section("The answer", tables={"comparison": comparison_table(self.rows)}, notes=self.notes),
+            Section("The answer", self.verdicts, tables={"comparison": comparison_table(self.rows)}, notes=self.notes),
             Section("Per sample", charts=charts, command=command),
         ]
         own = (article(result, f"{title} on {result.setup.hardware}") for title, result in self.results.items())
@@ -183,14 +185,13 @@ class _Plan:
             results[entry.title] = run_on(self.chip, entry.model, test, self.splits.settings)
         rows = [ann.row(results.values()) for ann in anns]
         rows += [Row.of_snn(title, result) for title, result in results.items()]
-        notes = verdict_notes(anns, results)
-        notes += [note for ann in anns for note in ann.notes(results.values())]
+        notes = [note for ann in anns for note in ann.notes(results.values())]
         for title, result in results.items():
             for note in notes_of(result):
                 is_shared = all(note in notes_of(other) for other in results.values())
                 notes.append(note if is_shared else f"{title}: {note}")
         models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
-        return Comparison(rows, list(dict.fromkeys(notes)), models, results)
+        return Comparison(rows, verdicts_on(anns, results), list(dict.fromkeys(notes)), models, results)
 
     def _made(self, entry: _Entry, device: torch.device) -> Ann | Network:
         if entry.title == "converted":

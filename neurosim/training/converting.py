@@ -19,7 +19,7 @@ from neurosim.result import Result
 from neurosim.simulation.arguments import HardwareLike
 from neurosim.simulation.running import run
 from neurosim.training.ann import Ann, AnnLike, fitted_to, opened
-from neurosim.training.baseline import MeasuredAnn, verdict_notes
+from neurosim.training.baseline import MeasuredAnn, verdicts_on
 from neurosim.training.calibration import START, Calibrator, calibration_samples
 from neurosim.training.codings import FOR_CONVERTED, choose
 from neurosim.training.examples import Splits
@@ -36,12 +36,14 @@ class Converted:
     network: Network = field(repr=False)
     rows: list[Row]
     """The ANN, and then the SNN for more and more steps."""
+    verdicts: list[str]
+    """Of the longest run against the ANN."""
     notes: list[str]
     results: list[Result] = field(repr=False)
     """The whole result behind each row of the SNN."""
 
     def to_json(self) -> str:
-        return as_json(self.rows, notes=self.notes)
+        return as_json(self.rows, verdicts=self.verdicts, notes=self.notes)
 
 
 def figure_beside(network_file: PathLike) -> Path:
@@ -71,8 +73,8 @@ def convert_model(
     rows = [baseline.row(results), *(Row.of_snn("converted", result) for result in results)]
     if out is not None:
         write_whole(figure_beside(out), rendered(lambda: steps_figure(rows)), settings.overwrite)
-    verdicts = verdict_notes([baseline], {f"{results[-1].steps} steps": results[-1]})
-    return Converted(network, rows, [*verdicts, *baseline.notes(results), *notes_of(results[-1])], results)
+    verdicts = verdicts_on([baseline], {f"{results[-1].steps} steps": results[-1]})
+    return Converted(network, rows, verdicts, [*baseline.notes(results), *notes_of(results[-1])], results)
 
 
 def checked_settings(options: dict[str, Any]) -> Settings:
@@ -117,4 +119,7 @@ def convert_ann(ann: Ann, splits: Splits, coding: dict[str, Any], chip: Hardware
 
 def run_on(chip: Hardware, network: Network, test: Dataset, settings: Settings) -> Result:
     settings.log(f"Running {network.name} on {chip.name}: {test.samples:,} samples of {test.requested_steps} steps.")
+    if test.step_time_s is None:
+        # No row uses the ANN's rate, so it is no reason to refuse a run after all the training.
+        chip = load_hardware(chip, {"ann.rate": "none"}) if chip.ann.rate else chip
     return run(network, test, chip, **settings.pick(*RUN_OPTIONS))
