@@ -74,7 +74,7 @@ def test_samples_keep_their_own_lengths_on_a_cluster(cluster, timed):
     data = neurosim.load_data([rng.random((steps, 6)) < 0.5 for steps in rng.integers(1, 30, 19)])
     options = {"effort": "low", "timed_samples": timed}
     local, spread = (
-        neurosim.run(graph().load(), data, "generic", scheduler=at, **options) for at in (None, cluster[0])
+        neurosim.run(graph(0).load(), data, "generic", scheduler=at, **options) for at in (None, cluster[0])
     )
     assert local.model_dump(exclude={"wall_s"}) == spread.model_dump(exclude={"wall_s"})
     assert local.mean_steps < local.steps
