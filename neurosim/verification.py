@@ -135,7 +135,9 @@ def _as_options(framework: str | None, overrides: dict[str, Any]) -> str:
 
 def _try(network: Network, options: str, arrays: _Arrays) -> _Trial:
     named = {name.removeprefix("input."): array for name, array in arrays.items() if name.startswith("input.")}
-    traces = trace(network, load_data(named or arrays["input"], encoding="direct"))
+    traces = trace(
+        network, load_data(named or arrays["input"], encoding="direct", layout="samples-first", full_scale=1)
+    )
     checks = [(name, arrays[f"spikes.{name}"]) for name in traces if f"spikes.{name}" in arrays]
     samples = len(arrays["output"])
     wrong_samples, wrong_values, differences = np.zeros(samples, bool), 0, []

@@ -1,6 +1,8 @@
 """Tiny stand-ins for the files and objects that the docs take a reader to have."""
 
+import gzip
 import io
+import shutil
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +13,7 @@ import neurosim
 from neurosim import example
 from tests import recordings
 from tests.graphs import chain, conv, linear, neurons, node
+from tests.test_data_distributions import heidelberg
 from tests.test_data_sets import idx, tree
 
 IMAGES, LABELS = (np.load(example.DIGITS)[key][:12] for key in ("input", "labels"))
@@ -50,6 +53,12 @@ def write_files():
     np.savez("check.npz", input=spikes, output=neurosim.outputs("small.nir", spikes))
     files = {"nmnist/Test.zip": _zip({"Test/0/00001.bin": recordings.nmnist(EVENTS)})}
     files["drive.raw"] = recordings.evt2([(t, 300 + x, y, p) for t, x, y, p in EVENTS]).replace(b"640x480", b"1280x720")
+    _camera(32).save("gestures.nir")
+    chain(700, w=linear(np.ones((1, 700))), n=_leaky()).save("words.nir")
+    files["shd_test.h5.gz"] = gzip.compress(heidelberg([([0.5], [7])], [0]))
+    table = b"class,startTime_usec,endTime_usec\n1,0,20000\n"
+    gestures = tree(Path("gestures"), {"a.aedat": recordings.aedat3(EVENTS), "a_labels.csv": table})
+    shutil.make_archive("DvsGesture", "gztar", gestures)
     for split in ("train", "t10k"):
         files[f"mnist/{split}-images-idx3-ubyte"] = idx(IMAGES.reshape(-1, 28, 28))
         files[f"mnist/{split}-labels-idx1-ubyte"] = idx(LABELS)

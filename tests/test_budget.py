@@ -7,6 +7,7 @@ import pytest
 
 import neurosim
 from neurosim.cost.estimates import Draw
+from neurosim.data import fair_draw
 from neurosim.engine import dynamics
 from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
@@ -87,7 +88,8 @@ def test_the_draw_depends_on_the_seed_but_not_on_threads_or_windows(monkeypatch)
 
 
 def test_the_budget_sets_the_size_unless_the_user_does(monkeypatch):
-    packets = run(SPIKES[: budget.FORECAST_SAMPLES]).counts["packets_received"]
+    forecast = fair_draw.draw(budget.FORECAST_SAMPLES, SAMPLES, np.arange(SAMPLES) % 2)
+    packets = run(SPIKES[forecast]).counts["packets_received"]
     for heads, size in ((1, budget.FEWEST_TIMED), (5, 5 * budget.FORECAST_SAMPLES), (8, SAMPLES)):
         monkeypatch.setattr(budget, "PACKET_BUDGET", heads * packets)
         assert run().timed.samples == size

@@ -71,7 +71,7 @@ def test_a_saved_mapping_gives_the_automatic_result(cli):
     ("extra", "status", "message"),
     [
         ("--input missing.npz", 2, "missing.npz: no such file"),
-        ("--input model.nir", 2, "not an .npy or .npz file"),
+        ("--input model.nir", 2, "it is a NIR network, not data"),
         ("--hw data.npz", 2, "not UTF-8"),
         ("--set core.max_neurons", 2, "KEY=VALUE"),
         ("--dt 1kg", 2, "--dt 1kg"),

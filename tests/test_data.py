@@ -106,11 +106,11 @@ def test_a_wrong_file_is_explained(tmp_path):
     for name in ("cut.npy", "cut.npz"):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-200])
     causes = {"cut.npy": "cut short", "cut.npz": "cut short", "unnamed.npz": "no array named 'input', only: arr_0"}
-    for name, cause in (causes | {"pickle.npy": "not of numbers", "empty.npz": "damaged"}).items():
+    for name, cause in (causes | {"pickle.npy": "not of numbers", "empty.npz": "it is empty"}).items():
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             seen(tmp_path / name)
 
 
 def test_steps_before_samples_are_named_as_a_cause():
-    with pytest.raises(neurosim.InputError, match="samples before its steps"):
+    with pytest.raises(neurosim.InputError, match="steps before its samples, add --layout steps-first"):
         neurosim.load_data(np.ones((5, 3, 2), np.uint8), labels=[0, 1, 0])

@@ -105,7 +105,7 @@ def test_text_as_people_save_it(tmp_path, content):
         ("a.csv", "t,x,y,p\n0,1.5,2,1\n", "whole pixel"),
         ("a.csv", "t,x,y,p\n1600000000000000000,1,2,1\n", "--time-unit"),
         ("a.csv", "t,x,y,sign\n0,1,2,1\n", "Name the columns"),
-        ("a.txt", "9 9 9 9\n", "names the columns"),
+        ("a.txt", "9 9 9 9\n", "Name the columns"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )
@@ -182,7 +182,9 @@ def test_binning_matches_a_loop_over_the_events(tmp_path, flip, small_chunks):
     expected = np.flip(expected, [axis for axis, name in enumerate("tpyx") if name in flips])
     expected = expected.swapaxes(2, 3) if "transpose" in flips else expected
     path = saved(tmp_path, "a.bin", recordings.nmnist(events))
-    data = neurosim.load_data(path, bin="1.5ms", start="3ms", steps=20, crop="2,5,29,21", downsample=3, flip=flip)
+    data = neurosim.load_data(
+        path, bin="1.5ms", start="3ms", steps=20, crop="2,5,29,21", downsample=3, flip=flip, sensor="34x34"
+    )
     np.testing.assert_array_equal(seen(data, expected.shape[1:])[0], expected)
     reasons = ", ".join(f"{n} {reason}" for reason, n in sorted(lost.items()))
     assert len(lost) == 4 and data.notes[-1] == f"{lost.total():,} of {len(events):,} events were left out: {reasons}."

@@ -97,7 +97,7 @@ def test_cifar_packed_and_unpacked(reference, tmp_path):
 
 
 def test_pickles_are_refused(tmp_path):
-    tree(tmp_path, {"cifar-10-batches-py/test_batch": pickle.dumps({}), "a.pt": b""})
+    tree(tmp_path, {"cifar-10-batches-py/test_batch": pickle.dumps({}), "a.pt": pickle.dumps({})})
     with pytest.raises(InputError, match=r"Python version.*Fetch its binary version"):
         neurosim.load_data(tmp_path)
     with pytest.raises(InputError, match=r"a.pt: it is a pickle"):
@@ -135,7 +135,7 @@ def test_dvs_cifar10_layout_with_a_dvs128_recording(reference, tmp_path):
     for path in (tmp_path / "packed", tmp_path / "unpacked"):
         data = neurosim.load_data(path, bin="1s", downsample=4)
         assert data.labels.tolist() == [3, 9, 3, 9] and "last tenth" in data.notes[0]
-        assert dense(data, (2, 32, 32)).sum(axis=(1, 3, 4)).tolist() == [[19182 - 12080, 12080]] * 4
+        assert dense(data, (2, 32, 32)).sum(axis=(1, 3, 4)).tolist() == [[12080, 19182 - 12080]] * 4
         with pytest.raises(InputError, match=r"cat/cifar10_cat_0.aedat: it is empty"):
             neurosim.load_data(path, bin="1s", split="train")
     assert neurosim.load_data(tmp_path / "packed/truck.zip", bin="1s").labels.tolist() == [9, 9]

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from neurosim.data.inputs import Dataset
 
 
+def _for_reading(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="What the data leaves open")
+
+
 def _for_events(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Event recordings")
 
@@ -34,8 +38,17 @@ class DataOptions:
         str | None,
         Option(metavar="picture|series", help="Whether an ANN would see a sample once, or once for each step."),
     ] = None
-    samples: Annotated[int | None, Option(help="Use only so many samples, from the start.")] = None
+    samples: Annotated[
+        int | None, Option(help="Use only so many samples: the first, or some of each class if they are sorted.")
+    ] = None
     seed: Annotated[int, Option(help="The seed of random encodings.")] = 0
+    layout: Annotated[str | None, _for_reading("NAME", "samples-first (the default), steps-first or steps-last.")] = (
+        None
+    )
+    full_scale: Annotated[float | None, _for_reading("VALUE", "The value that stands for 1, such as 255.")] = None
+    key: Annotated[str | None, _for_reading("NAME", "The array or group to read, in a file with several.")] = None
+    alpha: Annotated[str | None, _for_reading("NAME", "For transparent pictures: black, white, only or ignore.")] = None
+    classes: Annotated[str | None, _for_reading("ORDER", "Of class folders: text, numeric, or their names.")] = None
     bin: Annotated[str | None, _for_events("TIME", "The time that one step covers, such as 1ms.")] = None
     start: Annotated[str | None, _for_events("TIME|first", "Where the first bin starts.")] = None
     time_unit: Annotated[str | None, _for_events("UNIT", "s, ms, us or ns, for text, HDF5 and arrays.")] = None
@@ -43,7 +56,8 @@ class DataOptions:
     crop: Annotated[str | None, _for_events("X,Y,W,H", "Keep only this part of the sensor.")] = None
     downsample: Annotated[int | None, _for_events("N", "Join N by N pixels into one.")] = None
     polarity: Annotated[str | None, _for_events("NAME", "split (two channels, the default), merge, on or off.")] = None
-    flip: Annotated[str | None, _for_events("LIST", "Any of x, y, p and transpose, joined by commas.")] = None
+    flip: Annotated[str | None, _for_events("LIST", "Any of x, y, p and transpose, joined by commas; or none.")] = None
+    columns: Annotated[str | None, _for_events("LIST", "The columns of text or an array, as in x,y,p,t_ms.")] = None
 
     def load(self, network: NetworkOptions) -> "Dataset | None":
         from neurosim.example import example_data

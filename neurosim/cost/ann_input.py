@@ -155,7 +155,7 @@ def _draw(inputs: Inputs) -> tuple[Batch, Ints]:
 
 
 def _encoded(inputs: Inputs, samples: int) -> tuple[Batch, Ints]:
-    drawn = replace(inputs, data=inputs.data.head(samples))
+    drawn = inputs.fair_draw(samples)
     return Batch.joined([encode() for encode in drawn.batches(_FEWEST_DRAWN**2)]), drawn.lengths
 
 

@@ -5,21 +5,22 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from neurosim.arrays import Shape
-from neurosim.data.members import Opener, explaining_damage, open_file
+from neurosim.arrays import Ints, Shape
+from neurosim.data.members import Member, Opener, explaining_damage, start_of
+from neurosim.data.unpacked import temporary_file
 from neurosim.errors import InputError
 from neurosim.files import most_unpacked
 
 _SCAN_VALUES = 2**22
+Chunks = Callable[[int, Ints], Iterator[NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -28,55 +29,136 @@ class Samples:
 
     shape: Shape
     dtype: np.dtype[Any]
-    chunks: Callable[[int, int], Iterator[NDArray[Any]]]
-    """Given a chunk size and a number of samples, yields that many from the start."""
+    chunks: Chunks
+    """Given a chunk size and ascending indices, yields those samples."""
     are_images: bool = False
     """Known to be still pictures of 8-bit pixels."""
+    are_counts: bool = False
+    """Known to be counts of events, wherever they are whole numbers."""
+    layout_is_known: bool = False
+    """The first axis is known to count samples, and not steps."""
+    full_scale: float | None = None
+    """What its values are divided by, once that is settled."""
+    array: NDArray[Any] | None = None
+    """The whole, if it is in memory."""
 
     @classmethod
     def in_memory(cls, array: NDArray[Any]) -> "Samples":
-        return cls(array.shape, array.dtype, partial(_slices, array))
+        return cls(array.shape, array.dtype, partial(_slices, array), array=array)
 
     @classmethod
     def one_by_one(
-        cls, shape: Shape, dtype: np.dtype[Any], sample: Callable[[int], NDArray[Any]], are_images: bool
+        cls, shape: Shape, dtype: np.dtype[Any], sample: Callable[[int], NDArray[Any]], are_images: bool = False
     ) -> "Samples":
-        return cls(shape, dtype, partial(_stacks, sample), are_images)
+        return cls(shape, dtype, partial(_stacks, sample), are_images, layout_is_known=True)
 
     def whole(self) -> NDArray[Any]:
         if not self.shape or not self.shape[0]:
-            return np.zeros(0, self.dtype)
-        return next(self.chunks(self.shape[0], self.shape[0]))
+            return np.zeros(self.shape or 0, self.dtype)
+        return next(self.chunks(self.shape[0], np.arange(self.shape[0])))
 
     def scan(self) -> Iterator[NDArray[Any]]:
-        return self.chunks(max(1, _SCAN_VALUES // math.prod(self.shape[1:])), self.shape[0])
+        return self.chunks(max(1, _SCAN_VALUES // math.prod(self.shape[1:])), np.arange(self.shape[0]))
+
+    def take(self, indices: Ints) -> "Samples":
+        """Only the samples with these ascending indices."""
+        shape = (len(indices), *self.shape[1:])
+        return replace(self, shape=shape, chunks=partial(_taken, self.chunks, indices), array=None)
+
+    def changed(self, sample_shape: Shape, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Samples":
+        """With `change` applied to each chunk, which gives its samples that shape."""
+        shape = (self.shape[0], *sample_shape)
+        return replace(self, shape=shape, chunks=partial(_changed, self.chunks, change), array=None)
+
+    def steps_moved_from(self, axis: int) -> "Samples":
+        """As [samples, steps, ...], from an array whose steps are on `axis`: 0, 1 or -1."""
+        if len(self.shape) < 2:
+            raise InputError(f"its shape is {list(self.shape)}, which has no axis of steps. Leave out --layout.")
+        if axis == 0:
+            chunks = _SwappedOnDisk(self).chunks if self.array is None else partial(_slices, self.array.swapaxes(0, 1))
+            moved = replace(self, shape=(self.shape[1], self.shape[0], *self.shape[2:]), chunks=chunks, array=None)
+        elif axis == -1:
+            moved = self.changed((self.shape[-1], *self.shape[1:-1]), partial(np.moveaxis, source=-1, destination=1))
+        else:
+            moved = self
+        return replace(moved, layout_is_known=True)
 
 
-def _slices(array: NDArray[Any], size: int, stop: int) -> Iterator[NDArray[Any]]:
-    return (array[start : min(start + size, stop)] for start in range(0, stop, size))
+class _SwappedOnDisk:
+    """A file's array with its first two axes swapped. Each sample is spread over the file, so a copy is mapped."""
+
+    def __init__(self, stored: Samples) -> None:
+        self._stored = stored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SwappedOnDisk, (self._stored,)
+
+    @cached_property
+    def _array(self) -> NDArray[Any]:
+        stored = self._stored
+        with temporary_file(chunk.tobytes() for chunk in stored.scan()) as file:
+            return np.asarray(np.memmap(file, stored.dtype, "r", shape=stored.shape)).swapaxes(0, 1)
+
+    def chunks(self, size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+        return _slices(self._array, size, indices)
 
 
-def _stacks(sample: Callable[[int], NDArray[Any]], size: int, stop: int) -> Iterator[NDArray[Any]]:
-    for first in range(0, stop, size):
-        yield np.stack([sample(i) for i in range(first, min(first + size, stop))])
+def groups_of(indices: Ints, size: int) -> Iterator[Ints]:
+    return (indices[first : first + size] for first in range(0, len(indices), size))
 
 
-def read_rows(file: IO[bytes], shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-    n_bytes = math.prod(shape) * dtype.itemsize
-    if len(data := file.read(n_bytes)) < n_bytes:
+def runs_of(indices: Ints) -> list[range]:
+    """Ascending indices, as stretches of consecutive ones."""
+    if indices[-1] - indices[0] == len(indices) - 1:
+        return [range(indices[0], indices[-1] + 1)]
+    stretches = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    return [range(stretch[0], stretch[-1] + 1) for stretch in stretches]
+
+
+def _slices(array: NDArray[Any], size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+    for group in groups_of(indices, size):
+        run, *others = runs_of(group)
+        # A slice needs no copy.
+        yield array[group] if others else array[run.start : run.stop]
+
+
+def _stacks(sample: Callable[[int], NDArray[Any]], size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+    for group in groups_of(indices, size):
+        yield np.stack([sample(i) for i in group.tolist()])
+
+
+def _taken(chunks: Chunks, taken: Ints, size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+    return chunks(size, taken[indices])
+
+
+def _changed(
+    chunks: Chunks, change: Callable[[NDArray[Any]], NDArray[Any]], size: int, indices: Ints
+) -> Iterator[NDArray[Any]]:
+    return map(change, chunks(size, indices))
+
+
+def read_rows(file: IO[bytes], start: int, row_shape: Shape, dtype: np.dtype[Any], indices: Ints) -> NDArray[Any]:
+    """Some rows of an array that begins at byte `start`. A compressed file should be read forwards."""
+    row_bytes = math.prod(row_shape) * dtype.itemsize
+    parts = []
+    for run in runs_of(indices):
+        if file.tell() != start + run.start * row_bytes:
+            file.seek(start + run.start * row_bytes)
+        parts.append(file.read(len(run) * row_bytes))
+    if len(data := b"".join(parts)) < len(indices) * row_bytes:
         raise InputError("it is cut short. Fetch or save it again.")
-    return np.frombuffer(data, dtype).reshape(shape)
+    return np.frombuffer(data, dtype).reshape(len(indices), *row_shape)
 
 
-def array_openers(path: Path) -> dict[str, Callable[[], Samples]]:
+def array_openers(member: Member) -> dict[str, Callable[[], Samples]]:
     """The arrays of an `.npz` by name, each read only on demand. An `.npy` holds one, named 'input'."""
-    with explaining_damage():
-        if not zipfile.is_zipfile(path):
-            return {"input": partial(_streamed, partial(open_file, path), path.stat().st_size)}
-        with zipfile.ZipFile(path) as archive:
+    with member.open() as file:
+        if not start_of(file).startswith(b"PK"):
+            return {"input": partial(_streamed, member.open, file.seek(0, os.SEEK_END))}
+        with zipfile.ZipFile(file) as archive:
             entries = archive.infolist()
     return {
-        entry.filename.removesuffix(".npy"): partial(_streamed, partial(_open, path, entry.filename), _size(entry))
+        entry.filename.removesuffix(".npy"): partial(_streamed, partial(_open, member, entry.filename), _size(entry))
         for entry in entries
     }
 
@@ -100,8 +182,8 @@ def check_declared(file: IO[bytes]) -> None:
 
 
 @contextmanager
-def _open(path: Path, member: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+def _open(member: Member, name: str) -> Iterator[IO[bytes]]:
+    with member.open() as packed, zipfile.ZipFile(packed) as archive, archive.open(name) as file:
         yield file
 
 
@@ -124,15 +206,14 @@ def _streamed(opened: Opener, n_bytes: int) -> Samples:
     return Samples(shape, dtype, partial(_row_major_chunks, opened, start, shape, dtype))
 
 
-def _column_major_chunks(opened: Opener, size: int, stop: int) -> Iterator[NDArray[Any]]:
+def _column_major_chunks(opened: Opener, size: int, indices: Ints) -> Iterator[NDArray[Any]]:
     with explaining_damage(), opened() as file:
-        return _slices(npy.read_array(file), size, stop)
+        return _slices(npy.read_array(file), size, indices)
 
 
 def _row_major_chunks(
-    opened: Opener, start: int, shape: Shape, dtype: np.dtype[Any], size: int, stop: int
+    opened: Opener, start: int, shape: Shape, dtype: np.dtype[Any], size: int, indices: Ints
 ) -> Iterator[NDArray[Any]]:
     with explaining_damage(), opened() as file:
-        file.read(start)
-        for first in range(0, stop, size):
-            yield read_rows(file, (min(size, stop - first), *shape[1:]), dtype)
+        for group in groups_of(indices, size):
+            yield read_rows(file, start, shape[1:], dtype, group)

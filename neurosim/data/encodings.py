@@ -61,7 +61,7 @@ def as_batch(encoded: Batch | Frames) -> Batch:
 
 
 @np.errstate(invalid="ignore")
-def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
+def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]], are_counts: bool) -> str:
     """Decide once for the whole input, so that no sample is counted by another rule than the rest."""
     if dtype.kind != "f":
         return "spikes"
@@ -71,7 +71,7 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
         if not ((values > 0) & (values == np.rint(values))).all():
             return "direct"
         largest = max(largest, values.max(initial=0))
-    if largest > 1:
+    if largest > 1 and not are_counts:
         raise InputError(
             f"it holds whole numbers up to {largest:g} as floats, which could be spike counts or real values. "
             "Add --encoding spikes or --encoding direct."
@@ -79,26 +79,26 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]]) -> str:
     return "spikes"
 
 
-def encode(samples: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> Batch | Frames:
-    """`samples` is [sample, step or 1, neuron], and `first` is the index of its first in the data set.
+def encode(samples: NDArray[Any], indices: Ints, steps: int, encoding: str, seed: int) -> Batch | Frames:
+    """`samples` is [sample, step or 1, neuron], and `indices` are their places in the data set.
 
-    The encodings of intensities take what `intensities` gives.
+    The encodings of intensities take values from 0 to 1.
     """
     n_samples, _, width = samples.shape
     if encoding == "latency":
         return _latency(samples, steps)
     if encoding in OF_INTENSITIES:
-        samples = _sampled(samples, first, steps, encoding, seed)
+        samples = _sampled(samples, indices, steps, encoding, seed)
     samples = np.broadcast_to(samples, (n_samples, steps, width))
     if samples.dtype in (np.uint8, np.bool_):
         return Frames(np.ascontiguousarray(samples).reshape(-1, width).view(np.uint8))
     position, value = _nonzero(samples)
-    _check(position, value, first, steps, width, encoding)
+    _check(position, value, indices, steps, width, encoding)
     return Batch.at_positions(position, value, n_samples * steps, width)
 
 
 @np.errstate(invalid="ignore")
-def _check(position: Ints, value: NDArray[Any], first: int, steps: int, width: int, encoding: str) -> None:
+def _check(position: Ints, value: NDArray[Any], indices: Ints, steps: int, width: int, encoding: str) -> None:
     value = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
     if encoding == "spikes":
         valid = (value > 0) & (value <= MAX_SPIKES_PER_STEP) & (value == np.rint(value))
@@ -108,7 +108,7 @@ def _check(position: Ints, value: NDArray[Any], first: int, steps: int, width: i
         valid, remedy = np.abs(value) <= np.finfo(np.float32).max, "Inputs must be finite."
     if not valid.all():
         sample, step = divmod(int(position[~valid][0]) // width, steps)
-        raise InputError(f"sample {first + sample}, step {step} holds {value[~valid][0]:g}. {remedy}")
+        raise InputError(f"sample {indices[sample]}, step {step} holds {value[~valid][0]:g}. {remedy}")
 
 
 def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
@@ -117,21 +117,23 @@ def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
     return position, flat.take(position)
 
 
-def intensities(samples: NDArray[Any], encoding: str) -> NDArray[Any]:
-    if samples.dtype == np.uint8:
-        return np.asarray(samples / np.float32(255))
-    if not ((samples >= 0) & (samples <= 1)).all():
+def scaled(samples: NDArray[Any], full_scale: float, encoding: str) -> NDArray[Any]:
+    """Divided by `full_scale`, and checked if the encoding takes intensities."""
+    is_in_range = samples.dtype == np.uint8 and full_scale >= 255
+    if encoding in OF_INTENSITIES and not is_in_range and not ((samples >= 0) & (samples <= full_scale)).all():
         raise InputError(
-            f"{encoding} coding needs intensities from 0 to 1, or 8-bit pixels, but it holds {samples.min():g} to "
-            f"{samples.max():g}. Scale the values."
+            f"{encoding} coding needs intensities from 0 to {full_scale:g}, but it holds {samples.min():g} to "
+            f"{samples.max():g}. Scale the values, or give the one that stands for 1 with --full-scale."
         )
-    return samples
+    return samples if full_scale == 1 else np.asarray(samples.astype(np.float32) / np.float32(full_scale))
 
 
-def _sampled(intensity: NDArray[Any], first: int, steps: int, encoding: str, seed: int) -> NDArray[Any]:
+def _sampled(intensity: NDArray[Any], indices: Ints, steps: int, encoding: str, seed: int) -> NDArray[Any]:
     shape = (steps, intensity.shape[2])
     # A generator for each sample keeps its spikes the same however the data set is cut into batches.
-    samples = ((np.random.default_rng([seed, first + i]), sample) for i, sample in enumerate(intensity))
+    samples = (
+        (np.random.default_rng([seed, i]), sample) for i, sample in zip(indices.tolist(), intensity, strict=True)
+    )
     if encoding == "poisson":
         return np.stack([rng.poisson(mean.astype(np.float64), shape).astype(np.uint8) for rng, mean in samples])
     return np.stack([rng.random(shape, np.float32) < chance for rng, chance in samples])

@@ -1,6 +1,6 @@
 """What a loader finds, and the choice of a split."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
@@ -10,8 +10,17 @@ from neurosim.data.dense import Arrays
 from neurosim.data.events.binning import Recordings
 from neurosim.errors import InputError
 
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""The split that a folder or a file stands for, by the word in its name."""
+
 
 class Found(NamedTuple):
+    """The samples of a source, before they are encoded."""
+
     source: Arrays | Recordings
     labels: ArrayLike | None = None
     notes: tuple[str, ...] = ()
@@ -19,6 +28,11 @@ class Found(NamedTuple):
     """Whether the loader took account of `--split`."""
     lengths: Ints | None = None
     """Each sample's own steps, where an array holds the shorter ones padded with zeros."""
+    kept: Ints | None = None
+    """Which samples these are, where the loader stopped at `--samples` to save reading the rest."""
+    step_time_s: float | None = None
+    """The real length of a step, where the source tells it."""
+    has_class_folders: bool = False
 
 
 def choose_splits(present: Collection[str], requested: str | None) -> tuple[list[str], str]:
@@ -30,3 +44,7 @@ def choose_splits(present: Collection[str], requested: str | None) -> tuple[list
         raise InputError(f"it has no {requested} split, only {' and '.join(ordered)}. Check the path and --split.")
     chosen = requested or ordered[-1]
     return [chosen], f"The {chosen} split was used{'; --split chooses another' if len(ordered) > 1 else ''}."
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosim.arrays import Shape
+from neurosim.arrays import Ints, Shape
 from neurosim.data.array_files import Samples, read_rows
 from neurosim.data.dense import UNNAMED, Arrays
 from neurosim.data.found import Found, choose_splits
-from neurosim.data.members import Member, length
+from neurosim.data.members import Member, length, one_set
 from neurosim.errors import InputError, at
 
 IDX_IMAGES = re.compile(r"(.*)images[-.]idx3[-.]ubyte")
@@ -35,44 +35,42 @@ class _Block(NamedTuple):
     labels: NDArray[np.uint8]
 
 
-def _chunks(blocks: list[_Block], size: int, stop: int) -> Iterator[NDArray[Any]]:
+def _chunks(blocks: list[_Block], size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+    """A chunk may take images from several blocks."""
     pending: list[NDArray[Any]] = []
+    block_start = 0
     for block in blocks:
-        left = min(stop, len(block.labels))
+        block_stop = block_start + len(block.labels)
+        own = indices[(indices >= block_start) & (indices < block_stop)] - block_start
+        block_start = block_stop
+        if not len(own):
+            continue
         with at(block.member.place), block.member.open() as file:
-            file.read(block.start)
-            while left:
-                n = min(left, size - sum(map(len, pending)))
-                rows = read_rows(file, (n, block.skip + math.prod(block.image)), _BYTE)
-                pending.append(rows[:, block.skip :].reshape(n, *block.image))
-                left, stop = left - n, stop - n
-                if not stop or sum(map(len, pending)) == size:
+            while len(own):
+                group, own = np.split(own, [size - sum(map(len, pending))])
+                rows = read_rows(file, block.start, (block.skip + math.prod(block.image),), _BYTE, group)
+                pending.append(rows[:, block.skip :].reshape(len(group), *block.image))
+                if sum(map(len, pending)) == size:
                     yield np.concatenate(pending)
                     pending = []
-        if not stop:
-            return
+    if pending:
+        yield np.concatenate(pending)
 
 
 def _found(blocks: list[_Block], note: str) -> Found:
     if len({block.image for block in blocks}) > 1:
         raise InputError("the images of its splits differ in size. Choose one with --split.")
     labels = np.concatenate([block.labels for block in blocks])
-    images = Samples((len(labels), *blocks[0].image), _BYTE, partial(_chunks, blocks), are_images=True)
+    images = Samples(
+        (len(labels), *blocks[0].image), _BYTE, partial(_chunks, blocks), are_images=True, layout_is_known=True
+    )
     files = f"The images are those of {', '.join(block.member.place for block in blocks)}."
     return Found(Arrays({UNNAMED: images}), labels, (note, files), is_split=True)
 
 
-def _one_set(members: list[Member]) -> list[Member]:
-    """A file that lies there both packed and unpacked counts once."""
-    if len(folders := sorted({"/".join(member.folders) for member in members})) > 1:
-        raise InputError(f"it holds several data sets, in {' and '.join(folders[:3])}. Give the path of one.")
-    unique = {member.name: member for member in sorted(members, key=lambda member: -len(member.file_name))}
-    return [unique[name] for name in sorted(unique)]
-
-
 def open_mnist(images: list[Member], beside: list[Member], split: str | None) -> Found:
     splits: dict[str, Member] = {}
-    for member in _one_set(images):
+    for member in one_set(images):
         if splits.setdefault("train" if "train" in member.name else "test", member) is not member:
             raise InputError(f"it holds several sets of images, such as {member.file_name}. Give the path of one.")
     chosen, note = choose_splits(splits, split)
@@ -110,7 +108,7 @@ def open_cifar(batches: list[Member], split: str | None) -> Found:
             "cifar-10-binary.tar.gz, or pass a torchvision data set from Python."
         )
     splits: dict[str, list[Member]] = {}
-    for member in _one_set(binary):
+    for member in one_set(binary):
         splits.setdefault("test" if member.name.startswith("test") else "train", []).append(member)
     chosen, note = choose_splits(splits, split)
     return _found([_cifar_block(member) for name in chosen for member in splits[name]], note)

@@ -1,7 +1,8 @@
 """A data set, checked against the inputs that a network takes."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neurosim.arrays import Ints, Shape
-from neurosim.data import options
+from neurosim.data import fair_draw, options
 from neurosim.data.dense import Arrays, DenseFeed, side_by_side
 from neurosim.data.encodings import ENCODINGS, REAL_VALUED, Batch, Frames, as_batch
 from neurosim.data.events.binning import Account, EventFeed, Recordings, notes_on
+from neurosim.data.found import Found
 from neurosim.data.objects import as_array, open_object
 from neurosim.data.paths import open_path
 from neurosim.errors import InputError, at, at_least
@@ -38,6 +40,8 @@ class Dataset:
     """Each sample's own steps, for which it runs unless steps were requested. None if an array's shape tells."""
     step_time_s: float | None = None
     """The real length of a step, if it is known. It changes no spike."""
+    layout_is_given: bool = False
+    """Whether it has been said which axis of an array counts the steps."""
     sample_kind: str | None = None
     """Whether a sample's steps code one picture or are a series, if the user has said."""
 
@@ -88,6 +92,19 @@ class Inputs:
 
     data: Dataset
     feed: DenseFeed | EventFeed
+    drawn: Ints | None = None
+    """Which of the feed's samples these are, if not the first."""
+
+    @property
+    def _indices(self) -> Ints:
+        return np.arange(self.samples) if self.drawn is None else self.drawn
+
+    def fair_draw(self, n: int) -> "Inputs":
+        """`n` samples from all over the data and from every class, with the spikes that they have in a whole run."""
+        chosen = fair_draw.draw(n, self.samples, self.data.labels)
+        labels = None if self.data.labels is None else self.data.labels[chosen]
+        data = replace(self.data, samples=len(chosen), labels=labels, lengths=self.lengths[chosen])
+        return Inputs(data, self.feed, self._indices[chosen])
 
     @property
     def samples(self) -> int:
@@ -101,7 +118,7 @@ class Inputs:
     @property
     def lengths(self) -> Ints:
         """The steps of each sample."""
-        return self.feed.lengths[: self.samples]
+        return self.feed.lengths[: self.samples] if self.drawn is None else self.feed.lengths[self.drawn]
 
     def batches(self, size: int) -> Iterator[Callable[[], Batch]]:
         for encode in self.compact_batches(size):
@@ -110,7 +127,7 @@ class Inputs:
     def compact_batches(self, size: int) -> Iterator[Callable[[], Batch | Frames]]:
         """Arrays are read serially, but each batch is encoded by whichever thread calls it."""
         with at(self.data.name):
-            for encode in self.feed.batches(size, self.samples):
+            for encode in self.feed.batches(size, self._indices):
                 yield partial(self._named, encode)
 
     def _named(self, encode: Callable[[], Batch | Frames]) -> Batch | Frames:
@@ -127,6 +144,11 @@ def load_data(
     samples: int | None = None,
     seed: int = 0,
     split: str | None = None,
+    layout: str | None = None,
+    full_scale: float | None = None,
+    key: str | None = None,
+    alpha: str | None = None,
+    classes: str | Sequence[str] | None = None,
     step_time: float | str | None = None,
     sample_kind: str | None = None,
     bin: float | str | None = None,
@@ -137,6 +159,7 @@ def load_data(
     downsample: int | None = None,
     polarity: str | None = None,
     flip: str | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> Dataset:
     """A file, a folder, an array, a dict of arrays by input node, or any iterable of samples.
 
@@ -145,54 +168,95 @@ def load_data(
 
     The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
     """
-    for option, value, least in (("--steps", steps, 1), ("--samples", samples, 1), ("--seed", seed, 0)):
-        at_least(option, value, least)
-    encoding, split = options.word("--encoding", encoding, ENCODINGS), options.word("--split", split, options.SPLITS)
-    for_events = options.EventOptions(
-        bin=options.bin_ns(bin),
-        start=options.start_us(start),
-        time_unit=options.time_unit(time_unit),
-        sensor=options.pixels("--sensor", sensor, "WIDTHxHEIGHT"),
-        crop=options.pixels("--crop", crop, "X,Y,WIDTH,HEIGHT"),
-        downsample=at_least("--downsample", downsample and min(downsample, options.MAX_SIDE), 1),
-        polarity=options.word("--polarity", polarity, options.POLARITIES),
-        flip=options.flips(flip),
-    )
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    with at(name := str(path or "input")):
-        found = open_path(path, split, samples, for_events.time_unit) if path else open_object(source, samples)
-        if split not in (None, "all") and not found.is_split:
-            raise InputError("it has no train and test splits. Leave out --split.")
-        data = _with_options(found.source, for_events)
+    reading = options.ReadOptions.of(locals())
+    at_least("--steps", steps, 1)
+    at_least("--seed", seed, 0)
+    encoding = options.word("--encoding", encoding, ENCODINGS)
+    layout = options.word("--layout", layout, list(options.LAYOUTS))
+    if full_scale is not None and not 1 <= full_scale < math.inf:
+        raise InputError(f"--full-scale is {full_scale}, but must be a number from 1.")
+    name = name_of(source)
+    with at(name):
+        given_labels = None if labels is None else as_array(labels)
+        found = open_source(source, reading, given_labels)
+        data = _with_options(found, reading, layout, full_scale)
         chosen, notes = data.choose_encoding(encoding)
-        n_samples = min(samples or len(data), len(data))
-        lengths = None if found.lengths is None else found.lengths[:n_samples]
+        if isinstance(data, Arrays):
+            data, scale_notes = data.with_full_scale(chosen, full_scale)
+            notes += scale_notes
+        numbers = _class_numbers(found, given_labels, data)
+        kept = fair_draw.kept_samples(samples, len(data), numbers)
+        notes += _notes_on_draw(kept if found.kept is None else found.kept)
+        if len(kept) < len(data):
+            data = data.take(kept)
+        lengths = None if found.lengths is None else found.lengths[kept]
         if isinstance(data, Recordings) and steps is None:
-            lengths = data.lengths(n_samples)
-        given = found.labels if labels is None else labels
-        classes = None if given is None else _classes(as_array(given), len(data), len(data) == samples)[:n_samples]
-    dataset = Dataset(name, data, n_samples, steps, chosen, encoding is None, seed, classes, (*found.notes, *notes))
-    bin_s = None if for_events.bin is None else for_events.bin / 1e9
-    return replace(dataset, lengths=lengths, step_time_s=bin_s).described(step_time, sample_kind)
+            lengths = data.lengths()
+    dataset = Dataset(
+        name=name,
+        source=data,
+        samples=len(kept),
+        requested_steps=steps,
+        encoding=chosen,
+        encoding_is_inferred=encoding is None,
+        seed=seed,
+        labels=None if numbers is None else numbers[kept],
+        loading_notes=(*found.notes, *notes),
+        lengths=lengths,
+        layout_is_given=layout is not None,
+        step_time_s=reading.events.bin / 1e9 if reading.events.bin else found.step_time_s,
+    )
+    return dataset.described(step_time, sample_kind)
 
 
-def _with_options(data: Arrays | Recordings, for_events: options.EventOptions) -> Arrays | Recordings:
+def name_of(source: object) -> str:
+    return str(Path(source)) if isinstance(source, str | os.PathLike) else "input"
+
+
+def open_source(source: object, reading: options.ReadOptions, labels: NDArray[Any] | None = None) -> Found:
+    if isinstance(source, str | os.PathLike):
+        return open_path(Path(source), reading)
+    return open_object(source, reading, labels)
+
+
+def _with_options(
+    found: Found, reading: options.ReadOptions, layout: str | None, full_scale: float | None
+) -> Arrays | Recordings:
+    """An option that this kind of data has no use for is refused."""
+    if reading.split not in (None, "all") and not found.is_split:
+        raise InputError("it has no train and test splits. Leave out --split.")
+    if reading.classes and not found.has_class_folders:
+        raise InputError("it has no folder for each class. Leave out --classes.")
+    data = found.source
     if isinstance(data, Recordings):
-        return replace(data, options=for_events)
-    if given := for_events.given():
+        if layout or full_scale:
+            raise InputError(f"it holds events, and {'--layout' if layout else '--full-scale'} is only for arrays.")
+        return replace(data, options=reading.events)
+    if given := reading.events.given():
         raise InputError(f"it holds frames, and {given[0]} is only for event recordings. Leave it out.")
-    return data
+    return data if layout is None else data.steps_moved_from(options.LAYOUTS[layout])
 
 
-def _classes(labels: NDArray[Any], n_samples: int, may_be_cut: bool) -> Ints:
-    """A source that `may_be_cut` was read only as far as `--samples`, so its labels may go on."""
-    if may_be_cut and labels.ndim:
-        labels = labels[:n_samples]
-    if labels.shape not in ((n_samples,), (n_samples, 1)):
-        raise InputError(
-            f"'labels' has shape {list(labels.shape)}, but there are {n_samples} samples. Give one class number "
-            "for each (use argmax on one-hot labels), and put the input's samples before its steps."
-        )
-    if labels.dtype.kind not in "biuf" or not ((labels >= 0) & (labels < 2**31) & (labels == labels.round())).all():
+def _class_numbers(found: Found, given: NDArray[Any] | None, data: Arrays | Recordings) -> Ints | None:
+    """The labels that the user gave, or else those that were found."""
+    if given is None and found.labels is None:
+        return None
+    labels = as_array(found.labels) if given is None else given
+    if given is not None and found.kept is not None and labels.ndim and len(labels) > found.kept[-1]:
+        labels = labels[found.kept]
+    if labels.shape not in ((len(data),), (len(data), 1)):
+        remedy = "Give one class number for each (use argmax on one-hot labels)."
+        if isinstance(data, Arrays) and labels.shape == data.first.shape[1:2] and not data.first.layout_is_known:
+            remedy = "If the input has its steps before its samples, add --layout steps-first."
+        raise InputError(f"'labels' has shape {list(labels.shape)}, but there are {len(data)} samples. {remedy}")
+    is_numeric = labels.dtype.kind in "biuf"
+    if not is_numeric or not ((labels >= 0) & (labels < np.float64(2**31)) & (labels == labels.round())).all():
         raise InputError("'labels' must hold class numbers, counting from 0. Convert them.")
     return labels.ravel().astype(np.int64)
+
+
+def _notes_on_draw(places: Ints) -> list[str]:
+    """`places` are those of the kept samples in the whole source."""
+    if places[-1] >= len(places):
+        return [f"The data is sorted by class, so the {len(places):,} samples were drawn from all of it."]
+    return []

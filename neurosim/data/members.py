@@ -1,13 +1,15 @@
 """The files of a data set, wherever they lie: on disk, gzipped, or in a zip or tar archive."""
 
+import bz2
 import gzip
 import lzma
 import os
 import struct
 import tarfile
+import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,14 +17,22 @@ from pathlib import Path, PurePosixPath
 from tokenize import TokenError
 from typing import IO, Any, cast
 
+from neurosim.data.unpacked import Unpacked
 from neurosim.errors import InputError, at
+from neurosim.files import START_BYTES, check_fetched, most_unpacked
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_COMPRESSED_ENDINGS = (".gz", ".tgz", ".bz2", ".xz")
+_CODECS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+"""By the bytes that a file starts with."""
+_COPY_BYTES = 2**20
 _DAMAGE = (
     *(OSError, ValueError, EOFError, RuntimeError, SyntaxError, TokenError, struct.error),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
 )
+_copies: weakref.WeakValueDictionary[Hashable, Unpacked] = weakref.WeakValueDictionary()
+"""A file that is opened again while its copy is still in use is not unpacked twice."""
 
 
 @contextmanager
@@ -46,17 +56,26 @@ def open_file(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
+def start_of(file: IO[bytes]) -> bytes:
+    """The first bytes of a file that has just been opened. They are not used up."""
+    return bytes(cast(Any, file).peek(START_BYTES)[:START_BYTES])
+
+
 @dataclass(frozen=True)
 class Member:
+    """A file of a data set."""
+
     folders: tuple[str, ...]
     """From the path that the user gave, inclusive. A zip file counts as a folder."""
     file_name: str
     """Empty for the entry of a folder itself."""
     raw: Opener
+    container: Path
+    """The file on disk: itself, or the archive that holds it."""
 
     @classmethod
     def on_disk(cls, path: Path, folders: tuple[str, ...] = ()) -> "Member":
-        return cls(folders, path.name, partial(open_file, path))
+        return cls(folders, path.name, partial(open_file, path), path)
 
     @property
     def name(self) -> str:
@@ -71,26 +90,75 @@ class Member:
     def place(self) -> str:
         return "/".join((*self.folders[1:], self.file_name))
 
+    @property
+    def is_compressed(self) -> bool:
+        return self.file_name.lower().endswith(_COMPRESSED_ENDINGS)
+
+    @property
+    def is_plain(self) -> bool:
+        """It lies on disk as it is."""
+        return self.file_name == self.container.name and not self.is_compressed
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with explaining_damage(), self.raw() as file:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if self.file_name.lower().endswith(".gz") else file
+            # A browser may unpack a download and keep its name, so the name alone does not tell.
+            start = start_of(file)
+            codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
+            content = codec.open(file) if codec and self.is_compressed else file
+            check_fetched(start_of(content))
+            yield content
 
 
-def is_tar(path: Path) -> bool:
-    return path.name.lower().endswith(_TAR_ENDINGS) and not path.is_dir()
+class RandomAccess:
+    """Opens a member so that seeking in it is quick. One that is compressed or archived is unpacked on first use."""
+
+    def __init__(self, member: Member) -> None:
+        self.member = member
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RandomAccess, (self.member,)
+
+    def __call__(self) -> AbstractContextManager[IO[bytes]]:
+        return self.member.open() if self.member.is_plain else self._copy.open()
+
+    @cached_property
+    def _copy(self) -> Unpacked:
+        status = self.member.container.stat()
+        identity = (self.member.container.resolve(), self.member.place, status.st_mtime_ns, status.st_size)
+        return _copies.get(identity) or _copies.setdefault(identity, Unpacked(self._parts(status.st_size)))
+
+    def _parts(self, packed_bytes: int) -> Iterator[bytes]:
+        limit = most_unpacked(packed_bytes)
+        with self.member.open() as file:
+            while part := file.read(_COPY_BYTES):
+                if file.tell() > limit:
+                    raise InputError(f"it unpacks past the limit of {limit:,} bytes for its size. Unpack it first.")
+                yield part
+
+
+def is_tar(name: str) -> bool:
+    return name.lower().endswith(_TAR_ENDINGS)
 
 
 def is_collection(path: Path) -> bool:
-    return path.is_dir() or is_tar(path) or path.suffix.lower() == ".zip"
+    return path.is_dir() or is_tar(path.name) or path.suffix.lower() == ".zip"
 
 
 def list_members(path: Path) -> list[Member]:
     """Everything in a folder or an archive but hidden files."""
     with explaining_damage():
-        lister = _in_folder if path.is_dir() else _in_tar if is_tar(path) else _in_zip
+        lister = _in_folder if path.is_dir() else _in_tar if is_tar(path.name) else _in_zip
         found = list(lister(path, (path.resolve().name.removesuffix(".zip"),)))
     return [member for member in found if not any(map(_is_hidden, (*member.folders[1:], member.file_name)))]
+
+
+def one_set(members: list[Member]) -> list[Member]:
+    """The files of one data set, which lie in one folder. One that is there both packed and unpacked counts once."""
+    if len(folders := sorted({"/".join(member.folders) for member in members})) > 1:
+        raise InputError(f"it holds several data sets, in {' and '.join(folders[:3])}. Give the path of one.")
+    unique = {member.name: member for member in sorted(members, key=lambda member: -len(member.file_name))}
+    return [unique[name] for name in sorted(unique)]
 
 
 def _is_hidden(name: str) -> bool:
@@ -98,7 +166,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _in_folder(folder: Path, folders: tuple[str, ...]) -> Iterator[Member]:
-    yield Member(folders, "", partial(open_file, folder))
+    yield Member(folders, "", partial(open_file, folder), folder)
     for path in sorted(folder.iterdir()):
         if _is_hidden(path.name):
             continue
@@ -107,16 +175,16 @@ def _in_folder(folder: Path, folders: tuple[str, ...]) -> Iterator[Member]:
                 yield from _in_folder(path, (*folders, path.name))
         elif path.suffix.lower() != ".zip":
             yield Member.on_disk(path, folders)
-        elif not path.with_suffix("").is_dir():
+        elif not path.with_suffix("").exists():
             with at(path.name), explaining_damage():
                 yield from _in_zip(path, (*folders, path.stem))
 
 
-def _archived(folders: tuple[str, ...], name: str, is_folder: bool, raw: Opener) -> Member:
+def _archived(archive: Path, folders: tuple[str, ...], name: str, is_folder: bool, raw: Opener) -> Member:
     parts = (*PurePosixPath(name).parts, *[""] * is_folder) or ("",)
     # Test.zip holds Test/, which is one level and not two.
     inner = parts[1:] if len(parts) > 1 and parts[0] == folders[-1] and len(folders) > 1 else parts
-    return Member((*folders, *inner[:-1]), inner[-1], raw)
+    return Member((*folders, *inner[:-1]), inner[-1], raw, archive)
 
 
 class _Zip:
@@ -137,21 +205,23 @@ class _Zip:
 
 
 def _in_zip(path: Path, folders: tuple[str, ...]) -> Iterator[Member]:
-    shared = _Zip(path)
+    with Member.on_disk(path).open():
+        shared = _Zip(path)
     for name in shared.archive.namelist():
-        yield _archived(folders, name, name.endswith("/"), partial(shared.open, name))
+        yield _archived(path, folders, name, name.endswith("/"), partial(shared.open, name))
 
 
 def _in_tar(path: Path, folders: tuple[str, ...]) -> Iterator[Member]:
-    with tarfile.open(path) as archive:
+    whole = RandomAccess(Member.on_disk(path))
+    with whole() as file, tarfile.open(fileobj=file) as archive:
         for entry in archive:
             if entry.isfile() or entry.isdir():
-                yield _archived(folders, entry.name, entry.isdir(), partial(_open_in_tar, path, entry))
+                yield _archived(path, folders, entry.name, entry.isdir(), partial(_open_in_tar, whole, entry))
 
 
 @contextmanager
-def _open_in_tar(path: Path, entry: tarfile.TarInfo) -> Iterator[IO[bytes]]:
-    with tarfile.open(path) as archive:
+def _open_in_tar(whole: Opener, entry: tarfile.TarInfo) -> Iterator[IO[bytes]]:
+    with whole() as file, tarfile.open(fileobj=file) as archive:
         yield cast(IO[bytes], archive.extractfile(entry))
 
 

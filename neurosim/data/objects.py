@@ -1,7 +1,8 @@
 """Data from Python: arrays, tensors, mappings of them, and any iterable of samples."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,58 +10,129 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosim.arrays import Shape
-from neurosim.data import pictures
+from neurosim.arrays import Ints
+from neurosim.data import fair_draw, pictures
 from neurosim.data.array_files import Samples
-from neurosim.data.dense import UNNAMED, Arrays
+from neurosim.data.dense import UNNAMED, Arrays, stacked
 from neurosim.data.events.binning import Recording, Recordings
-from neurosim.data.events.columns import read_table, roles
+from neurosim.data.events.columns import are_events, column_header, read_table, roles
 from neurosim.data.events.records import Events, Sensor
 from neurosim.data.found import Found
-from neurosim.data.paths import input_names
+from neurosim.data.options import EventOptions, ReadOptions
+from neurosim.data.paths import input_names, note_on_unused
+from neurosim.data.spike_lists import is_nir_data, open_nir_object
 from neurosim.data.spool import Spool
 from neurosim.errors import InputError, at
 
 
-def open_object(source: Any, limit: int | None) -> Found:
+def open_object(source: Any, options: ReadOptions, labels: NDArray[Any] | None = None) -> Found:
+    """`labels` are those that the user gave. They only help to choose the samples."""
+    if is_nir_data(source):
+        return open_nir_object(source, options.key)
     if isinstance(source, Mapping) and not roles(map(str, source)):
-        nodes = {name: str(name) for name in source if name != "labels"}
-        if any(name.startswith("input.") for name in nodes.values()) or list(nodes) == ["input"]:
-            nodes = input_names(list(nodes.values()))
-        parts = {node: Samples.in_memory(as_array(source[name])) for name, node in nodes.items()}
-        return Found(Arrays(parts), source.get("labels"))
+        return _open_mapping(source)
     if isinstance(source, Events | Mapping) or _is_picture(source):
-        return _open_iterable([source], limit)
-    if hasattr(source, "__array__") and not (isinstance(source, np.ndarray) and source.dtype.hasobject):
+        return _open_samples([source], options)
+    if _is_array(source):
         array = as_array(source)
-        if array.dtype.names:
+        if are_events(array, options):
             return Found(Recordings([Recording("", partial(read_table, array))]))
         return Found(Arrays({UNNAMED: Samples.in_memory(array)}))
-    if isinstance(source, list | tuple) and not any(map(_is_picture, source[:1])):
+    if isinstance(source, list | tuple) and not any(map(_is_picture, source[:1])) and not options.expects_events:
         with suppress(InputError):
             return Found(Arrays({UNNAMED: Samples.in_memory(as_array(source))}))
-    return _open_iterable(source, limit)
+    return _open_iterable(source, options, labels)
+
+
+def _open_mapping(source: Mapping[Any, Any]) -> Found:
+    nodes = {name: str(name) for name in source if name != "labels"}
+    if any(name.startswith("input.") for name in nodes.values()) or ("input" in nodes and "output" in nodes):
+        nodes = input_names(list(nodes.values()))
+    elif list(nodes) == ["input"]:
+        nodes = {"input": UNNAMED}
+    parts = {node: Samples.in_memory(as_array(source[name])) for name, node in nodes.items()}
+    return Found(Arrays(parts), source.get("labels"), note_on_unused(list(map(str, source)), list(map(str, nodes))))
+
+
+def _is_array(value: Any) -> bool:
+    is_list_of_objects = isinstance(value, np.ndarray) and value.dtype.hasobject
+    return (hasattr(value, "__array__") or hasattr(value, "toarray")) and not is_list_of_objects
 
 
 def as_array(value: Any) -> NDArray[Any]:
+    """From a NumPy array, a SciPy sparse matrix, a PyTorch tensor of any layout, or nested lists."""
     try:
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if hasattr(value, "toarray"):
+            value = value.toarray()
+        elif hasattr(value, "detach"):
+            value = _plain_tensor(value)
+        elif np.ma.is_masked(value):
+            raise InputError("it is a masked array. Say what its masked values are with .filled(0).")
+        return np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         raise InputError(
             "it is not an array of numbers, nor a pair of one and its label. For a DataLoader, pass its .dataset."
         ) from None
 
 
+def _plain_tensor(tensor: Any) -> Any:
+    tensor = tensor.detach().cpu()
+    if getattr(tensor, "is_quantized", False):
+        return tensor.dequantize()
+    if hasattr(tensor, "to_dense"):
+        tensor = tensor.to_dense()
+    # NumPy has none of these types, and float32 holds each of their values.
+    is_narrow_float = str(tensor.dtype).startswith(("torch.bfloat16", "torch.float8"))
+    return tensor.float() if is_narrow_float else tensor
+
+
 def _is_picture(value: Any) -> bool:
     return hasattr(value, "getbands")
 
 
-def _items(source: Any) -> Iterator[Any]:
-    if isinstance(source, Iterable):
-        return iter(source)
-    if hasattr(source, "__len__") and hasattr(source, "__getitem__"):
-        return (source[i] for i in range(len(source)))
-    raise InputError(f"a {type(source).__name__} is not data. Give a path, an array, or an iterable of samples.")
+def _open_iterable(source: Any, options: ReadOptions, labels: NDArray[Any] | None) -> Found:
+    """Only as many samples as `--samples` asks for are read, so a fair draw is made before reading."""
+    has_index = isinstance(source, Sequence | np.ndarray) or (
+        isinstance(source, Sized) and hasattr(source, "__getitem__") and not isinstance(source, Iterable)
+    )
+    if not has_index and not isinstance(source, Iterable):
+        raise InputError(f"a {type(source).__name__} is not data. Give a path, an array, or an iterable of samples.")
+    sensor_size = getattr(source, "sensor_size", None)
+    if not has_index:
+        found = _open_samples(islice(source, options.limit), options, sensor_size)
+        return found._replace(kept=np.arange(options.limit) if len(found.source) == options.limit else None)
+
+    def read(kept: Ints) -> Found:
+        found = _open_samples((source[i] for i in kept.tolist()), options, sensor_size)
+        return found._replace(kept=kept if len(kept) < total else None)
+
+    total = len(source)
+    if options.limit is None or options.limit >= total:
+        return read(np.arange(total))
+    if (known := _labels_known_beforehand(source, labels)) is not None:
+        return read(fair_draw.kept_samples(options.limit, total, known))
+    head = read(np.arange(options.limit))
+    if labels is None and _seem_grouped(head.labels):
+        return read(fair_draw.spread(total, options.limit))
+    return head
+
+
+def _labels_known_beforehand(source: Any, given: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The data sets of torchvision, Tonic and SpikingJelly have theirs in `targets`."""
+    labels = getattr(source, "targets", None) if given is None else given
+    if labels is None and isinstance(source, list | tuple):
+        labels = [_sample_and_label(item)[1] for item in source]
+    with suppress(InputError):
+        array = as_array(labels)
+        if array.shape == (len(source),) and not array.dtype.hasobject:
+            return array
+    return None
+
+
+def _seem_grouped(first_labels: Any) -> bool:
+    if first_labels is None or len(first_labels) < 2:
+        return False
+    return len(set(first_labels)) == 1 or fair_draw.is_grouped(first_labels)
 
 
 def _sample_and_label(item: Any) -> tuple[Any, Any]:
@@ -71,64 +143,71 @@ def _sample_and_label(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
-def _stored(sample: Any) -> NDArray[Any]:
+def _stored(sample: Any, options: ReadOptions) -> NDArray[Any]:
+    """As an array that can be set aside."""
     if isinstance(sample, Events):
-        sample = {"t_us": sample.t, "x": sample.x, "y": sample.y, "p": sample.p}
-    if isinstance(sample, Mapping) and (columns := roles(map(str, sample))):
-        arrays = {name: as_array(sample[name]) for name in columns.values()}
-        if len({array.shape for array in arrays.values()}) > 1:
-            raise InputError("its t, x, y and p must be columns of one length.")
+        sample = _columns_of(sample)
+    if isinstance(sample, Mapping) and roles(map(str, sample)):
+        names, header = column_header(sample)
+        arrays = {names[place]: as_array(sample[names[place]]) for place in header.places.values()}
         sample = np.rec.fromarrays(list(arrays.values()), [(name, array.dtype) for name, array in arrays.items()])
-    array = pictures.pixels(sample, pictures.is_grey(sample)) if _is_picture(sample) else as_array(sample)
+    if _is_picture(sample):
+        return pictures.pixels(sample, pictures.is_grey(sample, options.alpha), options.alpha)
+    array = as_array(sample)
     if array.dtype.hasobject or (array.dtype.kind not in "biuf" and not array.dtype.names):
         raise InputError(f"it is a {type(sample).__name__}, not an array of numbers or of events. Convert it.")
     return array
 
 
-def _open_iterable(source: Any, limit: int | None) -> Found:
-    """Read once and set aside, so that every pass sees the same samples, even from a random transform."""
-    spool, labels, shapes, dtypes, sensors, are_images = Spool(), [], [], set(), [], True
-    stated = getattr(source, "sensor_size", None)
-    for i, item in enumerate(islice(_items(source), limit)):
+def _columns_of(events: Events) -> dict[str, NDArray[Any]]:
+    columns: dict[str, NDArray[Any]] = {"t_us": events.t, "x": events.x}
+    if events.has_y:
+        columns["y"] = events.y
+    if events.has_polarity:
+        columns["p"] = events.is_on
+    return columns
+
+
+def _open_samples(items: Iterable[Any], options: ReadOptions, sensor_size: Sequence[int] | None = None) -> Found:
+    """Read once and set aside, so that every pass sees the same samples, even from a random transform.
+
+    `sensor_size` is Tonic's: the width, the height and the number of polarities.
+    """
+    spool = Spool()
+    labels = []
+    shapes = {}
+    dtypes = set()
+    readers = []
+    are_images = True
+    stated_sensor = (sensor_size[0], sensor_size[1]) if sensor_size else None
+    has_one_polarity = sensor_size is not None and tuple(sensor_size[2:]) == (1,)
+    for i, item in enumerate(items):
         with at(f"sample {i}"):
             sample, label = _sample_and_label(item)
-            spool.append(array := _stored(sample))
+            array = _stored(sample, options)
+        spool.append(array)
         labels.append(label)
-        shapes.append(array.shape)
+        shapes[f"sample {i}"] = array.shape
         dtypes.add(array.dtype)
-        sensors.append(sample.sensor if isinstance(sample, Events) else stated and (stated[0], stated[1]))
         are_images = are_images and _is_picture(sample)
+        if are_events(array, options):
+            sensor = sample.sensor if isinstance(sample, Events) else stated_sensor
+            readers.append(Recording(f"sample {i}", partial(_spooled_events, spool, i, sensor, has_one_polarity)))
     if not labels:
         raise InputError("it holds no samples. A generator can be read only once.")
     if 0 < labels.count(None) < len(labels):
         raise InputError(f"sample {labels.index(None)} has no label, but others have. Label all or none.")
     classes = None if labels[0] is None else labels
-    if all(dtype.names for dtype in dtypes):
-        readers = (partial(_spooled_events, spool, i, sensor) for i, sensor in enumerate(sensors))
-        return Found(Recordings([Recording(f"sample {i}", read) for i, read in enumerate(readers)]), classes)
-    if any(dtype.names for dtype in dtypes):
+    if len(readers) == len(labels):
+        return Found(Recordings(readers), classes)
+    if readers:
         raise InputError("it mixes arrays of events with dense arrays. Give one kind.")
-    shape, dtype = _common_shape(shapes, are_images), np.result_type(*dtypes)
-    samples = Samples.one_by_one((len(spool), *shape), dtype, partial(_padded, spool, shape, dtype), are_images)
-    lengths = np.array([own[0] for own in shapes]) if len(set(shapes)) > 1 else None
+    samples, lengths = stacked(shapes, dtypes, spool.__getitem__, are_images)
     return Found(Arrays({UNNAMED: samples}), classes, lengths=lengths)
 
 
-def _common_shape(shapes: list[Shape], are_images: bool) -> Shape:
-    """Only the steps may differ."""
-    first = shapes[0]
-    for i, shape in enumerate(shapes):
-        if shape != first and (are_images or len(shape) < 2 or shape[1:] != first[1:]):
-            raise InputError(f"sample {i} has shape {list(shape)}, but sample 0 has {list(first)}. Make them alike.")
-    return max(shapes)
-
-
-def _padded(spool: Spool, shape: Shape, dtype: np.dtype[Any], index: int) -> NDArray[Any]:
-    array = spool[index].astype(dtype, copy=False)
-    if array.shape == shape:
-        return array
-    return np.concatenate([array, np.zeros((shape[0] - len(array), *shape[1:]), dtype)])
-
-
-def _spooled_events(spool: Spool, index: int, sensor: Sensor | None, unit: str | None) -> Iterator[Events]:
-    return read_table(spool[index], unit, sensor)
+def _spooled_events(
+    spool: Spool, index: int, sensor: Sensor | None, has_one_polarity: bool, given: EventOptions
+) -> Iterator[Events]:
+    for events in read_table(spool[index], given, sensor):
+        yield replace(events, has_polarity=False) if has_one_polarity else events

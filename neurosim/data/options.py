@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from quantiphy import InvalidNumber, Quantity
 
-from neurosim.errors import InputError, choice
+from neurosim.errors import InputError, at_least, choice
+from neurosim.tables import time_unit_named
 
 MAX_STEPS = 10_000_000
 MAX_SAMPLE_VALUES = 2**31
@@ -16,6 +18,10 @@ SPLITS = ("test", "train", "validation", "all")
 POLARITIES = ("split", "merge", "on", "off")
 FLIPS = ("x", "y", "p", "transpose")
 MICROSECONDS_PER = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+ALPHAS = ("black", "white", "only", "ignore")
+LAYOUTS = {"samples-first": 1, "steps-first": 0, "steps-last": -1}
+"""The axis of the steps in each."""
+SKIPPED_COLUMN = "_"
 SAMPLE_KINDS = ("picture", "series")
 
 Numbers = str | Sequence[int]
@@ -35,9 +41,61 @@ class EventOptions:
     downsample: int | None = None
     polarity: str | None = None
     flip: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "EventOptions":
+        """From a user's options, checked."""
+        downsample = at_least("--downsample", given.get("downsample"), 1)
+        return cls(
+            bin=bin_ns(given.get("bin")),
+            start=start_us(given.get("start")),
+            time_unit=time_unit(given.get("time_unit")),
+            sensor=pixels("--sensor", given.get("sensor"), "WIDTHxHEIGHT"),
+            crop=pixels("--crop", given.get("crop"), "X,Y,WIDTH,HEIGHT"),
+            downsample=downsample and min(downsample, MAX_SIDE),
+            polarity=word("--polarity", given.get("polarity"), POLARITIES),
+            flip=flips(given.get("flip")),
+            columns=names(given.get("columns")),
+        )
 
     def given(self) -> list[str]:
         return [f"--{key.replace('_', '-')}" for key, value in vars(self).items() if value is not None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a loader needs to find the samples of a source."""
+
+    split: str | None
+    limit: int | None
+    """`--samples`."""
+    key: str | None
+    alpha: str | None
+    classes: tuple[str, ...] | None
+    events: EventOptions
+    expects_events: bool
+    """The user gave an option that only events take."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "ReadOptions":
+        """From a user's options, by their names in `load_data`, checked."""
+        events = EventOptions.of(given)
+        return cls(
+            split=word("--split", given.get("split"), SPLITS),
+            limit=at_least("--samples", given.get("samples"), 1),
+            key=given.get("key"),
+            alpha=word("--alpha", given.get("alpha"), ALPHAS),
+            classes=names(given.get("classes")),
+            events=events,
+            expects_events=bool(events.given()) or str(given.get("encoding")).lower() in ("binary", "intensity"),
+        )
+
+
+def names(value: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    return tuple(str(name).strip() for name in (value.split(",") if isinstance(value, str) else value))
 
 
 def word(option: str, value: str | None, choices: Sequence[str]) -> str | None:
@@ -57,7 +115,7 @@ def checked_steps(steps: int, dense_inputs: int = 0) -> int:
 
 
 def time_unit(value: str | None) -> str | None:
-    return word("--time-unit", value and re.sub("[µμ]", "u", value), tuple(MICROSECONDS_PER))
+    return word("--time-unit", value and (time_unit_named(value.strip()) or value), tuple(MICROSECONDS_PER))
 
 
 def bin_ns(value: float | str | None) -> int | None:
@@ -111,4 +169,7 @@ def pixels(option: str, value: Numbers | None, form: str) -> tuple[int, ...] | N
 
 
 def flips(value: str | None) -> tuple[str, ...] | None:
-    return None if value is None else tuple(choice("--flip", part, FLIPS) for part in value.split(","))
+    if value is None:
+        return None
+    parts = [choice("--flip", part, (*FLIPS, "none")) for part in value.split(",")]
+    return tuple(part for part in parts if part != "none")

@@ -1,7 +1,7 @@
-"""The activity that guides the mapper: that of the network as trained, on the first few samples."""
+"""The activity that guides the mapper: that of the network as trained, on a few samples from all over the data."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,13 +65,13 @@ class _Keeper:
 def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
     updates_of_a_sample = pipeline.network.starts[-1] * (inputs.lengths.mean() + pipeline.depth)
     samples = int(np.clip(_UPDATES // updates_of_a_sample, 1, MAX_SAMPLES))
-    head = replace(inputs, data=inputs.data.head(samples))
-    dynamics = Dynamics(pipeline, head)
+    drawn = inputs.fair_draw(samples)
+    dynamics = Dynamics(pipeline, drawn)
     n_frames = dynamics.index.n_frames
     n_kept = min(n_frames, MAX_FRAMES, max(_KEPT_VALUES // dynamics.n_slots, 32))
     keeper = _Keeper(spread_frames(n_frames, n_kept), dynamics.n_slots)
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)
-    stream(dynamics, head, [[tally, keeper]])
+    stream(dynamics, drawn, [[tally, keeper]])
     events, active, firing = (tally.totals[:, slot] / n_frames).astype(np.float32)
     frame, place = np.divmod(np.flatnonzero(keeper.frames > ACTIVE), dynamics.n_slots)
     counts, neuron = (keeper.frames[frame, place] >> 1).astype(np.float32), np.argsort(slot)[place]

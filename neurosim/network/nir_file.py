@@ -15,7 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from neurosim.arrays import Doubles
+from neurosim.arrays import Doubles, Shape
 from neurosim.errors import InputError, suggest
 from neurosim.hdf5 import check_stored
 
@@ -24,6 +24,7 @@ MAX_NESTING = 64
 FORMAT_VERSION = 1
 METADATA_KEY = "neurosim"
 _DATA_KEY = "neurosim_data"
+_EXAMPLE_KEY = "neurosim_example"
 _NIR_VERSION = "1.0.8"
 
 
@@ -139,14 +140,32 @@ def stored_conventions(graph: Graph) -> tuple[str, dict[str, Any]] | None:
 
 def with_data_options(tree: Mapping[str, Any], kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The tree, remembering the options of `load_data` with which it takes data of this kind."""
-    return {**tree, "metadata": {**tree.get("metadata", {}), _DATA_KEY: json.dumps({"kind": kind, **options})}}
+    return _with_entry(tree, _DATA_KEY, {"kind": kind, **options})
 
 
 def stored_data_options(tree: Mapping[str, Any]) -> dict[str, Any]:
     """What `with_data_options` stored, with the `kind` among the options; or nothing."""
+    return _entry(tree, _DATA_KEY)
+
+
+def with_example(tree: Mapping[str, Any], shape: Shape, layout: str | None) -> dict[str, Any]:
+    """The tree, remembering an imported model's example. Its `layout` is None if the model leaves that open."""
+    return _with_entry(tree, _EXAMPLE_KEY, {"shape": list(shape), "layout": layout})
+
+
+def stored_example(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The `shape` and the `layout` that `with_example` stored; or nothing."""
+    return _entry(tree, _EXAMPLE_KEY)
+
+
+def _with_entry(tree: Mapping[str, Any], key: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {**tree, "metadata": {**tree.get("metadata", {}), key: json.dumps(entry)}}
+
+
+def _entry(tree: Mapping[str, Any], key: str) -> dict[str, Any]:
     metadata = tree.get("metadata")
     try:
-        return dict(json.loads(metadata.get(_DATA_KEY, "{}"))) if isinstance(metadata, Mapping) else {}
+        return dict(json.loads(metadata.get(key, "{}"))) if isinstance(metadata, Mapping) else {}
     except (ValueError, TypeError):
         raise InputError("the data options in the network's metadata are damaged. Save it again.") from None
 

@@ -15,7 +15,7 @@ from neurosim.hardware.schema import Hardware
 from neurosim.mapper.goal import Effort, Goal, Objective, Pins
 from neurosim.network.loading import load_network
 from neurosim.network.model import Network
-from neurosim.simulation.remembered import data_for
+from neurosim.simulation.remembered import as_trained_on, data_for
 
 NetworkLike = Network | PathLike
 DataLike = Dataset | PathLike | ArrayLike | Iterable[Any]
@@ -56,6 +56,7 @@ def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tu
     if data is None and network is not None:
         raise InputError("a network needs data to run on. Add --input.")
     dataset = example_data() if data is None else data if isinstance(data, Dataset) else data_for(loaded, data)
+    dataset = as_trained_on(loaded, dataset)
     inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
     output = loaded[loaded.outputs[0]]
     if dataset.labels is not None and dataset.labels.max() >= output.size:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,10 +43,10 @@ class Budget:
         """How many samples to time on each of the placements, which have the same spikes."""
         if self.timed_samples or inputs.samples <= FEWEST_TIMED:
             return [min(self.timed_samples or FEWEST_TIMED, inputs.samples)] * len(placements)
-        head = replace(inputs, data=inputs.data.head(FORECAST_SAMPLES))
-        activity, _ = simulate(placements[0].pipeline, head, threads)
+        drawn = inputs.fair_draw(FORECAST_SAMPLES)
+        activity, _ = simulate(placements[0].pipeline, drawn, threads)
         packets = (reported(count_events(own, activity).total())["packets_received"] for own in placements)
-        samples_of_mean_length = head.lengths.sum() / inputs.lengths.mean()
+        samples_of_mean_length = drawn.lengths.sum() / inputs.lengths.mean()
         affordable = (int(PACKET_BUDGET * samples_of_mean_length // (n or 1)) for n in packets)
         return [min(max(size, FEWEST_TIMED), inputs.samples) for size in affordable]
 

@@ -40,7 +40,7 @@ def zero_reset_is_as_near(subtracting: Deployment, zeroing: Deployment, inputs: 
     trained = subtracting.stages["trained"]
     updates = int(trained.network.starts[-1]) * inputs.steps
     samples = int(np.clip(_TRIAL_UPDATES // updates, 1, _TRIAL_SAMPLES))
-    tried = replace(inputs, data=inputs.data.head(samples))
+    tried = inputs.fair_draw(samples)
 
     def error(pipeline: Pipeline) -> tuple[int, float]:
         own, _ = simulate(pipeline, tried, threads)

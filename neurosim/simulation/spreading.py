@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurosim.arrays import Ints
+from neurosim.data.array_files import groups_of, runs_of
 from neurosim.data.encodings import Batch
 from neurosim.data.events.binning import Recordings
 from neurosim.data.inputs import Inputs
@@ -35,13 +36,16 @@ class _HeldFeed:
     def _first_steps(self) -> Ints:
         return np.concatenate([[0], np.cumsum(self.lengths)])
 
-    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
-        return (partial(self._cut, first, min(first + size, stop)) for first in range(0, stop, size))
+    def batches(self, size: int, indices: Ints) -> Iterator[Callable[[], Batch]]:
+        return (partial(self._gather, group) for group in groups_of(indices, size))
 
-    def _cut(self, first: int, stop: int) -> Batch:
-        starts = self.events.starts[self._first_steps[first] : self._first_steps[stop] + 1]
+    def _gather(self, indices: Ints) -> Batch:
+        return Batch.joined([self._cut(run) for run in runs_of(indices)])
+
+    def _cut(self, samples: range) -> Batch:
+        starts = self.events.starts[self._first_steps[samples.start] : self._first_steps[samples.stop] + 1]
         own = slice(starts[0], starts[-1])
-        return Batch(starts - starts[0], self.events.neuron[own].copy(), self.events.value[own].copy())
+        return Batch(starts - starts[0], self.events.neuron[own], self.events.value[own])
 
 
 def batch_size(network: Network, inputs: Inputs) -> int:

@@ -4,6 +4,7 @@ One spike that rounding flips would change every layer after it. So each layer i
 rather than the network's, and a neuron may differ only from the step in which it came within rounding of its threshold.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import load_data
 from neurosim.errors import InputError
 from neurosim.network.model import READOUTS, Network
+from neurosim.network.nir_file import with_example
 from neurosim.simulation.tracing import trace
 from neurosim.torch_import.passes import Pass, as_example, first_pass, run_pass
 from neurosim.torch_import.tree import Tree
@@ -52,7 +54,24 @@ def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
     readout = comparison.matching(readouts)[0]
     if silent := [layer.name for layer in excited.layers if layer.cell.spikes and not np.any(layer.outputs)]:
         raise InputError(f"'{silent[0]}' never fires, so it cannot be checked. Pass a longer or larger example.")
-    return replace(network if readout == "sum" else Tree(wiring).load(readout), name=type(model).__name__)
+    if readout != "sum":
+        network = Tree(wiring).load(readout)
+    return replace(network, name=type(model).__name__, tree=_remembering_layout(network, wiring, recorded))
+
+
+def _remembering_layout(network: Network, wiring: Wiring, recorded: Pass) -> Mapping[str, Any]:
+    """The network's tree, which tells where the example had its steps unless that was after its samples."""
+    shape = tuple(recorded.example.shape)
+    if recorded.feed == "stepwise":
+        return with_example(network.tree, shape, None)
+    # The axes along which the first sample's first value moves from one step to the next.
+    places = np.unravel_index(wiring.frames[0, :2, 0], shape)
+    axes = [axis for axis, (first, second) in enumerate(places) if first != second and shape[axis] == recorded.steps]
+    if axes == [0]:
+        return with_example(network.tree, shape, "steps-first")
+    if axes == [len(shape) - 1] and len(shape) > 2:
+        return with_example(network.tree, shape, "steps-last")
+    return network.tree
 
 
 def _possible_readouts(network: Network) -> list[str]:

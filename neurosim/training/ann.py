@@ -35,10 +35,10 @@ class Ann:
         return store(Path(path), "ANN", content | {"data_options": self.data_options}, overwrite)
 
     @torch.no_grad()
-    def accuracy(self, data: Dataset, raw_scale: float) -> float:
-        chain, shapes = self.chain.for_inputs_times(raw_scale), self.chain.structure.shapes
+    def accuracy(self, data: Dataset) -> float:
+        shapes = self.chain.structure.shapes
         batches = dense_batches(data, shapes[0], max(map(math.prod, shapes)))
-        classes = torch.cat([chain.scores(batch[:, 0]).argmax(1) for batch in batches])
+        classes = torch.cat([self.chain.scores(batch[:, 0]).argmax(1) for batch in batches])
         return float((classes.numpy() == data.labels).mean())
 
 

@@ -44,14 +44,13 @@ class MeasuredAnn:
         coding = ann_coding(splits, known or (splits.settings.encoding if splits.kind == "events" else None))
         test = splits.load("test", **coding)
         network = ann.chain.network(title)
-        scale = splits.raw_scale(test.encoding)
-        deployed, shares = _on_accelerator(ann.chain.for_inputs_times(scale), test, Workload.of(network, chip))
+        deployed, shares = _on_accelerator(ann.chain, test, Workload.of(network, chip))
         counted = {key: share for key, share in shares.items() if chip.figures[key].standing == "assumed"}
         return cls(
             title=title,
             workload=Workload.of(network, load_hardware(chip, counted)),
             test=test,
-            accuracy=ann.accuracy(test, scale),
+            accuracy=ann.accuracy(test),
             deployed_accuracy=deployed if splits.settings.numerics.lower() == "chip" else None,
             counted_keys=list(counted),
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -48,9 +48,6 @@ class Chain:
 
     def to(self, device: torch.device | str) -> "Chain":
         return Chain(self.structure, [w.to(device) for w in self.weights], [b.to(device) for b in self.biases])
-
-    def for_inputs_times(self, factor: float) -> "Chain":
-        return replace(self, weights=[self.weights[0] / factor, *self.weights[1:]])
 
     def network(self, name: str, decay: float = 1.0, **neuron: Any) -> Network:
         """As an SNN, in which every layer has the same `neuron`, as `NetworkBuilder.neurons` takes it."""

@@ -113,7 +113,7 @@ def convert_ann(ann: Ann, splits: Splits, coding: dict[str, Any], chip: Hardware
     settings.log(f"Converting for {steps} steps and reset '{reset}', on {len(frames):,} training samples.")
     calibrator = Calibrator(encoding, steps, reset == "subtract", settings.percentile)
     chain = calibrator.converted(ann.chain.to(device), frames.to(device), seeded(device, settings.seed))
-    network = chain.for_inputs_times(splits.raw_scale(encoding)).network("converted", v_rest=START, reset=reset)
+    network = chain.network("converted", v_rest=START, reset=reset)
     return splits.remembered_by(network, **coding)
 
 

@@ -17,12 +17,14 @@ from neurosim.data.dense import Arrays
 from neurosim.data.events.binning import Account, Recordings
 from neurosim.data.events.grid import Grid
 from neurosim.data.inputs import Dataset, load_data
+from neurosim.data.options import LAYOUTS, word
+from neurosim.data.pixel_scale import WHITE, look_like_pixels
 from neurosim.errors import InputError, at
 from neurosim.network.model import Network
 from neurosim.network.nir_file import with_data_options
 from neurosim.simulation.remembered import glance
 from neurosim.training.session import check_memory
-from neurosim.training.settings import EVENT_OPTIONS, Settings
+from neurosim.training.settings import EVENT_OPTIONS, READ_OPTIONS, Settings
 
 SAMPLED = ("bernoulli", "poisson")
 VALIDATION_SHARE = 0.05
@@ -101,7 +103,7 @@ class Splits:
 
     @cached_property
     def _found(self) -> Any:
-        found = glance(self._unpacked(self.source)[0], self.settings.time_unit)
+        found = glance(self._unpacked(self.source)[0], self.settings.pick("encoding", *EVENT_OPTIONS, *READ_OPTIONS))
         if not found.is_split and self.settings.test is None:
             raise InputError("the data has no train and test splits. Name the test data with --test.")
         if isinstance(found.source, Arrays) and len(found.source.parts) > 1:
@@ -125,7 +127,7 @@ class Splits:
         array, encoding = self._array, self.settings.encoding
         if array.are_images or len(array.shape) < 3:
             return "frames"
-        if encoding == "spikes" or len(array.shape) > 4:
+        if encoding == "spikes" or len(array.shape) > 4 or array.are_counts:
             return "series"
         if encoding is None and _could_be_spikes(next(array.scan())):
             raise InputError(
@@ -136,7 +138,9 @@ class Splits:
 
     @property
     def _array(self) -> Any:
-        return next(iter(self._found.source.parts.values()))
+        layout = word("--layout", self.settings.layout, list(LAYOUTS)) or "samples-first"
+        first = self._found.source.first
+        return first.steps_moved_from(LAYOUTS[layout]) if self.settings.layout else first
 
     @cached_property
     def shape(self) -> Shape:
@@ -150,21 +154,25 @@ class Splits:
 
     def _sensor_shape(self) -> Shape:
         recordings: Any = self.load("train", encoding="binary", steps=1, samples=1).source
-        options = recordings.options
-        stated = next((events.sensor for events, _ in recordings.timed(recordings.items[0], Account())), None)
-        if not (sensor := options.sensor or stated) and not options.crop:
+        first = next((events for events, _ in recordings.timed(recordings.items[0], Account())), None)
+        if first is None or not (grid := Grid.stated(first, recordings.options)):
             raise InputError("the recordings do not tell the size of their sensor. Add --sensor WIDTHxHEIGHT.")
-        channels, *sides = Grid(options, sensor, options.crop or (0, 0, *(sensor or ()))).shape
-        return (channels, *(sides[::-1] if "transpose" in (options.flip or ()) else sides))
+        return grid.frame_shape
 
-    def raw_scale(self, encoding: str) -> float:
-        """What the engine gets for an intensity of 1. Only known pictures are divided by 255 for `direct`."""
-        is_raw = self.kind == "frames" and self._array.dtype == np.uint8 and not self._array.are_images
-        return 255.0 if is_raw and encoding == "direct" else 1.0
+    @cached_property
+    def _full_scale(self) -> float | None:
+        """Models are trained on intensities from 0 to 1 wherever the frames are pixels."""
+        if self.settings.full_scale or self.kind != "frames":
+            return self.settings.full_scale
+        is_8_bit = self._array.dtype == np.uint8 or self.settings.encoding in SAMPLED
+        return WHITE if self._array.are_images or (is_8_bit and look_like_pixels(self._array)) else None
 
     def options(self, **chosen: Any) -> dict[str, Any]:
-        """For `load_data`."""
-        merged = self.settings.pick(*EVENT_OPTIONS) | chosen
+        """Those of `load_data` that a trained model remembers."""
+        merged = self.settings.pick(*EVENT_OPTIONS) | {"full_scale": self._full_scale} | chosen
+        if self.kind == "events" and self._found.source.dvs_cifar_format:
+            # Any orientation will do for training, as long as the network says which it was.
+            merged.setdefault("flip", "none")
         return {key: value for key, value in merged.items() if value is not None}
 
     def load(self, split: str, **chosen: Any) -> Dataset:
@@ -178,7 +186,8 @@ class Splits:
         source, labels = self._unpacked(self.source if is_own else settings.test)
         limit = settings.train_samples if split == "train" else settings.samples
         named = split if self._found.is_split and is_own else None
-        data = load_data(source, labels=labels, split=named, seed=settings.seed, **self.options(samples=limit) | chosen)
+        options = self.options(samples=limit) | settings.pick(*READ_OPTIONS) | chosen
+        data = load_data(source, labels=labels, split=named, seed=settings.seed, **options)
         if data.labels is None:
             raise InputError(f"{data.name}: it has no labels. Add an array 'labels', or use a folder for each class.")
         return data.described(settings.step_time, settings.sample_kind)
@@ -188,8 +197,6 @@ class Splits:
         encoding = chosen["encoding"]
         data = self.load(split, **chosen | ({"encoding": "direct", "steps": 1} if self.kind == "frames" else {}))
         values = _in_memory(data, self.shape)
-        if (scale := self.raw_scale("direct")) != 1:
-            values /= scale
         if encoding in SAMPLED and not 0 <= values.min() <= values.max() <= 1:
             with at(data.name):
                 raise InputError(f"{encoding} coding needs intensities from 0 to 1. Scale them, or use direct.")

@@ -9,6 +9,8 @@ from neurosim.errors import InputError, suggest
 
 _LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "flip")
+READ_OPTIONS = ("layout", "key", "alpha", "classes", "columns")
+"""They describe the files at hand, so a trained model does not remember them."""
 RUN_OPTIONS = (
     "host",
     "objective",
@@ -47,6 +49,12 @@ class Settings(BaseModel):
     downsample: int | None = None
     polarity: str | None = None
     flip: str | None = None
+    columns: str | tuple[str, ...] | None = None
+    layout: str | None = None
+    full_scale: float | None = None
+    key: str | None = None
+    alpha: str | None = None
+    classes: str | tuple[str, ...] | None = None
 
     epochs: int = Field(10, ge=1)
     ann_epochs: int | None = Field(None, ge=1)

@@ -52,7 +52,7 @@ def train_model(text: str, data: Any, model: str, out: PathLike | None, options:
         test.for_inputs({"input": splits.shape})
         if is_ann:
             ann, course = teach_ann("ANN", structure, splits, coding, place, device)
-            return Trained(ann, ann.accuracy(test, splits.raw_scale(test.encoding)), test.samples, course.history)
+            return Trained(ann, ann.accuracy(test), test.samples, course.history)
         network, course = teach_snn("STBP", structure, splits, coding, place, device)
         return _tested(network, course, test, splits)
 
@@ -108,7 +108,7 @@ def teach_snn(
     learner = Learner(structure, lif, seeded("cpu", settings.seed))
     course = Course(title, learner, splits.examples("train", **coding), coding, settings, device)
     course.complete(place.checkpoint)
-    chain = learner.folded().for_inputs_times(splits.raw_scale(coding["encoding"]))
+    chain = learner.folded()
     network = splits.remembered_by(chain.network(title, lif.decay, threshold=lif.threshold), **coding)
     place.keep(network)
     return network, course
@@ -120,16 +120,16 @@ def _tested(network: Network, course: Course, test: Dataset, splits: Splits) -> 
     pipeline = Pipeline.unskewed(network, test.real_valued)
     activity = simulate(pipeline, inputs, thread_count(settings.threads), settings.progress)[0]
     accuracy = float((activity.classify()[0] == test.labels).mean())
-    own = _own_spikes(course.learner.cpu().eval(), test, splits.raw_scale(test.encoding))
+    own = _own_spikes(course.learner.cpu().eval(), test)
     return Trained(network, accuracy, test.samples, course.history, activity.layer_spikes(), own)
 
 
 @torch.no_grad()
-def _own_spikes(learner: Learner, test: Dataset, raw_scale: float) -> dict[str, int]:
+def _own_spikes(learner: Learner, test: Dataset) -> dict[str, int]:
     """On the CPU, as a GPU may multiply in fewer bits."""
     totals: Counter[str] = Counter()
     shapes = learner.structure.shapes
     for batch in dense_batches(test, shapes[0], max(map(math.prod, shapes))):
-        outputs = learner(batch.transpose(0, 1).flatten(0, 1) / raw_scale, False)
+        outputs = learner(batch.transpose(0, 1).flatten(0, 1), False)
         totals.update({name: int(x.sum()) for name, x in zip(learner.structure.names, outputs, strict=True)})
     return dict(totals)

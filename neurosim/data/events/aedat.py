@@ -3,9 +3,10 @@
 import re
 import struct
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neurosim.data.events.records import CHUNK, Counter, Events, Sensor, header, records
 from neurosim.errors import InputError
@@ -18,10 +19,55 @@ _SENSORS = {
     "davis240": (240, 180),
     "davis346": (346, 260),
     "davis640": (640, 480),
+    "dvs640": (640, 480),
 }
 _LAST_LINES = (b"#!END-HEADER", b"#End Of ASCII Header")
 _PACKET = struct.Struct("<hhiiiiii")
 _POLARITY_PACKET = 1
+
+
+class _Field(NamedTuple):
+    shift: int
+    bits: int
+
+    def read(self, address: NDArray[Any]) -> NDArray[Any]:
+        return address.view(np.int32) >> self.shift & (1 << self.bits) - 1
+
+
+class _Addressing(NamedTuple):
+    """How a family of cameras packs an event into an AEDAT 2.0 address, as jAER's extractors have it."""
+
+    name: str
+    x: _Field
+    y: _Field
+    p: _Field
+    on_value: int
+    other_records: int
+    """The bits that mark frame and IMU samples, and pulses on the synchronisation input."""
+    sensor: Sensor | None
+    """None if the family has several sizes."""
+
+    def is_event(self, address: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.asarray(address & self.other_records == 0)
+
+    def explains(self, address: NDArray[Any]) -> bool:
+        """Whether these could all be its addresses: no event has a stray bit, or lies outside the sensor."""
+        events = address[self.is_event(address)]
+        used_bits = sum((1 << field.bits) - 1 << field.shift for field in (self.x, self.y, self.p))
+        if (events & (0xFFFF_FFFF ^ used_bits)).any():
+            return False
+        if self.sensor is None:
+            return True
+        width, height = self.sensor
+        is_inside = (self.x.read(events) < width) & (self.y.read(events) < height)
+        return bool(is_inside.all() and address.max() <= used_bits | self.other_records)
+
+
+_DVS128 = _Addressing("DVS128", _Field(1, 7), _Field(8, 7), _Field(0, 1), 0, 0x8000, (128, 128))
+_DVS640 = _Addressing("DVS640", _Field(1, 10), _Field(11, 10), _Field(0, 1), 1, 0, (640, 480))
+_DAVIS = _Addressing("DAVIS", _Field(12, 10), _Field(22, 9), _Field(11, 1), 1, 0x8000_0400, None)
+_FAMILIES = {"dvs128": _DVS128, "tmpdiff128": _DVS128, "dvs640": _DVS640, "davis": _DAVIS}
+_SEVERAL_SENSORS = re.compile("stereo|multi|cochlea")
 
 
 def _chip(text: str, key: str) -> tuple[str, Sensor | None]:
@@ -30,24 +76,58 @@ def _chip(text: str, key: str) -> tuple[str, Sensor | None]:
     return chip, next((size for name, size in _SENSORS.items() if name in chip), None)
 
 
-def read_aedat2(file: IO[bytes]) -> Iterator[Events]:
-    chip, sensor = _chip(header(file, b"#", _LAST_LINES), "AEChip")
-    if chip and not sensor and "davis" not in chip:
-        raise InputError(f"its chip is {chip}, but only DVS128 and DAVIS addresses are known. Export it as AEDAT 4.")
-    clock, assumed = Counter(32), ""
+def read_aedat2(file: IO[bytes], given_sensor: tuple[int, ...] | None) -> Iterator[Events]:
+    """Where the header names no chip, its addresses and the `given_sensor` must leave only one."""
+    text = header(file, b"#", _LAST_LINES)
+    if (tick := re.search(r"tick(?: is|:) *(\d+ *\w+)", text)) and tick[1].replace(" ", "") != "1us":
+        raise InputError(f"its clock ticks every {tick[1]}, but only ticks of 1 us are read. Export it as AEDAT 4.")
+    chip, sensor = _chip(text, "AEChip")
+    family = _family_named(chip) if chip else None
+    clock = Counter(32)
     for chunk in records(file, ">u4", 2):
         address, stamps = chunk[:, 0].astype(np.uint32), chunk[:, 1]
         if not chip:
-            chip, sensor = ("DVS128", _SENSORS["dvs128"]) if address.max() < 2**16 else ("DAVIS", None)
-            assumed = f"The header names no chip, so addresses were read as those of a {chip}."
-        is_davis = "davis" in chip.lower()
-        # The other records are frame and IMU samples, and pulses on the synchronisation input.
-        is_event = address & (0x8000_0400 if is_davis else 0x8000) == 0
+            family = _deduced_family(address, [family] if family else [_DVS128, _DVS640, _DAVIS], given_sensor)
+        assert family
+        is_event = family.is_event(address)
         if not is_event.all():
             address, stamps = address[is_event], stamps[is_event]
-        a = address.view(np.int32)
-        x, y, p = (a >> 12 & 1023, a >> 22 & 511, a >> 11 & 1) if is_davis else (a >> 1 & 127, a >> 8 & 127, a & 1)
-        yield Events.of(clock.unwrap(stamps), x, y, p, sensor, assumed=assumed)
+        x, y, p = (field.read(address) for field in (family.x, family.y, family.p))
+        assumed = "" if chip else f"The header names no chip; the addresses are those of a {family.name}."
+        yield Events.of(
+            clock.unwrap(stamps), x, y, p, sensor or family.sensor, assumed=assumed, on_value=family.on_value
+        )
+
+
+def _family_named(chip: str) -> _Addressing:
+    families = [family for name, family in _FAMILIES.items() if name in chip]
+    if not families or _SEVERAL_SENSORS.search(chip):
+        raise InputError(
+            f"its chip is {chip}, but only the addresses of one DVS128, DVS640 or DAVIS are known. Export it as "
+            "AEDAT 4."
+        )
+    return families[0]
+
+
+def _deduced_family(
+    address: NDArray[Any], candidates: list[_Addressing], sensor: tuple[int, ...] | None
+) -> _Addressing:
+    possible = [family for family in candidates if family.explains(address)]
+    if not possible:
+        raise InputError(
+            "its header names no chip, and its addresses are not all those of a DVS128, a DVS640 or a DAVIS. Export "
+            "it as AEDAT 4."
+        )
+    if len(possible) == 1:
+        return possible[0]
+    of_that_size = [family for family in possible if sensor and family.sensor == sensor]
+    of_any_size = [family for family in possible if sensor and family.sensor is None]
+    if chosen := of_that_size or of_any_size:
+        return chosen[0]
+    raise InputError(
+        f"its header names no chip, and its addresses could be those of a {' or a '.join(f.name for f in possible)}. "
+        "Add --sensor 128x128 for a DVS128, 640x480 for a DVS640, or the size of a DAVIS, such as 346x260."
+    )
 
 
 def read_aedat3(file: IO[bytes]) -> Iterator[Events]:

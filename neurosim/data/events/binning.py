@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from quantiphy import Quantity
 
 from neurosim.arrays import Ints, Shape
+from neurosim.data.array_files import groups_of
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, OF_EVENTS, Batch
 from neurosim.data.events.grid import Grid
 from neurosim.data.events.records import Events
@@ -27,8 +28,12 @@ _MERGE_AFTER = 2**20
 class Recording(NamedTuple):
     place: str
     """Within its data set; empty if it is the whole of it."""
-    chunks: Callable[[str | None], Iterator[Events]]
-    """Given the unit of time, if the user named one."""
+    chunks: Callable[[EventOptions], Iterator[Events]]
+    """Given the user's options, which settle what the file leaves open."""
+    duration_us: int | None = None
+    """From time 0, if the data set states it. Otherwise the recording ends with its last event."""
+    starts_at_zero: bool = False
+    """Its clock is known to start with the sample, however late its first event is."""
 
 
 @dataclass
@@ -39,10 +44,13 @@ class Account:
     left_out: Counter[str] = field(default_factory=Counter)
     origin: str = ""
     assumed: str = ""
+    guessed_sensor: tuple[int, ...] | None = None
 
 
 def notes_on(accounts: Sequence[Account], options: EventOptions) -> list[str]:
     notes = list(dict.fromkeys(account.assumed for account in accounts if account.assumed))
+    for width, height in {account.guessed_sensor for account in accounts if account.guessed_sensor}:
+        notes.append(f"The sensor was taken to be {width}x{height}, which is what the network sees (--sensor).")
     origins = Counter(account.origin for account in accounts if account.origin)
     if options.bin and origins:
         starts = (f"{origin} in {n:,} recording(s)" for origin, n in sorted(origins.items()))
@@ -61,9 +69,14 @@ def notes_on(accounts: Sequence[Account], options: EventOptions) -> list[str]:
 class Recordings:
     items: Sequence[Recording]
     options: EventOptions = field(default_factory=EventOptions)
+    dvs_cifar_format: str | None = None
+    """The suffix of its files, if it is DVS-CIFAR10, which loaders turn in different ways."""
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def take(self, indices: Ints) -> "Recordings":
+        return replace(self, items=[self.items[i] for i in indices.tolist()])
 
     def choose_encoding(self, given: str | None) -> tuple[str, list[str]]:
         encoding = given or "spikes"
@@ -73,13 +86,15 @@ class Recordings:
             raise InputError("it holds events. Add --bin, the time that one step covers, such as --bin 1ms.")
         return encoding, []
 
-    def lengths(self, stop: int) -> Ints:
-        """For each of the first `stop` recordings, the steps that hold all its events."""
-        return np.array([self._length(recording) for recording in self.items[:stop]])
+    def lengths(self) -> Ints:
+        """For each recording, the steps that hold all its events."""
+        return np.array([self._length(recording) for recording in self.items])
 
     def _length(self, recording: Recording) -> int:
         if not self.options.bin:
             return 1
+        if recording.duration_us and self.options.start is None:
+            return -(-recording.duration_us * 1000 // self.options.bin)
         latest = 0
         with within(recording.place):
             for _, elapsed in self.timed(recording, Account()):
@@ -89,18 +104,18 @@ class Recordings:
     def timed(self, recording: Recording, account: Account) -> Iterator[tuple[Events, Ints]]:
         """Chunks of events, with the microseconds from the start of the first bin to each."""
         origin = None
-        for events in recording.chunks(self.options.time_unit):
+        for events in recording.chunks(self.options):
             account.events += len(events) + events.undated
             account.left_out["before the first time stamp"] += events.undated
             account.assumed = events.assumed
             if len(events):
                 if origin is None:
-                    origin, account.origin = self._origin(int(events.t.min()))
+                    origin, account.origin = self._origin(recording, int(events.t.min()))
                 yield events, events.t - origin
 
-    def _origin(self, first: int) -> tuple[int, str]:
+    def _origin(self, recording: Recording, first: int) -> tuple[int, str]:
         start = self.options.start
-        if start is None and 0 <= first < _RESET_CLOCK_US:
+        if start is None and (recording.starts_at_zero or 0 <= first < _RESET_CLOCK_US):
             return 0, "time 0"
         return (start, "--start") if isinstance(start, int) else (first, "the first event")
 
@@ -108,7 +123,7 @@ class Recordings:
         first = self.items[0]
         with within(first.place):
             for events, _ in self.timed(first, Account()):
-                Grid.fitting(shape, events.sensor, self.options)
+                Grid.fitting(shape, events, self.options)
                 break
         repeated = 0 if self.options.bin else math.prod(shape)
         steps = checked_steps(steps, repeated)
@@ -126,8 +141,8 @@ class EventFeed:
     accounts: dict[int, Account]
     """By sample, so that a second pass replaces the counts of the first."""
 
-    def batches(self, size: int, stop: int) -> Iterator[Callable[[], Batch]]:
-        return (partial(self._encode, range(first, min(first + size, stop))) for first in range(0, stop, size))
+    def batches(self, size: int, indices: Ints) -> Iterator[Callable[[], Batch]]:
+        return (partial(self._encode, group.tolist()) for group in groups_of(indices, size))
 
     def still_pictures(self) -> "EventFeed | None":
         """Return the recordings as one step each, or None if they are cut into bins."""
@@ -135,13 +150,13 @@ class EventFeed:
             return None
         return replace(self, steps=1, lengths=np.ones_like(self.lengths))
 
-    def _encode(self, samples: range) -> Batch:
+    def _encode(self, samples: list[int]) -> Batch:
         width, positions, values = math.prod(self.shape), [], []
         steps_so_far = 0
         for sample in samples:
             recording, account = self.recordings.items[sample], Account()
             with within(recording.place):
-                position, count = _tally(self._positions(recording, account))
+                position, count = _tally(self._positions(recording, int(self.lengths[sample]), account))
                 value = self._values(position // width, count)
             if not self.recordings.options.bin:
                 position = (np.arange(self.steps)[:, None] * width + position).ravel()
@@ -152,17 +167,18 @@ class EventFeed:
             self.accounts[sample] = account
         return Batch.at_positions(np.concatenate(positions), np.concatenate(values), steps_so_far, width)
 
-    def _positions(self, recording: Recording, account: Account) -> Iterator[Ints]:
+    def _positions(self, recording: Recording, steps: int, account: Account) -> Iterator[Ints]:
         options = self.recordings.options
-        end = -(-self.steps * options.bin // 1000) if options.bin else math.inf
+        end = -(-steps * options.bin // 1000) if options.bin else math.inf
         for events, elapsed in self.recordings.timed(recording, account):
-            grid = Grid.fitting(self.shape, events.sensor, options)
+            grid = Grid.fitting(self.shape, events, options)
+            account.guessed_sensor = grid.sensor if grid.is_guessed else None
             kept = grid.keep(events, account.left_out)
             if options.bin or isinstance(options.start, int):
                 account.left_out["before the first step"] += int(np.count_nonzero(kept & (elapsed < 0)))
                 account.left_out["after the last step"] += int(np.count_nonzero(kept & (elapsed >= end)))
                 kept &= (elapsed >= 0) & (elapsed < end)
-            neurons = grid.neurons(events.x[kept], events.y[kept], events.p[kept])
+            neurons = grid.neurons(events.x[kept], events.y[kept], events.is_on[kept])
             yield neurons + elapsed[kept] * 1000 // options.bin * math.prod(self.shape) if options.bin else neurons
 
     def _values(self, step: Ints, count: Ints) -> NDArray[Any]:

@@ -1,36 +1,57 @@
-"""Events kept as named columns: in HDF5, in NumPy files and in arrays from Python."""
+"""Events kept as columns: in HDF5, in NumPy files, in text and in arrays from Python."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosim.arrays import Ints
-from neurosim.data.array_files import check_declared
+from neurosim.arrays import Ints, Shape
+from neurosim.data.array_files import Samples, check_declared
 from neurosim.data.events.records import CHUNK, Events, Sensor
-from neurosim.data.options import MICROSECONDS_PER
-from neurosim.errors import InputError
+from neurosim.data.options import MICROSECONDS_PER, SKIPPED_COLUMN, EventOptions, ReadOptions
+from neurosim.errors import InputError, suggest
+from neurosim.tables import time_unit_named
 
 Columns = Mapping[str, Any]
+"""Arrays by role: t and x, and maybe y and p."""
+
+NAME_THE_COLUMNS = "Name the columns in their order, as in --columns t_us,x,y,p."
 _NAMES = {
-    "t": r"(?:t|ts|times?|time_?stamps?)(?:_(s|ms|us|ns))?",
+    "t": r"(?:t|ts|times?|time_?stamps?)(?:_(?:in_)?(?P<unit>\w+))?",
     "x": r"xs?|x_?(?:addr|pos|coord)\w*",
     "y": r"ys?|y_?(?:addr|pos|coord)\w*",
     "p": r"ps?|pol|polarity|polarities|on",
 }
+_USUAL_ORDERS = ("txyp", "xypt", "xytp")
 _LATEST_US = 4e15
+_LARGEST_SENSOR_SIDE = 4096
 
 
-def _match(role: str, name: str) -> re.Match[str] | None:
-    return re.fullmatch(_NAMES[role], re.sub(r"\W+", "_", re.sub("[µμ]", "u", name.lower())).strip("_"))
+def _plain(name: str) -> str:
+    return re.sub(r"\W+", "_", name.lower()).strip("_")
+
+
+def unit_in(name: str) -> str | None:
+    """The unit that the name of a column of times gives."""
+    found = re.fullmatch(_NAMES["t"], _plain(name))
+    return time_unit_named(found["unit"]) if found and found["unit"] else None
+
+
+def role_of(name: str) -> str | None:
+    for role, pattern in _NAMES.items():
+        if found := re.fullmatch(pattern, _plain(name)):
+            # Such as 't_offset' and 'time (ticks)'.
+            has_strange_unit = found.groupdict().get("unit") and not unit_in(name)
+            return None if has_strange_unit else role
+    return None
 
 
 def roles(names: Iterable[str]) -> dict[str, str]:
     """The names of the t, x, y and p columns. Empty unless there are a t and an x."""
-    listed = list(names)
-    found = {role: [name for name in listed if _match(role, name)] for role in _NAMES}
+    listed = [(name, role_of(name)) for name in names]
+    found = {role: [name for name, own in listed if own == role] for role in _NAMES}
     if not found["t"] or not found["x"]:
         return {}
     for role, candidates in found.items():
@@ -39,14 +60,60 @@ def roles(names: Iterable[str]) -> dict[str, str]:
     return {role: candidates[0] for role, candidates in found.items() if candidates}
 
 
-def unit_in(name: str) -> str | None:
-    found = _match("t", name)
-    return found[1] if found else None
+class Header:
+    """The names of a table's columns, and what they say about reading it."""
+
+    def __init__(self, names: Sequence[str], remedy: str = NAME_THE_COLUMNS) -> None:
+        named = roles(names)
+        unknown = [name for name in names if name not in (*named.values(), "", SKIPPED_COLUMN)]
+        if not named:
+            raise InputError(f"events need a time and an x, but it has: {', '.join(names) or 'nothing'}. {remedy}")
+        missing = [role for role in _NAMES if role not in named]
+        if unknown and missing:
+            raise InputError(f"it has no column {missing[0]}, and '{unknown[0]}' is not understood. {remedy}")
+        self.places = {role: names.index(name) for role, name in named.items()}
+        self.unit = unit_in(named["t"])
+        self.remark = f"These columns were not used: {', '.join(unknown)}." if unknown else ""
+
+    @classmethod
+    def given(cls, names: Sequence[str], n_columns: int) -> "Header":
+        """From `--columns`."""
+        if len(names) != n_columns:
+            raise InputError(
+                f"it has {n_columns} columns, but --columns names {len(names)}. Write {SKIPPED_COLUMN} for one to skip."
+            )
+        return cls(names, f"In --columns write t, x, y, p, or {SKIPPED_COLUMN} for a column to skip.")
+
+    @classmethod
+    def deduced(cls, rows: NDArray[Any]) -> "Header":
+        """The usual order in which time runs forwards and the other columns are pixels and polarities."""
+        if rows.shape[1] != len(_NAMES):
+            raise InputError(f"it has {rows.shape[1]} columns, and nothing says which is which. {NAME_THE_COLUMNS}")
+        orders = [order for order in _USUAL_ORDERS if _could_be_events(dict(zip(order, rows.T, strict=True)))]
+        if not orders:
+            raise InputError(f"its columns are not t x y p, x y p t or x y t p, in order of time. {NAME_THE_COLUMNS}")
+        # A pixel's column is in order by chance in a short file, but then it counts less far than the time does.
+        latest = [rows[:, order.index("t")].max(initial=0) for order in orders]
+        if latest[0] < max(latest):
+            choices = " or ".join(" ".join(order) for order in orders)
+            raise InputError(f"its columns could be {choices}. {NAME_THE_COLUMNS}")
+        header = cls(list(orders[0]))
+        header.remark = f"The columns were read as {' '.join(orders[0])}."
+        return header
 
 
-def read_columns(chunks: Iterable[Columns], unit: str | None, sensor: Sensor | None = None) -> Iterator[Events]:
-    """Each chunk has t and x, and may have y and p."""
-    assumed = ""
+def _could_be_events(columns: Columns) -> bool:
+    t = columns["t"]
+    pixels = np.array([columns["x"], columns["y"]], float)
+    are_pixels = (pixels == np.rint(pixels)) & (np.abs(pixels) < _LARGEST_SENSOR_SIDE)
+    return bool((t[1:] >= t[:-1]).all() and np.isin(columns["p"], (-1, 0, 1)).all() and are_pixels.all())
+
+
+def read_columns(
+    chunks: Iterable[Columns], unit: str | None, remark: str = "", sensor: Sensor | None = None
+) -> Iterator[Events]:
+    """Without a `unit`, whole times are microseconds and fractions are seconds, unless that is in doubt."""
+    tally = _Pace() if unit is None else None
     for chunk in chunks:
         columns = {role: np.asarray(column) for role, column in chunk.items()}
         t = columns["t"]
@@ -54,13 +121,49 @@ def read_columns(chunks: Iterable[Columns], unit: str | None, sensor: Sensor | N
             raise InputError("its t, x, y and p must be columns of numbers, all of one length. Save them so.")
         if unit is None:
             unit = _likely_unit(t)
-            assumed = f"Event times were read as {'seconds' if unit == 's' else 'microseconds'} (--time-unit {unit})."
-        x, y = (_coordinate(role, columns.get(role, np.zeros(len(t), int))) for role in "xy")
-        p = columns.get("p", np.ones(len(t), bool))
-        if (wrong := p[(p != 0) & (p != 1) & (p != -1)]).size:
-            raise InputError(f"a polarity is {wrong[0]:g}, but must be 1 for ON, and 0 or -1 for OFF.")
-        remark = assumed if "p" in columns else f"{assumed} There is no polarity, so every event is ON.".strip()
-        yield Events.of(_microseconds(t, unit), x, y, p > 0, sensor, assumed=remark)
+            spelt_out = "seconds" if unit == "s" else "microseconds"
+            remark = f"{remark} Event times were read as {spelt_out} (--time-unit {unit}).".strip()
+        x = _coordinate("x", columns["x"])
+        y = _coordinate("y", columns["y"]) if "y" in columns else np.zeros(len(t), np.int32)
+        p = _is_on(columns["p"]) if "p" in columns else np.ones(len(t), np.uint8)
+        axes = {"has_y": "y" in columns, "has_polarity": "p" in columns}
+        events = Events.of(_microseconds(t, unit), x, y, p, sensor, assumed=remark, **axes)
+        if tally:
+            tally.add(events)
+        yield events
+    if tally and unit == "us":
+        tally.check()
+
+
+class _Pace:
+    """Tells milliseconds that were taken for microseconds: they make a recording too short and too busy."""
+
+    FEWEST_EVENTS = 1000
+    SHORT_US = 10_000
+    BUSIEST_HZ = 1000
+    """No sensor's pixels fire so often on average."""
+
+    def __init__(self) -> None:
+        self._events = 0
+        self._pixels = 1
+        self._first = _LATEST_US
+        self._last = -_LATEST_US
+
+    def add(self, events: Events) -> None:
+        self._events += len(events)
+        if len(events) and self._last - self._first < self.SHORT_US:
+            self._first = min(self._first, int(events.t.min()))
+            self._last = max(self._last, int(events.t.max()))
+            self._pixels = max(self._pixels, (int(events.x.max()) + 1) * (int(events.y.max()) + 1))
+
+    def check(self) -> None:
+        span = self._last - self._first
+        is_too_busy = self._events > self.BUSIEST_HZ * self._pixels * span / 1e6
+        if self._events >= self.FEWEST_EVENTS and span < self.SHORT_US and is_too_busy:
+            raise InputError(
+                f"its {self._events:,} events span only {span:,.0f} units of time, which is very short for "
+                "microseconds. Add --time-unit ms or us."
+            )
 
 
 def _likely_unit(t: NDArray[Any]) -> str:
@@ -79,12 +182,22 @@ def _likely_unit(t: NDArray[Any]) -> str:
 
 def _microseconds(t: NDArray[Any], unit: str) -> Ints:
     scale = MICROSECONDS_PER[unit]
-    if not max(-float(t.min(initial=0)), float(t.max(initial=0))) * scale < _LATEST_US:
+    if t.dtype.kind != "f":
+        _check_times(t, unit)
+        whole = t.astype(np.int64, copy=False)
+        return whole // 1000 if unit == "ns" else whole * int(scale)
+    # Widened first: a narrow float cannot hold the product.
+    wide = t.astype(np.float64)
+    _check_times(wide, unit)
+    # Rounding undoes a float's own error. That of float16 is far above a microsecond, so its value stands as it is.
+    to_whole = np.floor if t.dtype.itemsize == 2 else np.rint
+    return np.asarray(to_whole(wide * scale), np.int64)
+
+
+def _check_times(t: NDArray[Any], unit: str) -> None:
+    farthest = max(-float(t.min(initial=0)), float(t.max(initial=0)))
+    if not farthest * MICROSECONDS_PER[unit] < _LATEST_US:
         raise InputError(f"its times run from {t.min():g} to {t.max():g} {unit}. Check them, or add --time-unit.")
-    if t.dtype.kind == "f":
-        # Widened first: a narrow float cannot hold the product.
-        return np.rint(t.astype(np.float64) * scale).astype(np.int64)
-    return t.astype(np.int64) // 1000 if unit == "ns" else t.astype(np.int64, copy=False) * int(scale)
 
 
 def _coordinate(role: str, values: NDArray[Any]) -> NDArray[Any]:
@@ -94,53 +207,97 @@ def _coordinate(role: str, values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def read_table(table: Any, unit: str | None, sensor: Sensor | None = None) -> Iterator[Events]:
-    """A structured array or a mapping of names to columns, in memory or in an HDF5 file."""
-    is_structured = hasattr(table, "dtype")
-    names = table.dtype.names if is_structured else list(table)
-    if not (found := roles(names or ())):
-        raise InputError(f"events need the fields t, x, y and p, but it has: {', '.join(names or ['none'])}.")
-    columns = {} if is_structured else {role: table[name] for role, name in found.items()}
-    shapes = {table.shape} if is_structured else {np.shape(column) for column in columns.values()}
-    if len(shapes) > 1 or len(shape := shapes.pop()) != 1:
+def _is_on(p: NDArray[Any]) -> NDArray[np.bool_]:
+    if (wrong := p[(p != 0) & (p != 1) & (p != -1)]).size:
+        raise InputError(f"a polarity is {wrong[0]:g}, but must be 1 for ON, and 0 or -1 for OFF.")
+    return p > 0
+
+
+def has_event_rows(array: Any, given: EventOptions) -> bool:
+    """Whether a plain array could have a row for each event."""
+    shape: Shape = array.shape or ()
+    return len(shape) == 2 and shape[1] == len(given.columns or _NAMES) and not array.dtype.names
+
+
+def are_events(array: Any, options: ReadOptions) -> bool:
+    """A plain array could as well hold frames, so it is taken for events only if an option for events was given."""
+    return bool(array.dtype.names) or (options.expects_events and has_event_rows(array, options.events))
+
+
+def holds_events(arrays: Mapping[str, Callable[[], Samples]], options: ReadOptions) -> bool:
+    """Whether a file's arrays are one recording, and not dense samples."""
+    name = options.key or ("input" if "input" in arrays or len(arrays) != 1 else next(iter(arrays)))
+    if name in arrays:
+        return are_events(arrays[name](), options)
+    return options.key is None and bool(roles(arrays))
+
+
+def read_table(table: Any, given: EventOptions, sensor: Sensor | None = None) -> Iterator[Events]:
+    """A mapping of names to columns, a structured array or a plain one, in memory or in an HDF5 file."""
+    if not hasattr(table, "dtype"):
+        header, n_rows, cut = _named_columns(table)
+    elif table.dtype.names:
+        header, n_rows, cut = _fields(table, given)
+    else:
+        header, n_rows, cut = _plain_rows(table, given)
+    chunks = (cut(slice(first, first + 4 * CHUNK)) for first in range(0, n_rows, 4 * CHUNK))
+    return read_columns(chunks, given.time_unit or header.unit, header.remark, sensor)
+
+
+_Table = tuple[Header, int, Callable[[slice], Columns]]
+"""Its header, its number of rows, and a function that gives some of them."""
+
+
+def column_header(table: Any) -> tuple[list[str], Header]:
+    """Of a mapping of names to arrays: the names of those that could be columns of the events, and their header."""
+    names = [name for name in table if isinstance(name, str)]
+    named = roles(names)
+    shapes = {np.shape(table[name]) for name in named.values()}
+    if len(shapes) > 1 or any(len(shape) != 1 for shape in shapes):
         raise InputError("its t, x, y and p must be columns of one length. Save them so.")
-
-    def chunk(rows: slice) -> Columns:
-        if is_structured:
-            part = table[rows]
-            return {role: part[name] for role, name in found.items()}
-        return {role: column[rows] for role, column in columns.items()}
-
-    chunks = (chunk(slice(first, first + 4 * CHUNK)) for first in range(0, shape[0], 4 * CHUNK))
-    return read_columns(chunks, unit or unit_in(found["t"]), sensor)
+    if 0 < len(named) < len(_NAMES):
+        # Only an array as long as the events could be a column that is missing.
+        names = [name for name in names if name in named.values() or np.shape(table[name]) in shapes]
+    return names, Header(names, "Name its arrays t, x, y and p.")
 
 
-def read_numpy(file: IO[bytes], unit: str | None) -> Iterator[Events]:
+def _named_columns(table: Any) -> _Table:
+    names, header = column_header(table)
+    columns = {role: table[names[place]] for role, place in header.places.items()}
+    return header, len(columns["t"]), lambda rows: {role: column[rows] for role, column in columns.items()}
+
+
+def _fields(table: Any, given: EventOptions) -> _Table:
+    fields = table.dtype.names
+    if len(table.shape) != 1:
+        raise InputError("its t, x, y and p must be columns of one length. Save them so.")
+    header = Header.given(given.columns, len(fields)) if given.columns else Header(fields)
+
+    def cut(rows: slice) -> Columns:
+        part = table[rows]
+        return {role: part[fields[place]] for role, place in header.places.items()}
+
+    return header, len(table), cut
+
+
+def _plain_rows(table: Any, given: EventOptions) -> _Table:
+    if len(table.shape or ()) != 2 or table.dtype.kind not in "biuf":
+        raise InputError(f"its shape is {list(table.shape or ())}, but events need a row of numbers each.")
+    header = Header.given(given.columns, table.shape[1]) if given.columns else Header.deduced(table[:CHUNK])
+
+    def cut(rows: slice) -> Columns:
+        part = table[rows]
+        return {role: part[:, place] for role, place in header.places.items()}
+
+    return header, len(table), cut
+
+
+def read_numpy(file: IO[bytes], key: str | None, given: EventOptions) -> Iterator[Events]:
     check_declared(file)
-    return read_table(np.load(file, allow_pickle=False), unit)
-
-
-def read_hdf5(file: IO[bytes], unit: str | None) -> Iterator[Events]:
-    import h5py
-
-    from neurosim.hdf5 import check_stored
-
-    def names(item: Any) -> Iterable[str]:
-        if isinstance(item, h5py.Group):
-            return [name for name in item if isinstance(name, str)]
-        return item.dtype.names or ()
-
-    try:
-        with h5py.File(file, "r") as root:
-            items = {"/": root}
-            root.visititems(items.__setitem__)
-            tables = [name for name, item in items.items() if roles(names(item))]
-            if len(tables) != 1:
-                found = f"several: {', '.join(map(str, tables[:5]))}" if tables else "none"
-                raise InputError(f"it needs one group or table with t, x, y and p, but has {found}. Save it so.")
-            check_stored(table := items[tables[0]])
-            for name in roles(names(table)).values() if isinstance(table, h5py.Group) else ():
-                check_stored(table[name])
-            yield from read_table(table, unit)
-    except (KeyError, TypeError, OverflowError) as error:
-        raise ValueError(str(error)) from None
+    content = np.load(file, allow_pickle=False)
+    if hasattr(content, "dtype") or (key is None and roles(content)):
+        return read_table(content, given)
+    name = key or (next(iter(content)) if len(content) == 1 else "input")
+    if name not in content:
+        raise InputError(f"it has no array '{name}'. {suggest(name, content)}")
+    return read_table(content[name], given)

@@ -27,18 +27,27 @@ class Events:
     x: NDArray[np.int32]
     y: NDArray[np.int32]
     p: NDArray[np.uint8]
-    """0 for OFF, 1 for ON."""
+    """0 or 1, as stored. `is_on` tells what they mean."""
     sensor: Sensor | None = None
     """Width and height, where the format tells them."""
     undated: int = 0
     """Events left out because they come before the file's first time stamp."""
     assumed: str = ""
     """What the file left open, and how it was read."""
+    on_value: int = 1
+    """The `p` of an ON event. It is 0 in the AEDAT 2.0 files of a DVS128."""
+    has_y: bool = True
+    """False for the channels of a cochlea, or other neurons in a row. Then `y` is 0."""
+    has_polarity: bool = True
 
     @classmethod
-    def of(cls, t: Any, x: Any, y: Any, p: Any, sensor: Sensor | None, undated: int = 0, assumed: str = "") -> "Events":
+    def of(cls, t: Any, x: Any, y: Any, p: Any, sensor: Sensor | None, undated: int = 0, **others: Any) -> "Events":
         columns = np.asarray(t, np.int64), np.asarray(x, np.int32), np.asarray(y, np.int32), np.asarray(p, np.uint8)
-        return cls(*columns, sensor, undated, assumed)
+        return cls(*columns, sensor, undated, **others)
+
+    @property
+    def is_on(self) -> NDArray[np.bool_]:
+        return np.equal(self.p, self.on_value)
 
     def __len__(self) -> int:
         return len(self.t)

@@ -4,30 +4,31 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import IO
 
 import numpy as np
 
-from neurosim.arrays import Doubles
-from neurosim.data.events.columns import Columns, read_columns, roles, unit_in
+from neurosim.arrays import Doubles, Ints
+from neurosim.data.events.columns import NAME_THE_COLUMNS, Columns, Header, read_columns, role_of, roles
 from neurosim.data.events.records import CHUNK, Events
+from neurosim.data.options import EventOptions
 from neurosim.errors import InputError
+from neurosim.tables import SEPARATORS, SPACES, find_separator, split_row, time_unit_named
 
 MAX_LINE = 2**16
-_ORDERS = ("txyp", "xypt", "xytp")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
-_SEPARATORS = ";|\t,"
 _MAX_TITLE_LINES = 1000
+_MAX_HEADER = 1000
 _FILLER = " \t\r\n,;|\"'"
-_ADD_HEADER = "Put a line above the events that names the columns, such as 't x y p'."
 
 
 @dataclass(frozen=True)
 class _Layout:
     separator: str | None
+    """None for any white space, as NumPy has it."""
     columns: dict[str, int]
 
     def parse(self, lines: list[str]) -> Doubles:
@@ -66,9 +67,8 @@ class _Layout:
                 if _is_content(line):
                     self.parse([self._checked(line, n_fields)])
             except ValueError:
-                wanted = ", ".join(self.columns)
                 return InputError(
-                    f"line {number} is {line.strip()[:60]!r}, not an event's {wanted}. Mend or remove it."
+                    f"line {number} is {line.strip()[:60]!r}, not the numbers of an event. Mend or remove it."
                 )
         return InputError(f"a quote is left open after line {first_line}. Close or remove it.")
 
@@ -78,10 +78,10 @@ def _is_content(line: str) -> bool:
     return text[:1] not in ("", "#") or bool(_SPREADSHEET_ERROR.match(text))
 
 
-def read_text(file: IO[bytes], unit: str | None) -> Iterator[Events]:
+def read_text(file: IO[bytes], given: EventOptions) -> Iterator[Events]:
     with io.TextIOWrapper(file, "utf-8-sig") as text:
         try:
-            yield from _read_lines(text, unit)
+            yield from _read_lines(text, given)
         except UnicodeDecodeError:
             raise InputError("it is not UTF-8 text. Check the path, or save it as UTF-8.") from None
 
@@ -95,34 +95,75 @@ def _next_lines(text: IO[str]) -> list[str]:
     return io.StringIO(block + rest).readlines()
 
 
-def _read_lines(text: IO[str], unit: str | None) -> Iterator[Events]:
+def _read_lines(text: IO[str], given: EventOptions) -> Iterator[Events]:
     lines = _next_lines(text)
-    names, start = _first_row(lines)
-    row = lines[start].strip("\r\n")
-    separator = next((mark for mark in _SEPARATORS if mark in row.strip()), None)
-    if separator == "," and len(row.split()) > 2 and ", " not in row:
-        separator = None
-    n_fields = len(names) or len(row.rstrip(_FILLER).split(separator))
-    if names:
-        layout, assumed = _Layout(separator, {role: names.index(name) for role, name in roles(names).items()}), ""
-        unit = unit or unit_in(names[layout.columns["t"]])
+    names, start = _first_row(lines, given)
+    titles, rows = lines[:start], lines[start:]
+    separator = _separator_of(rows[0])
+    delimiter = None if separator == SPACES else separator
+    n_fields = len(split_row(rows[0].rstrip(_FILLER), separator))
+    if given.columns:
+        header = Header.given(given.columns, n_fields)
+    elif names:
+        header = Header(names)
+        n_fields = len(names)
     else:
-        layout = _unnamed(separator, lines[start:], start + 1, n_fields)
-        assumed = f"The columns were read as {' '.join(layout.columns)}. "
-
-    _check_points(lines[start : start + _MAX_TITLE_LINES], layout, unit)
+        _check_no_header(titles, separator, n_fields)
+        numbered = _Layout(delimiter, {f"column {i + 1}": i for i in range(n_fields)})
+        header = Header.deduced(np.column_stack(list(numbered.rows(rows, start + 1, n_fields).values())))
+    layout = _Layout(delimiter, header.places)
+    unit = given.time_unit or header.unit
+    _check_points(rows[:_MAX_TITLE_LINES], layout, unit)
 
     def chunks(block: list[str], number: int) -> Iterator[Columns]:
         while block:
             yield layout.rows(block, number, n_fields)
-            block, number = _next_lines(text), number + len(block)
+            number += len(block)
+            block = _next_lines(text)
 
-    rest = chunks(lines[start:], start + 1)
+    rest = chunks(rows, start + 1)
     first = dict(next(rest))
-    if unit is None and np.array_equal(first["t"], np.rint(first["t"])):
-        unit, assumed = "us", f"{assumed}Event times were read as microseconds (--time-unit us)."
-    for events in read_columns(chain([first], rest), unit):
-        yield replace(events, assumed=(assumed + events.assumed).strip())
+    if unit is None:
+        first["t"] = _whole_if_possible(first["t"])
+        _check_titles_name_no_other_unit(titles, "us" if first["t"].dtype.kind == "i" else "s")
+    yield from read_columns(chain([first], rest), unit, header.remark)
+
+
+def _whole_if_possible(times: Doubles) -> Doubles | Ints:
+    """Text has no types, and the type of the times tells their likely unit."""
+    is_whole = (times == np.rint(times)) & (np.abs(times) < 2**63)
+    return times.astype(np.int64) if is_whole.all() else times
+
+
+def _separator_of(row: str) -> str:
+    """The first that leaves no numbers joined by spaces, as a decimal comma between spaces would."""
+
+    def parts_numbers(cells: list[str]) -> bool:
+        filled = [cell for cell in cells if cell]
+        return len(filled) > 1 and not any(cell.count(" ") > 1 for cell in filled if cell[0].isdigit())
+
+    return find_separator(row, parts_numbers) or SPACES
+
+
+def _check_no_header(titles: list[str], separator: str, n_fields: int) -> None:
+    """A line above the events with a word for each column is a header, even if its words are not understood."""
+    for title in titles:
+        for own_separator in (*SEPARATORS, SPACES):
+            cells = [cell for cell in split_row(_as_header(title), own_separator) if cell]
+            is_set_like_a_row = own_separator == separator != SPACES and _is_content(title)
+            if len(cells) == n_fields and (is_set_like_a_row or any(map(role_of, cells))):
+                raise InputError(f"its header {title.strip()[:60]!r} is not understood. {NAME_THE_COLUMNS}")
+
+
+def _check_titles_name_no_other_unit(titles: list[str], likely_unit: str) -> None:
+    """Such as 'times in ms'. A unit after a number, as in '10 s of traffic', is not that of a column."""
+    for title in titles:
+        for word in re.findall(r"(?<![\d.'])(?<!\d )\b[^\W\d_]+", title[:_MAX_HEADER]):
+            if time_unit_named(word) not in (None, likely_unit):
+                raise InputError(
+                    f"its title {title.strip()[:60]!r} speaks of '{word}', but no column names a unit of time. Add "
+                    "--time-unit s, ms, us or ns."
+                )
 
 
 def _check_points(rows: list[str], layout: _Layout, unit: str | None) -> None:
@@ -137,42 +178,34 @@ def _check_points(rows: list[str], layout: _Layout, unit: str | None) -> None:
         )
 
 
-def _first_row(lines: list[str]) -> tuple[list[str], int]:
+def _first_row(lines: list[str], given: EventOptions) -> tuple[list[str], int]:
     """The columns' names, if there is a header, and where the events begin. Only titles come before."""
-    top = lines[: next((i for i, line in enumerate(lines) if _is_row(line)), _MAX_TITLE_LINES)]
+    fewest = min(3, len(given.columns or "txyp"))
+    first_numbers = next((i for i, line in enumerate(lines) if _is_row(line, fewest)), _MAX_TITLE_LINES)
+    top = lines[:first_numbers]
     headers = ((names, i + 1) for i in reversed(range(len(top))) if (names := _column_names(top[i])))
     names, after = next(headers, ([], len(top)))
     start = next((i for i in range(after, len(lines)) if _is_content(lines[i])), None)
-    if start is None or not (names or _is_row(lines[start])):
-        raise InputError("it holds no rows of events. Each needs a time, an x, a y and a polarity.")
+    if start is None or not (names or _is_row(lines[start], fewest)):
+        raise InputError(
+            "it holds no rows of events. Each needs a time, an x, a y and a polarity; for fewer, add --columns t,x."
+        )
     return names, start
 
 
-def _is_row(line: str) -> bool:
+def _is_row(line: str, fewest_numbers: int = 3) -> bool:
     """Mostly numbers, so that a first row with a bad cell is not mistaken for a title."""
     cells = re.findall(f"[^{_FILLER}]+", line[:200])
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return _is_content(line) and numbers >= 3 and numbers > len(cells) / 2
+    return _is_content(line) and numbers >= fewest_numbers and numbers > len(cells) / 2
+
+
+def _as_header(line: str) -> str:
+    """Without a comment's mark, and with each unit in brackets joined to its name."""
+    return re.sub(r" +([(\[])", r"\1", line[:_MAX_HEADER].lstrip("#% "))
 
 
 def _column_names(line: str) -> list[str]:
-    joined = re.sub(r" +([(\[])", r"\1", line[:1000].lstrip("#% "))
-    for separator in (*_SEPARATORS, None):
-        if found := roles(names := [name.strip() for name in joined.split(separator)]):
-            if len(found) < 4 and len(list(filter(None, names))) > len(found):
-                raise InputError(f"its header is {line.strip()[:60]!r}. Name the columns t, x, y and p.")
-            return names
-    return []
-
-
-def _unnamed(separator: str | None, lines: list[str], first_line: int, n_fields: int) -> _Layout:
-    """The first of the usual orders in which time runs forwards and the rest are pixels and polarities."""
-    if n_fields != 4:
-        raise InputError(f"line {first_line} has {n_fields} columns, and no header says which is which. {_ADD_HEADER}")
-    layouts = [_Layout(separator, {role: i for i, role in enumerate(order)}) for order in _ORDERS]
-    values = list(layouts[0].rows(lines, first_line, n_fields).values())
-    for layout in layouts:
-        t, x, y, p = (values[layout.columns[role]] for role in "txyp")
-        if (t[1:] >= t[:-1]).all() and np.isin(p, (-1, 0, 1)).all() and (np.rint([x, y]) == [x, y]).all():
-            return layout
-    raise InputError(f"its columns are not t x y p, x y p t or x y t p, in order of time. {_ADD_HEADER}")
+    header = _as_header(line)
+    separator = find_separator(header, lambda cells: bool(roles(cells)), SEPARATORS + SPACES)
+    return split_row(header, separator) if separator else []
