@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.data.inputs import load_data
-from neurosim.errors import InputError, at
+from neurosim.errors import InputError, at, suggest
 from neurosim.files import PathLike, existing_file
 from neurosim.network.exporters import EXPORTERS, likely_exporters
 from neurosim.network.loading import NirGraph, Source, gather_overrides
@@ -138,6 +138,8 @@ def _try(network: Network, options: str, arrays: _Arrays) -> _Trial:
     traces = trace(
         network, load_data(named or arrays["input"], encoding="direct", layout="samples-first", full_scale=1)
     )
+    for name in (name for name in arrays if name.startswith("spikes.") and name.removeprefix("spikes.") not in traces):
+        raise InputError(f"its array '{name}' names no layer. {suggest(name, [f'spikes.{own}' for own in traces])}")
     checks = [(name, arrays[f"spikes.{name}"]) for name in traces if f"spikes.{name}" in arrays]
     samples = len(arrays["output"])
     wrong_samples, wrong_values, differences = np.zeros(samples, bool), 0, []

@@ -78,7 +78,7 @@ class NetworkBuilder:
         """
         node = self._pooled(self._before_weights(source, target, delay, kernel), source, pool)
         if len(self._shapes[source]) > 1 and np.ndim(weights) > 0:
-            node = self._then(node, f"{source}.flat", "Flatten", start_dim=0, end_dim=-1)
+            node = self._then(node, f"{source}.flat", "Flatten", start_dim=-len(self._shapes[source]), end_dim=-1)
         name, size = f"{source}_to_{target}", math.prod(self._shapes[target])
         if np.ndim(weights) < 2:
             weights = sparse.diags_array(np.full(size, weights) if np.ndim(weights) == 0 else np.asarray(weights))

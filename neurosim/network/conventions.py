@@ -6,13 +6,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from neurosim.errors import InputError, suggest
-from neurosim.network.exporters import EXPORTERS, longest_time_constant
+from neurosim.network.exporters import EXPORTERS, exporter_name, time_constants
 from neurosim.network.nir_file import Graph
 
 Gain = Literal["nir", "zoh", "one", "decay"]
-
-# No trained neuron remembers for longer, so a file that seems to was exported with another dt.
-_LONGEST_PLAUSIBLE_TAU_STEPS = 500
 
 
 class Conventions(BaseModel):
@@ -39,11 +36,10 @@ class Reading:
     """A framework's conventions with a user's overrides, keyed `key` or `node.key`."""
 
     def __init__(self, framework: str, overrides: Mapping[str, Any], graph: Graph) -> None:
-        self.framework = framework.lower()
-        if self.framework not in EXPORTERS:
-            raise InputError(f"--from {framework} is unknown. {suggest(self.framework, EXPORTERS)}")
+        self.framework = exporter_name(framework)
         self.exporter = EXPORTERS[self.framework]
         self.notes: list[str] = []
+        self._doubt: str | None = None
         self._overrides: dict[str, dict[str, Any]] = {"": {}}
         for dotted, value in overrides.items():
             node, _, key = dotted.rpartition(".")
@@ -57,21 +53,24 @@ class Reading:
         self.default = self.for_node("", "")
 
     def _find_dt(self, graph: Graph) -> float:
-        default, solve = self.exporter.conventions.get("dt"), self.exporter.solve_dt
-        if default is None:
+        exporter = self.exporter
+        if "dt" not in exporter.conventions:
             raise InputError(f"--from {self.framework} needs the length of a step. Add --dt, such as --dt 1ms.")
-        if solve is None:
-            return float(default)
-        if solved := solve(graph):
+        self._doubt = exporter.doubt(graph)
+        if solved := exporter.solve_dt(graph):
             return solved
-        if (tau := longest_time_constant(graph)) > _LONGEST_PLAUSIBLE_TAU_STEPS * default:
-            raise InputError(
-                f"at {self.framework}'s default dt of {default:g}, a time constant would be {tau / default:,.0f} "
-                "steps, so it was exported with another. Add --dt, or find it with --verify."
-            )
-        if tau:
+        default = float(exporter.conventions["dt"])
+        if "dt" in exporter.variations and time_constants(graph):
             self.notes.append(f"The file does not show its dt, so {self.framework}'s default of {default:g} is used.")
-        return float(default)
+        return default
+
+    def refuse_if_doubtful(self) -> None:
+        """Ask for the dt where the file does not suit its framework's. A plain fault is worth hearing of first."""
+        if self._doubt:
+            raise InputError(
+                f"read as an export from {self.framework}, {self._doubt}. Add --dt if --from is right, or find both "
+                "with --verify."
+            )
 
     @property
     def overridden_nodes(self) -> list[str]:
@@ -96,3 +95,11 @@ class Reading:
             if changed := {key: value for key, value in own.items() if value != default[key]}:
                 nodes[name] = changed
         return {"from": self.framework, **default, "nodes": nodes}
+
+
+def as_overrides(described: Mapping[str, Any]) -> dict[str, Any]:
+    """What `Reading.describe` gave, as the overrides under which a file is read in the same way again."""
+    overrides = {key: value for key, value in described.items() if key not in ("from", "nodes")}
+    for node, own in described["nodes"].items():
+        overrides |= {f"{node}.{key}": value for key, value in own.items()}
+    return overrides

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from neurosim.arrays import Doubles
+from neurosim.errors import InputError, suggest
 from neurosim.network.nir_file import Graph, Node
+
+# No trained network's neurons remember for longer, or all forget within a tenth of a step.
+_LONGEST_TAU_STEPS = 500
+_SHORTEST_TAU_STEPS = 0.1
+_SHORTEST_TAU_IN_STEPS = 0.2
+"""A longer time constant is not in seconds."""
 
 
 def _values(node: Node, key: str) -> Doubles:
@@ -16,7 +23,7 @@ def _values(node: Node, key: str) -> Doubles:
     return array.astype(float).ravel()[:1] if array.dtype.kind in "biuf" and array.size else np.array([np.nan])
 
 
-def _time_constants(graph: Graph) -> Iterator[tuple[float, float]]:
+def _leaks(graph: Graph) -> Iterator[tuple[float, float]]:
     """The membrane's tau and r of each leaky node's first neuron."""
     for node in graph.nodes.values():
         if node.type in ("LIF", "LI", "CubaLIF", "CubaLI"):
@@ -30,7 +37,7 @@ def _agreed(candidates: list[float]) -> float | None:
 
 def _dt_from_unit_gain(graph: Graph) -> float | None:
     """An exporter that wants a gain of 1 writes r = tau / dt, or r = 1 / dt without a leak."""
-    found = [tau / r for tau, r in _time_constants(graph) if r not in (0, 1) and np.isfinite(r)]
+    found = [tau / r for tau, r in _leaks(graph) if r not in (0, 1) and np.isfinite(r)]
     for node in graph.nodes.values():
         key, tau = ("r", 1.0) if node.type == "IF" else ("w_in", _values(node, "tau_syn")[0])
         if (gain := _values(node, key)[0]) not in (0, 1) and np.isfinite(gain):
@@ -42,18 +49,45 @@ def _dt_from_rockpool(graph: Graph) -> float | None:
     """Rockpool writes r = (tau / dt) exp(-dt / tau)."""
     from scipy.special import lambertw
 
-    return _agreed([tau * float(lambertw(1 / r).real) for tau, r in _time_constants(graph) if r > 0])
+    return _agreed([tau * float(lambertw(1 / r).real) for tau, r in _leaks(graph) if r > 0])
 
 
 @dataclass(frozen=True)
 class Exporter:
     conventions: dict[str, Any]
     gain_by_node_type: dict[str, str] = field(default_factory=dict)
-    solve_dt: Callable[[Graph], float | None] | None = None
-    """Set where the exporter's dt is the user's choice, so that the one in `conventions` is only its default."""
+    solve_dt: Callable[[Graph], float | None] = lambda graph: None
+    """Where the dt is the user's choice, so that the one in `conventions` is only a default, the file may show it."""
+    other_usual_dt: float | None = None
+    """What its users often choose instead."""
+    writes_r: bool = True
+    """False if it leaves every r at 1."""
     leaves_batch_axes: bool = False
     variations: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     """What else its users can have chosen."""
+
+    def doubt(self, graph: Graph) -> str | None:
+        """Why the file may not be this exporter's at the dt that would be taken, if there is a reason."""
+        dt = self.conventions["dt"]
+        taus = time_constants(graph)
+        r_by_type = [(node.type, _values(node, "r")[0]) for node in graph.nodes.values() if "r" in node.fields]
+        if self.solve_dt(graph):
+            return None
+        if not self.writes_r and any(r != 1 for _, r in r_by_type):
+            return "its r would be ignored, as that exporter always writes 1"
+        shown = _dt_from_unit_gain(graph)
+        if shown == dt:
+            return None
+        if shown:
+            return f"its dt would be {dt:g}, but its r gives the input a gain of 1 at a dt of {shown:g}"
+        is_literal = self.gain_by_node_type.get("IF", self.conventions.get("gain", "nir")) == "nir"
+        if is_literal and {("I", 1), ("IF", 1)}.intersection(r_by_type):
+            return f"neurons without a leak would get only {dt:g} of their input, as their r is 1"
+        if taus and not _SHORTEST_TAU_STEPS <= max(taus) / dt <= _LONGEST_TAU_STEPS:
+            return f"its longest time constant would be {max(taus) / dt:,g} steps at the default dt of {dt:g}"
+        if taus and self.other_usual_dt and min(taus) > self.other_usual_dt:
+            return f"its time constants suit the default dt of {dt:g}, but also {self.other_usual_dt:g}"
+        return None
 
 
 _STEPS = (1e-3, 1e-4, 1.0, 1e-6)
@@ -67,18 +101,20 @@ EXPORTERS = {
     "spikingjelly": Exporter(
         {"dt": 1e-4, "compare": ">=", "v_start": "v_reset"},
         solve_dt=_dt_from_unit_gain,
+        other_usual_dt=1e-3,
         variations={"dt": _STEPS, "reset": _RESETS},
     ),
     "norse": Exporter(
         {"dt": 1e-6, "syn_gain": "one"},
         {"IF": "one", "I": "one"},
-        solve_dt=lambda graph: None,
+        writes_r=False,
         leaves_batch_axes=True,
         variations={"dt": _STEPS, "reset": _RESETS},
     ),
     "sinabs": Exporter(
         {"dt": 1.0, "gain": "zoh", **_COUNTING},
         {"IF": "one", "I": "one", "LI": "one"},
+        writes_r=False,
         variations={"reset": _RESETS, "multi_spike": (False,), "v_min": (-1.0, 0.0), "gain": ("one", "zoh")},
     ),
     "rockpool": Exporter(
@@ -92,8 +128,15 @@ EXPORTERS = {
 }
 
 
-def longest_time_constant(graph: Graph) -> float:
-    return max((tau for tau, _ in _time_constants(graph) if np.isfinite(tau)), default=0.0)
+def exporter_name(given: str) -> str:
+    if given.lower() not in EXPORTERS:
+        raise InputError(f"--from {given} is unknown. {suggest(given.lower(), EXPORTERS)}")
+    return given.lower()
+
+
+def time_constants(graph: Graph) -> list[float]:
+    """Of the first neuron of each node that leaks."""
+    return [tau for tau, _ in _leaks(graph) if 0 < tau < np.inf]
 
 
 def likely_exporters(graph: Graph) -> list[str]:
@@ -104,8 +147,13 @@ def likely_exporters(graph: Graph) -> list[str]:
         return ["rockpool"]
     if all(name != "input" for name, node in nodes.items() if node.type == "Input"):
         return ["spikingjelly"]
+    taus = time_constants(graph)
+    are_in_steps = max(taus, default=0) > _SHORTEST_TAU_IN_STEPS
     if any(_values(node, "r")[0] != 1 for node in neurons):
-        return ["snntorch"] if _dt_from_unit_gain(graph) in (1e-4, None) else ["spikingjelly", "nir"]
-    if tau := longest_time_constant(graph):
-        return ["sinabs" if tau > 0.2 else "norse"]
+        shown = _dt_from_unit_gain(graph)
+        if shown is None and are_in_steps:
+            return ["nir"]
+        return ["snntorch"] if shown in (1e-4, None) else ["spikingjelly", "nir"]
+    if taus:
+        return ["sinabs" if are_in_steps else "norse"]
     return ["sinabs"] if any(node.type == "SumPool2d" for node in nodes.values()) else ["sinabs", "norse", "nir"]

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 from neurosim.errors import InputError, at
 from neurosim.files import PathLike, existing_file
 from neurosim.network.conventions import Reading
-from neurosim.network.exporters import likely_exporters
+from neurosim.network.exporters import exporter_name, likely_exporters
 from neurosim.network.lowering import lower
 from neurosim.network.model import Network
+from neurosim.network.nir_fields import notes_on_unread, refuse_unread
 from neurosim.network.nir_file import Graph, flatten, read_tree, stored_conventions
 
 
@@ -40,9 +41,9 @@ class Source:
 
     def read(self, framework: str | None, overrides: Mapping[str, Any]) -> Network:
         with at(self.place):
-            notes = []
+            notes = notes_on_unread(self.graph)
             if stored := stored_conventions(self.graph):
-                if framework is not None and framework.lower() != stored[0]:
+                if framework is not None and exporter_name(framework) != stored[0]:
                     notes.append(f"The file carries its own conventions, so --from {framework} is not used.")
                 # An override for the whole network beats what the file says of single nodes.
                 kept = {key: value for key, value in stored[1].items() if key.rpartition(".")[2] not in overrides}
@@ -50,15 +51,23 @@ class Source:
             if framework is None:
                 raise InputError(_advice(self.graph))
             reading = Reading(framework, overrides, self.graph)
+            if not stored:
+                refuse_unread(self.graph, overrides)
             network = lower(self.graph, reading, self.name)
+            reading.refuse_if_doubtful()
         return replace(network, notes=(*notes, *reading.notes), tree=self.tree)
 
 
 def _advice(graph: Graph) -> str:
     likely = likely_exporters(graph)
+    cause = "a NIR file does not record its time step or reset rule, and a wrong one gives wrong spikes."
+    if likely == ["nir"]:
+        return (
+            f"{cause} This one looks like no known exporter's, and its time constants seem to be in steps. If so, add "
+            "--from nir --dt 1; or let --verify find out."
+        )
     return (
-        "a NIR file does not record its time step or reset rule, and a wrong one gives wrong spikes. "
-        f"This one looks like an export from {' or '.join(likely)}. If so, add "
+        f"{cause} This one looks like an export from {' or '.join(likely)}. If so, add "
         f"{' or '.join(f'--from {name}' for name in likely)}; or let --verify find out."
     )
 

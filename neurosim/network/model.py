@@ -13,7 +13,6 @@ import numpy as np
 from neurosim.arrays import Doubles, Ints, Shape
 from neurosim.files import PathLike, write_whole
 from neurosim.network.connectivity import Connectivity, Kernel
-from neurosim.network.nir_file import with_conventions
 
 Parameter = float | Doubles
 """One value for the population, or one for each neuron in flat order."""
@@ -201,7 +200,10 @@ class Network:
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write a NIR file that carries its conventions, and so needs no `--from`."""
-        return write_whole(Path(path), with_conventions(self.tree, self.conventions), overwrite)
+        # Imported late, as saving reads the graph again, which makes a `Network`.
+        from neurosim.network.saving import file_content
+
+        return write_whole(Path(path), file_content(self), overwrite)
 
     @property
     def readout(self) -> str:

@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = "neurosim"
 _DATA_KEY = "neurosim_data"
 _EXAMPLE_KEY = "neurosim_example"
+OWN_METADATA = (METADATA_KEY, _DATA_KEY, _EXAMPLE_KEY)
 _NIR_VERSION = "1.0.8"
 
 
@@ -100,12 +101,13 @@ def read_tree(path: Path) -> dict[str, Any]:
     return tree
 
 
-def with_conventions(tree: Mapping[str, Any], described: Mapping[str, Any]) -> bytes:
-    """A NIR file of the tree, whose metadata holds every convention that it is read by."""
-    rules = {key: value for key, value in described.items() if key not in ("from", "nodes")}
-    rules |= {f"{node}.{key}": value for node, own in described["nodes"].items() for key, value in own.items()}
-    stored = json.dumps({"format_version": FORMAT_VERSION, "from": "nir", "conventions": rules})
+def with_conventions(tree: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The tree, with every convention that it is read by in its metadata."""
+    stored = json.dumps({"format_version": FORMAT_VERSION, "from": "nir", "conventions": overrides})
+    return {**tree, "metadata": {**tree.get("metadata", {}), METADATA_KEY: stored}}
 
+
+def nir_bytes(tree: Mapping[str, Any]) -> bytes:
     def write(group: Any, fields: Mapping[str, Any]) -> None:
         for key, value in fields.items():
             if isinstance(value, Mapping):
@@ -117,8 +119,7 @@ def with_conventions(tree: Mapping[str, Any], described: Mapping[str, Any]) -> b
 
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
-        metadata = {**tree.get("metadata", {}), METADATA_KEY: stored}
-        write(file, {"version": _NIR_VERSION, "node": {**tree, "metadata": metadata}})
+        write(file, {"version": _NIR_VERSION, "node": tree})
     return content.getvalue()
 
 

@@ -57,6 +57,11 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     if n_in == math.prod(shape):
         out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), weight.size, {"channels": n_out})
         return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
+    if n_in != shape[-1] and n_out == math.prod(shape):
+        raise InputError(
+            f"it takes {n_in} inputs, but receives shape {list(shape)}, so its weights seem to be transposed. They "
+            "must be [outputs, inputs]. If the exporter did this, transpose those of every layer, square ones too."
+        )
     if n_in != shape[-1]:
         raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
     _check_listed(math.prod(shape[:-1]) * weight.size, "synapses")

@@ -45,14 +45,14 @@ def discretise(node: Node, shape: Shape, rules: Conventions) -> Neuron:
     if node.type == "Threshold":
         return Neuron(decay=0.0, threshold=parameter("threshold"), fires_at_threshold=rules.compare == ">=")
     if node.type in ("I", "IF"):
-        neuron = Neuron(gain=_finite(_snap(parameter("r") * rules.dt), "r") if rules.gain == "nir" else 1.0)
+        neuron = Neuron(gain=integrator_gain(parameter("r"), rules) if rules.gain == "nir" else 1.0)
     else:
         tau_key = "tau_mem" if node.type.startswith("Cuba") else "tau"
-        decay, gain = _leaky(parameter(tau_key), parameter("r"), rules, rules.gain, tau_key)
+        decay, gain = leaky_step(parameter(tau_key), parameter("r"), rules, rules.gain, tau_key)
         rest = parameter("v_leak", 0.0)
         neuron = Neuron(decay, gain, (1 - decay) * rest, v_start=rest if rules.v_start == "v_leak" else 0.0)
     if node.type.startswith("Cuba"):
-        decay, gain = _leaky(parameter("tau_syn"), parameter("w_in", 1.0), rules, rules.syn_gain, "tau_syn")
+        decay, gain = leaky_step(parameter("tau_syn"), parameter("w_in", 1.0), rules, rules.syn_gain, "tau_syn")
         neuron = replace(neuron, syn_decay=decay, syn_gain=gain)
     if not node.type.endswith("IF") or rules.reset == "none":
         return neuron
@@ -82,7 +82,12 @@ def _spiking(neuron: Neuron, threshold: Doubles, v_reset: Doubles, rules: Conven
     )
 
 
-def _leaky(tau: Doubles, r: Doubles, rules: Conventions, kind: Gain, key: str) -> tuple[Doubles, Doubles]:
+def integrator_gain(r: Doubles, rules: Conventions) -> Doubles:
+    """The input's gain, per step, of `dv/dt = r x`."""
+    return _finite(_snap(r * rules.dt), "r") if rules.gain == "nir" else np.ones_like(r)
+
+
+def leaky_step(tau: Doubles, r: Doubles, rules: Conventions, kind: Gain, key: str) -> tuple[Doubles, Doubles]:
     """The decay and the input's gain, per step, of `tau dv/dt = -v + r x`."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         rate = rules.dt / tau

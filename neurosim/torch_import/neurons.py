@@ -38,6 +38,8 @@ class Cell:
     """Gives the current that the last step's spikes add."""
     feedback_starts_late: bool = False
     """The feedback's bias does not act in the first step."""
+    has_leak: bool = False
+    """It is a leaky neuron even where its decay is 1. snnTorch reads an IF node with a decay of 0.9."""
 
     @property
     def spikes(self) -> bool:
@@ -50,7 +52,7 @@ class Cell:
             kind = "CubaLI"
             fields["tau_mem"], fields["r"] = _time_constant(self.decay, self.gain)
             fields["tau_syn"], fields["w_in"] = _time_constant(self.syn_decay, self.syn_gain)
-        elif (doubles(self.decay) != 1).any():
+        elif self.has_leak or (doubles(self.decay) != 1).any():
             kind = "LI"
             fields["tau"], fields["r"] = _time_constant(self.decay, self.gain)
         else:
@@ -104,6 +106,7 @@ def _snntorch(module: Any, kind: str) -> Cell:
         syn_decay=module.alpha.clamp(0, 1) if kind.endswith("Synaptic") else None,
         conventions={"reset": reset} if reset else {},
         feedback=getattr(module, "recurrent", None),
+        has_leak=True,
     )
 
 

@@ -100,7 +100,9 @@ class Tree:
             source = self._add(term, own)
             if len(own) == 1:
                 return source
-            flatten = self._new(f"{source}.flatten", "Flatten", input_type=np.array(own), start_dim=0, end_dim=-1)
+            # Counted from the end, the axes are the same to readers that add a batch axis and to those that do not.
+            axes = {"start_dim": -len(own), "end_dim": -1}
+            flatten = self._new(f"{source}.flatten", "Flatten", input_type=np.array(own), **axes)
             return self._after(source, flatten)
         if term.kind == "Source":
             return self.input if term is INPUT else self.given.get(term.name, term.name)

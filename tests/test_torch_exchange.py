@@ -1,0 +1,64 @@
+"""A network that `from_torch` made and saved, in the frameworks' own readers."""
+
+import nir
+import pytest
+
+import neurosim
+from tests.torch_models import BATCH, STEPS, Model, jelly, lively, nn, require, snn, spikes, torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:nirtorch")
+ZERO = {"reset_mechanism": "zero", "reset_delay": False, "init_hidden": True}
+
+
+def stepping(*layers):
+    return lively(Model(lambda m, x: torch.stack([m.layers(frame) for frame in x]), layers=nn.Sequential(*layers)))
+
+
+def saved_and_expected(model, shape, path):
+    frames = spikes(STEPS, BATCH, *shape)
+    neurosim.from_torch(model, frames).save(path)
+    expected = model(frames)
+    assert 0 < expected.mean() < 1
+    return frames, expected
+
+
+MODELS = {
+    "leaky": lambda: [nn.Linear(6, 8), snn.Leaky(0.75, **ZERO), nn.Linear(8, 4), snn.Leaky(0.5, **ZERO)],
+    "no leak": lambda: [nn.Linear(6, 4), snn.Leaky(1.0, **ZERO)],
+    "synaptic": lambda: [nn.Linear(6, 4), snn.Synaptic(0.5, 0.75, **ZERO)],
+    "recurrent": lambda: [nn.Linear(6, 4), snn.RLeaky(0.75, linear_features=4, **ZERO)],
+    "recurrent and synaptic": lambda: [
+        nn.Linear(6, 4),
+        snn.RLeaky(0.5, linear_features=4, **ZERO),
+        nn.Linear(4, 4),
+        snn.Synaptic(0.5, 0.5, **ZERO),
+    ],
+    "convolution": lambda: [
+        *(nn.Conv2d(2, 3, 3, padding=1), snn.Leaky(0.5, **ZERO), nn.AvgPool2d(2)),
+        *(nn.Flatten(), nn.Linear(12, 4), snn.Leaky(0.75, **ZERO)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_snntorch_reads_the_same_network(tmp_path, name):
+    shape = (2, 4, 4) if name == "convolution" else (6,)
+    frames, expected = saved_and_expected(stepping(*MODELS[name]()), shape, tmp_path / "model.nir")
+    theirs = require("snntorch.import_nir").import_from_nir(nir.read(tmp_path / "model.nir"))
+    state, found = None, []
+    for frame in frames:
+        output, state = theirs(frame, state)
+        found.append(output[0] if isinstance(output, tuple) else output)
+    assert torch.equal(torch.stack(found), expected)
+
+
+def test_spikingjelly_reads_the_same_network(tmp_path):
+    layers = [nn.Conv2d(2, 3, 3, padding=1), jelly.IFNode(), nn.Flatten(), nn.Linear(48, 8)]
+    layers += [jelly.LIFNode(tau=2.0, v_threshold=0.25), nn.Linear(8, 4), jelly.LIFNode(tau=4.0, decay_input=False)]
+    frames, expected = saved_and_expected(stepping(*layers), (2, 4, 4), tmp_path / "model.nir")
+    theirs = require("spikingjelly.activation_based.nir_exchange").import_from_nir(tmp_path / "model.nir")
+    state, found = None, []
+    for frame in frames:
+        output, state = theirs(frame, state)
+        found.append(output)
+    assert torch.equal(torch.stack(found), expected)
