@@ -110,7 +110,7 @@ def test_python_protects_a_call_s_input_but_lets_a_loaded_network_be_saved_in_pl
     with pytest.raises(InputError, match="is an input"):
         neurosim.probe(network, "data.npz", "generic", out="data.npz", overwrite=True)
     network.save("model.nir", overwrite=True)
-    assert neurosim.load_network("model.nir").conventions["dt"] == 1
+    assert neurosim.load_network("model.nir").outputs == ("cell",)
 
 
 def notes_in(finished):

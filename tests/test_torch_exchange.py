@@ -1,4 +1,4 @@
-"""A network that `from_torch` made and saved, in the frameworks' own readers."""
+"""`from_torch` and the frameworks: their readers take what it saves, and it says truly what it cannot take."""
 
 import nir
 import pytest
@@ -62,3 +62,37 @@ def test_spikingjelly_reads_the_same_network(tmp_path):
         output, state = theirs(frame, state)
         found.append(output)
     assert torch.equal(torch.stack(found), expected)
+
+
+class OldApi(jelly.LIFNode):
+    __module__ = "spikingjelly.clock_driven.neuron"
+
+
+def without_state_function():
+    """As in snnTorch 0.7."""
+    neuron = snn.Leaky(0.5, init_hidden=True)
+    del neuron.state_function
+    neuron.forward = lambda x: (x > 1).float()
+    return neuron
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "cause"),
+    [
+        (lambda: stepping(nn.Linear(6, 4), OldApi()), (6,), "older API, clock_driven"),
+        (lambda: stepping(nn.Linear(6, 4), without_state_function()), (6,), "snntorch .* is not supported"),
+        (lambda: nn.Sequential(snn.LeakyParallel(6, 4)), (6,), r"'0' \(LeakyParallel\): this neuron is not supported"),
+        (lambda: nn.Sequential(nn.Linear(6, 4), jelly.PSN(STEPS)), (6,), r"'1' \(PSN\): this neuron is not supported"),
+        (lambda: stepping(nn.Linear(6, 4), jelly.LIFNode()), (5, 6), "5 tokens in a step, and a per-token linear"),
+        (lambda: stepping(nn.Linear(7, 4), jelly.LIFNode()), (6,), "its forward pass fails on an example"),
+    ],
+)
+def test_a_refusal_names_the_true_cause(make, shape, cause):
+    with pytest.raises(neurosim.InputError, match=cause):
+        neurosim.from_torch(make(), spikes(STEPS, BATCH, *shape))
+
+
+def test_our_own_exception_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setattr("neurosim.torch_import.operations.Call.on_linear", lambda *arguments: 1 / 0)
+    with pytest.raises(neurosim.InputError, match=r"ZeroDivisionError.*the fault is neurosim's"):
+        neurosim.from_torch(stepping(nn.Linear(6, 4), jelly.LIFNode()), spikes(STEPS, BATCH, 6))

@@ -1,6 +1,8 @@
 """Each framework's neuron modules, read into one form."""
 
 import math
+import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -166,6 +168,8 @@ _FRAMEWORKS: dict[str, tuple[tuple[str, ...], Callable[[Any, str], Cell], str]] 
         "IAF LIF ExpLeak IAFSqueeze LIFSqueeze ExpLeakSqueeze IAFRecurrent LIFRecurrent",
     ),
 }
+_TESTED_VERSIONS = {"snntorch": "snnTorch 1.0", "spikingjelly": "SpikingJelly 2.0", "sinabs": "Sinabs 3.1"}
+_NEURON_MODULES = re.compile(r"snntorch\._neurons\b|spikingjelly\.\w+\.neuron\b")
 
 
 def _framework_classes(module: torch.nn.Module) -> list[tuple[str, str]]:
@@ -175,15 +179,32 @@ def _framework_classes(module: torch.nn.Module) -> list[tuple[str, str]]:
 
 
 def is_neuron(module: torch.nn.Module) -> bool:
-    return any(name in _FRAMEWORKS[package][0] for package, name in _framework_classes(module))
+    """Some, such as `LeakyParallel` and `PSN`, lack their framework's base class, but stand among its neurons."""
+    if any(name in _FRAMEWORKS[package][0] for package, name in _framework_classes(module)):
+        return True
+    return any(
+        _NEURON_MODULES.match(cls.__module__) and cls.__name__ != "RecurrentOneToOne" for cls in type(module).__mro__
+    )
 
 
 def read_cell(module: torch.nn.Module) -> Cell:
     package, kind = _framework_classes(module)[0]
     _, read, supported = _FRAMEWORKS[package]
+    if any(cls.__module__.startswith("spikingjelly.clock_driven") for cls in type(module).__mro__):
+        raise InputError(
+            "it is from SpikingJelly's older API, clock_driven, which is not supported. Build the model with "
+            "spikingjelly.activation_based, and load the same state_dict into it."
+        )
     if kind not in supported.split():
         raise InputError(f"this neuron is not supported. Replace it with one of: {', '.join(supported.split())}.")
-    return read(module, kind)
+    try:
+        return read(module, kind)
+    except AttributeError as error:
+        version = getattr(sys.modules.get(package), "__version__", "in this version")
+        raise InputError(
+            f"{package} {version} is not supported, as its neurons have no "
+            f"'{error.name}'. Build the model with {_TESTED_VERSIONS[package]}, and load the same state_dict into it."
+        ) from error
 
 
 def clear_state(module: Any) -> None:

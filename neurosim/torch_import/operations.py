@@ -48,9 +48,11 @@ class Call:
         """`part` picks one of several results."""
         name = _SYNONYMS.get(self.name, self.name)
         try:
+            if not args and name in (*_COPIES, *_MOVES):
+                raise InputError("is supported only with its tensor as the first argument. Leave out the keyword.")
             if name in _COPIES and self.result.is_floating_point():
                 return self._operand(args[0])
-            if name in _MOVES and args:
+            if name in _MOVES:
                 return self._move(func, args, kwargs, part)
             if method := getattr(self, f"on_{name}", None):
                 value: Value = method(*args, **kwargs)

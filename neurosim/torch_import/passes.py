@@ -1,5 +1,6 @@
 """Running a model over time, whether it takes all steps in a call or one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -79,32 +80,55 @@ def first_pass(model: nn.Module, example: Tensor) -> Pass:
 
 
 def run_pass(model: nn.Module, example: Tensor, feed: Feed, kicks: np.random.Generator | None = None) -> Pass:
-    recorder, given = Recorder(kicks), example.clone()
-    recorder.values[given] = Example("input", tuple(given.shape), ())
-    with recorder.watching(model):
-        if feed == "whole":
-            outputs = _outputs(_call(model, given), recorder)
-        else:
-            # Either of the first two axes will do as time: the network comes out the same.
-            frames = given.unbind(int(np.argmax(given.shape[:2]))) if feed == "stepwise" else [given] * STILL_STEPS
-            each_step = [_outputs(_call(model, frame.clone()), recorder) for frame in frames]
-            outputs = [torch.stack(series) for series in zip(*each_step, strict=True)]
+    recorder = Recorder(kicks)
+    try:
+        outputs = _run(model, example, feed, recorder)
+    except InputError:
+        raise
+    except Exception as error:
+        raise _whose_fault(model, example, feed, error) from error
     layers = list(recorder.layers.values())
     _check_steps(layers)
     returned = [Returned(value, doubles(tensor)) for tensor in outputs if (value := recorder.known(tensor))]
     return Pass(example, feed, layers, returned, recorder.dense_on_sequence)
 
 
-def _call(model: nn.Module, given: Tensor) -> Any:
+def _run(model: nn.Module, example: Tensor, feed: Feed, recorder: Recorder) -> list[Tensor]:
+    given = example.clone()
+    recorder.values[given] = Example("input", tuple(given.shape), ())
+    with recorder.watching(model):
+        if feed == "whole":
+            return _outputs(model(given), recorder)
+        each_step = [_outputs(model(frame.clone()), recorder) for frame in _frames(given, feed)]
+        return [torch.stack(series) for series in zip(*each_step, strict=True)]
+
+
+def _frames(example: Tensor, feed: Feed) -> Sequence[Tensor]:
+    """What the model is given in each call."""
+    if feed == "stepwise":
+        # Either of the first two axes will do as time: the network comes out the same.
+        return example.unbind(int(np.argmax(example.shape[:2])))
+    return [example] * (STILL_STEPS if feed == "still" else 1)
+
+
+def _whose_fault(model: nn.Module, example: Tensor, feed: Feed, error: Exception) -> InputError:
+    """A failure is the model's only if it also fails while nothing is recorded."""
+    idle = Recorder(kicks=None)
+    idle.paused = True
+    frames = _frames(example, feed)
     try:
-        return model(given)
-    except InputError:
-        raise
-    except Exception as error:
-        raise _ModelFailedError(
-            f"its forward pass fails on an example of shape {list(given.shape)} ({type(error).__name__}: {error}). "
+        with idle.watching(model):
+            for frame in frames:
+                model(frame.clone())
+    except Exception as own:
+        return _ModelFailedError(
+            f"its forward pass fails on an example of shape {list(frames[0].shape)} ({type(own).__name__}: {own}). "
             "Pass a batch as the model takes it, and wrap a model that needs more arguments."
-        ) from error
+        )
+    return InputError(
+        f"neurosim failed to follow its forward pass ({type(error).__name__}: {error}). The model and the example "
+        "run by themselves, so the fault is neurosim's. Please report it; a NIR export may work meanwhile."
+    )
 
 
 def _outputs(result: Any, recorder: Recorder) -> list[Tensor]:

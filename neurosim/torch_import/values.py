@@ -127,6 +127,12 @@ class Operator(Value):
         self.width, self.weighted = math.prod(self.gives), True
 
     def reads(self, elements: Ints) -> list[tuple[Value, Ints]]:
+        rows, rest = divmod(len(elements), self.width)
+        if self.kind == "Affine" and rows > 1 and not rest:
+            raise InputError(
+                f"'{self.place}' is applied to each of a sample's {rows} tokens in a step, and a per-token linear "
+                "layer is not supported. Use a Conv1d with a kernel of 1, with the channels before the tokens."
+            )
         row = whole_row(elements, self.width, self.place)
         return [(self.operands[0], row_elements(row, math.prod(self.takes)))]
 
