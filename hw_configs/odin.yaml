@@ -30,6 +30,8 @@ core:
   max_input_axons: {value: 256, standing: specified, source: manual}
   max_output_axons: {value: unlimited, standing: specified, source: manual}
   max_delay_steps: {value: 1, standing: assumed, source: no delay memory is documented}
+  short_branches: {value: untimed, standing: specified, source: manual}
+  closed_loop: {value: true, standing: specified, source: manual}
   shared_kernels: {value: false, standing: specified, source: manual}
   pooling: {value: expand, standing: specified, source: manual}
   synapses_read: {value: all, standing: specified, source: manual}

@@ -45,6 +45,9 @@ core:
   max_output_axons: {value: unlimited, standing: assumed, source: addressed}
   max_target_cores: {value: 2, standing: specified, source: sinabs}
   max_delay_steps: {value: 1, standing: assumed, source: no delay memory is documented}
+  short_branches: {value: untimed, standing: specified, source: sinabs}
+  max_thresholds: {value: 1, standing: specified, source: sinabs}
+  loops: {value: false, standing: specified, source: sinabs}
   shared_kernels: {value: true, standing: specified, source: sinabs}
   pooling: {value: source, standing: specified, source: sinabs}
   synapses_read: {value: nonzero, standing: specified, source: richter}
@@ -52,6 +55,8 @@ core:
   power_of_two: {value: true, standing: specified, source: sinabs}
 
 layer:
+  one_convolution: {value: true, standing: specified, source: sinabs}
+  square_windows: {value: true, standing: specified, source: sinabs}
   max_channels: {value: 1024, standing: specified, source: sinabs}
   max_kernel_side: {value: 16, standing: specified, source: sinabs}
   max_input_side: {value: 128, standing: specified, source: sinabs}

@@ -10,9 +10,6 @@ sources:
   xylosim: the vendor's simulator, pypi.org/project/xylosim 0.1.3
   overview: the hardware pages of github.com/open-neuromorphic/open-neuromorphic.github.io
   cycles: the vendor's model of cycles, syns61201/power_cycles_model.py in github.com/synsense/rockpool
-  op_cycles: >-
-    a recurrent synapse in the vendor's model of cycles, where an input's takes 3.5 and an output's 8
-    (syns61201/power_cycles_model.py in github.com/synsense/rockpool)
   one_core: there is one core, so no packet crosses a link
   by_neurons: only the numbers of neurons and inputs limit it
   unpublished: no public figure
@@ -30,15 +27,17 @@ mesh:
 core:
   # 1,000 hidden neurons and 8 outputs.
   max_neurons: {value: 1008, standing: specified, source: rockpool}
-  # 64,000 weights, without their addresses.
-  synapse_memory: {value: 64000 B, standing: specified, source: overview}
+  reservoir: {value: true, standing: specified, source: rockpool}
+  # A mean fan-out of 32 between hidden neurons, without the addresses. The second synaptic current has as many again.
+  synapse_memory: {value: 32000 B, standing: specified, source: rockpool}
   max_input_axons: {value: unlimited, standing: assumed, source: by_neurons}
   max_output_axons: {value: unlimited, standing: assumed, source: by_neurons}
   max_fan_out: {value: 64, standing: specified, source: rockpool}
   max_delay_steps: {value: 1, standing: specified, source: xylosim}
+  short_branches: {value: early, standing: specified, source: rockpool}
   shared_kernels: {value: false, standing: specified, source: xylosim}
   pooling: {value: expand, standing: specified, source: xylosim}
-  synapses_read: {value: nonzero, standing: assumed, source: recurrent synapses are a list; those of inputs and outputs are treated alike}
+  synapses_read: {value: nonzero, standing: specified, source: cycles}
   shared_unit: {value: true, standing: specified, source: cycles}
 
 bits:
@@ -52,6 +51,7 @@ neuron:
   reset: {value: subtract, standing: specified, source: xylosim}
   compare: {value: ">=", standing: specified, source: xylosim}
   max_spikes: {value: 31, standing: specified, source: xylosim}
+  graded_spikes: {value: true, standing: specified, source: cycles}
   real_values: {value: false, standing: specified, source: xylosim}
   leak: {value: shift, standing: specified, source: xylosim}
   current: {value: decays_after_input, standing: specified, source: xylosim}
@@ -74,7 +74,7 @@ io:
   reads_potentials: {value: true, standing: specified, source: rockpool}
 
 sync:
-  barrier: {value: 16 cycles, range: [1 cycle, 16 cycles], standing: assumed, source: "the vendor's model of cycles takes one for each input channel in use"}
+  barrier: {value: 0 cycles, standing: simulated, source: cycles}
   tick: {value: none, standing: assumed, source: the host may start a step as soon as the last has ended}
 
 energy:
@@ -93,12 +93,15 @@ energy:
   output_packet: {value: unknown, standing: assumed, source: unpublished}
 
 time:
-  dense_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
-  sparse_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
-  conv_op: {value: 7 cycles, range: [3 cycles, 8 cycles], standing: simulated, source: op_cycles}
+  # Input weights are dense, and those between hidden neurons sparse.
+  dense_op: {value: 3.5 cycles, standing: simulated, source: cycles}
+  sparse_op: {value: 7 cycles, standing: simulated, source: cycles}
+  conv_op: {value: 7 cycles, standing: simulated, source: cycles}
+  readout_op: {value: 8 cycles, standing: simulated, source: cycles}
   mac: {value: 7 cycles, range: [3 cycles, 105 cycles], standing: assumed, source: the chip cannot multiply; timed as a synaptic op}
-  # The low end is an output neuron.
-  neuron_update: {value: 22 cycles, range: [12 cycles, 22 cycles], standing: simulated, source: cycles}
+  input_channel: {value: 1 cycle, standing: simulated, source: cycles}
+  neuron_update: {value: 22 cycles, standing: simulated, source: cycles}
+  readout_update: {value: 12 cycles, standing: simulated, source: cycles}
   active_update: {value: 0 cycles, standing: simulated, source: cycles}
   spike: {value: 4 cycles, standing: simulated, source: cycles}
   packet_send: {value: 0 cycles, standing: simulated, source: cycles}

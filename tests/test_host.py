@@ -62,8 +62,8 @@ def test_a_last_layer_on_the_host_reads_the_output_port():
 
 
 def test_the_ports_limits_apply_to_what_crosses_them():
-    wide = mlp(100, 16, 8, 20).load()
-    fit = neurosim.fit_network(wide, "xylo", host=["n1", "n3"]).fit
+    wide = mlp(100, 16, 12, 8, 20).load()
+    fit = neurosim.fit_network(wide, "xylo", host=["n1", "n4"]).fit
     assert {need.key: need.need for need in fit.needs}.items() >= {"io.max_inputs": 16, "io.max_outputs": 8}.items()
 
 

@@ -35,7 +35,7 @@ def unit_times(watch: Watch, activity: Activity, timing: Timing) -> tuple[CoreTi
 def _work(watch: Watch, activity: Activity) -> Doubles:
     """[unit, population, endpoint], in cycles."""
     placement, sent = watch.placement, sent_events(watch.placement, activity)
-    time = {event: float(cycles) for event, cycles in placement.hardware.event_cycles().items()}
+    time = {event: float(cycles) for event, cycles in placement.hardware.work_cycles().items()}
     work = np.zeros((2, len(watch.effects), placement.n_endpoints))
     for own in watch.effects:
         counts = neuron_counts(own, activity) | {event: sent[own.span] * each for event, each in own.sending.items()}

@@ -61,7 +61,7 @@ class TimeBudget:
 
     def assumed_share(self, assumed: set[str]) -> float:
         hardware = self.placement.hardware
-        cycles = {event: n * (f"time.{event}" in assumed) for event, n in hardware.event_cycles().items()}
+        cycles = {event: n * (f"time.{event}" in assumed) for event, n in hardware.work_cycles().items()}
         waits = bool(assumed & {"noc.buffer_packets", *(f"time.{event}" for event in self._moves)})
         busy = self._on_busiest_units(cycles) + waits * self.parts["network"]
         busy += ("sync.barrier" in assumed) * self.parts["barrier"]
@@ -72,7 +72,7 @@ class TimeBudget:
 
     def on(self, other: Hardware, extreme: Callable[[list[float]], float]) -> float:
         """The total with another chip's times. Waiting scales as the `extreme` among the mesh's times."""
-        cycles, own = other.event_cycles(), self.placement.hardware.event_cycles()
+        cycles, own = other.work_cycles(), self.placement.hardware.work_cycles()
         waiting = self.parts["network"] * extreme([cycles[event] / own[event] for event in self._moves])
         busiest = max(float(self._work(unit, cycles).max()) for unit in _WORK)
         busiest *= self.frames / self.draw.frames
@@ -88,12 +88,12 @@ class TimeBudget:
     def _barriers(self, hardware: Hardware) -> int:
         return self.frames * hardware.barrier_cycles(self.placement.mapping.n_tiles)
 
-    def _work(self, unit: int, cycles: dict[str, int]) -> Doubles:
+    def _work(self, unit: int, cycles: dict[str, float]) -> Doubles:
         work: Doubles = np.sum([self.counts.by_endpoint[event] * float(cycles[event]) for event in _WORK[unit]], axis=0)
         return work
 
-    def _on_busiest_units(self, cycles: dict[str, int]) -> float:
-        own = self.placement.hardware.event_cycles()
+    def _on_busiest_units(self, cycles: dict[str, float]) -> float:
+        own = self.placement.hardware.work_cycles()
         ratios = {unit: self._work(unit, cycles) / np.maximum(self._work(unit, own), 1) for unit in _WORK}
         return sum(float((self.timing.endpoints[:, unit] * ratio).sum()) for unit, ratio in ratios.items())
 

@@ -1,6 +1,6 @@
 """Where each neuron's packets go, and how many synapses each one reaches there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,8 +10,9 @@ from scipy import sparse
 from neurosim.arrays import Ints
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.reservoir import bank_targets, is_in_bank
 from neurosim.hardware.schema import Hardware
-from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Population, Projection
 
 Storage = Literal["dense_op", "sparse_op", "conv_op"]
@@ -42,6 +43,15 @@ class Fan:
     synapses: "sparse.csr_array[np.int64]"
     operations: "sparse.csr_array[np.int64]"
     """The synapses that the chip reads for one event."""
+    is_readout: bool = False
+    """They lie in the bank of a reservoir's readout."""
+
+    def cycles(self, times: dict[str, float]) -> "sparse.csr_array[np.int64]":
+        """The whole cycles that those synapses take, from a chip's `work_cycles`."""
+        each = times["readout_op" if self.is_readout and "readout_op" in times else self.operation]
+        cycles = self.operations.copy()
+        cycles.data = np.ceil(cycles.data * each).astype(np.int64)
+        return cycles
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,20 +117,30 @@ class Placement:
         return {population.name: self._axons(population) for population in self.pipeline.network.populations}
 
     def _axons(self, source: Population) -> Axons:
-        projections = [projection for projection in self.pipeline.routed if projection.source == source.name]
+        pipeline, hardware = self.pipeline, self.hardware
+        endpoint = np.full(source.size, self.input_port) if source.off_chip else self.mapping.layers[source.name]
+        outgoing = [p for p in pipeline.routed if p.source == source.name]
+        projections = [p for p in outgoing if not is_in_bank(pipeline, hardware, p)]
+        returns = source in returning_layers(pipeline, hardware)
         row, representative = np.zeros(source.size, np.int64), np.zeros(1, np.int64)
+        if returns:
+            _, representative, row = np.unique(endpoint, return_index=True, return_inverse=True)
         for projection in projections:
-            own_weights = self.hardware.core.synapses_read == "nonzero"
+            own_weights = hardware.core.synapses_read == "nonzero"
             combined = row * source.size + (
                 np.arange(source.size) if own_weights else projection.connectivity.reach.source_class
             )
             _, representative, row = np.unique(combined, return_index=True, return_inverse=True)
-        fans = tuple(self._fan(projection, representative) for projection in projections)
+        fans = [self._fan(projection, representative) for projection in projections]
+        fans += [self._bank(source, target, len(representative)) for target in bank_targets(pipeline, hardware, source)]
+        if returns:
+            fans.append(self._return(source, endpoint[representative]))
+        if hardware.core.synapses_read == "all":
+            fans = self._reading_whole_rows(fans)
         is_read_out = source in self.pipeline.leaving and self.hardware.io.output_tile is not None
         leaving = np.arange(len(representative) * is_read_out)
         to_output = incidence(leaving, leaving * 0 + self.output_port, (len(representative), self.n_endpoints))
-        endpoint = np.full(source.size, self.input_port) if source.off_chip else self.mapping.layers[source.name]
-        return Axons(endpoint, row, fans, to_output)
+        return Axons(endpoint, row, tuple(fans), to_output)
 
     def _fan(self, projection: Projection, representative: Ints) -> Fan:
         source_class, target_site, class_to_site = projection.connectivity.reach
@@ -130,9 +150,43 @@ class Placement:
         operations = synapses
         if self.hardware.core.synapses_read == "nonzero":
             operations = projection.connectivity.nonzero_per_part(cores, self.n_endpoints)[representative]
-        elif self.hardware.core.synapses_read == "all":
-            operations = synapses.sign() * self.hardware.core.max_neurons
-        is_mac = self.pipeline.sends_values(projection.source)
-        return Fan(
-            projection, "mac" if is_mac else storage(projection.connectivity, self.hardware), synapses, operations
-        )
+        form = "sparse_op" if self.hardware.core.reservoir else storage(projection.connectivity, self.hardware)
+        return Fan(projection, self._operation(projection.source, form), synapses, operations)
+
+    def _operation(self, source: str, form: Storage) -> Operation:
+        return "mac" if self.pipeline.sends_values(source) else form
+
+    def _bank(self, source: Population, target: Population, n_rows: int) -> Fan:
+        """Every event reaches every neuron of the `target`."""
+        neurons = np.bincount(self.mapping.layers[target.name], minlength=self.n_endpoints)
+        synapses = sparse.csr_array(np.ones((n_rows, 1), np.int64)) @ sparse.csr_array(neurons[None])
+        operation = self._operation(source.name, "dense_op")
+        return Fan(_without_weights(source, target), operation, synapses, synapses, is_readout=not source.off_chip)
+
+    def _return(self, source: Population, own_core: Ints) -> Fan:
+        """Every spike comes back to its own core, whether or not it has a target there."""
+        axon = incidence(np.arange(len(own_core)), own_core, (len(own_core), self.n_endpoints))
+        return Fan(_without_weights(source, source), "dense_op", axon, operations=0 * axon)
+
+    def _reading_whole_rows(self, fans: list[Fan]) -> list[Fan]:
+        """A packet visits every neuron of its core once. The first fan that reaches the core is charged."""
+        charged: list[Fan] = []
+        for fan in fans:
+            rows = fan.synapses.sign()
+            for earlier in charged:
+                rows = rows - rows.multiply(earlier.synapses.sign())
+            charged.append(replace(fan, operations=rows * self.hardware.core.max_neurons))
+        return charged
+
+
+def returning_layers(pipeline: Pipeline, hardware: Hardware) -> list[Population]:
+    """The layers whose every spike takes an input axon of its own core. With one switch for all, it is all or none."""
+    network = pipeline.network
+    if not hardware.core.closed_loop or all(network[p.source].off_chip for p in pipeline.routed):
+        return []
+    return [layer for layer in network.layers if not pipeline.sends_values(layer.name)]
+
+
+def _without_weights(source: Population, target: Population) -> Projection:
+    """For the synapses that a chip has between two layers whether or not the network does."""
+    return Projection(source.name, target.name, Sparse.of(sparse.csr_array((source.size, target.size))))

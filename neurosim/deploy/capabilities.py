@@ -1,6 +1,6 @@
 """What a layer needs of a chip, where no nearest neuron can stand in for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from neurosim.deploy.pipeline import Pipeline
@@ -111,9 +111,10 @@ def _takes_maxima(neuron: NeuronModel) -> bool:
     return neuron.max_pool and (neuron.real_values or fires_and_forgets)
 
 
-def refuse_unsupported(pipeline: Pipeline, hardware: Hardware) -> None:
-    """Raise an `UnsupportedError` that names every kind of obstacle at once."""
+def refuse_unsupported(pipeline: Pipeline, hardware: Hardware, others: Iterable[Obstacle] = ()) -> None:
+    """Raise an `UnsupportedError` that names every kind of obstacle at once, with any `others`."""
     found = [obstacle for layer in pipeline.network.layers for obstacle in obstacles(pipeline, hardware, layer)]
+    found += others
     if not found:
         return
     sentences = []

@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from neurosim.deploy.branches import skew_on_chip
 from neurosim.deploy.host import split_at_ports
 from neurosim.deploy.neuron_model import nearest_neurons, with_compartments
 from neurosim.deploy.neuron_settings import with_merged_settings
 from neurosim.deploy.partial_sums import with_partial_sums
-from neurosim.deploy.pipeline import Pipeline, skew
+from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.quantisation import quantise
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Kernel
@@ -37,7 +38,7 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
         modelled = network
         changes = [f"Run as trained, and so not as {hardware.name} would run it. {change}" for change in changes]
     notes += changes
-    skewed = skew(modelled, real_input)
+    skewed = skew_on_chip(modelled, hardware, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
     if numerics == "chip":
         quantised = quantise(skewed, hardware)

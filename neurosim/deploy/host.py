@@ -13,6 +13,7 @@ import numpy as np
 
 from neurosim.deploy.capabilities import obstacles, refuse_unsupported
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.wiring_rules import wiring_obstacles
 from neurosim.errors import InputError, suggest
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Network
@@ -43,7 +44,8 @@ def split_at_ports(network: Network, hardware: Hardware, real_input: bool) -> Ne
         # Nothing runs on the chip, so say why the first layers cannot.
         refuse_unsupported(Pipeline.unskewed(network, real_input), hardware)
     _refuse_layers_between(split)
-    refuse_unsupported(Pipeline.unskewed(split, real_input), hardware)
+    pipeline = Pipeline.unskewed(split, real_input)
+    refuse_unsupported(pipeline, hardware, wiring_obstacles(pipeline, hardware))
     return split
 
 

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints
-from neurosim.deploy.axons import Placement
+from neurosim.deploy.axons import Placement, returning_layers
+from neurosim.deploy.branches import in_loops
+from neurosim.deploy.convolution_cores import dense_kernel_shape, pool_side
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.reservoir import hidden_layers, is_in_bank
 from neurosim.deploy.usage import Usage
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
+from neurosim.network.model import Population
 from neurosim.result import Need
 
 
@@ -78,7 +82,9 @@ def network_needs(pipeline: Pipeline, hardware: Hardware) -> list[Need]:
     """What no mapping changes, each where it is greatest."""
     worst: dict[str, Need] = {}
     for need in (
+        *_delay_needs(pipeline, hardware),
         *_connection_needs(pipeline, hardware),
+        *_room_needs(pipeline, hardware),
         *_port_needs(pipeline, hardware),
         *_shape_needs(pipeline, hardware),
     ):
@@ -86,19 +92,52 @@ def network_needs(pipeline: Pipeline, hardware: Hardware) -> list[Need]:
     return list(worst.values())
 
 
+def _delay_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    key, longest = "core.max_delay_steps", hardware.core.max_delay_steps
+    is_untimed = hardware.core.short_branches == "untimed"
+    loops = in_loops(pipeline.network) if is_untimed else []
+    for projection in pipeline.routed:
+        route = f"'{projection.source}' -> '{projection.target}'"
+        if not is_untimed or longest is None or projection in loops:
+            remedy = "Shorten the delay, or the branch that it must wait for"
+            yield Need.of("steps of delay", key, route, pipeline.chip_delay(projection), longest, remedy)
+        else:
+            # Without steps a packet takes none, so no branch waits, and every trained delay must be held in full.
+            remedy = "The chip has no steps: train without the delay"
+            yield Need.of("steps of delay", key, route, projection.delay, longest - 1, remedy)
+
+
+def _room_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    """Where some neurons cannot use all of the chip's room, or take the inputs' too."""
+    core, n_cores = hardware.core, hardware.system.n_cores
+    if core.reservoir and (hidden := hidden_layers(pipeline)):
+        room = (core.max_neurons - (hardware.io.max_outputs or 0)) * n_cores
+        key = "core.max_neurons less io.max_outputs"
+        yield Need.of("hidden neurons", key, "the network", _neurons(hidden), room, _shrink(hidden))
+    if core.max_input_axons and (returning := returning_layers(pipeline, hardware)):
+        sources = [*pipeline.entering, *returning]
+        noun, room = "rows for its inputs and spiking neurons", core.max_input_axons * n_cores
+        yield Need.of(noun, "core.max_input_axons in all", "the network", _neurons(sources), room, _shrink(sources))
+
+
+def _neurons(populations: list[Population]) -> int:
+    return sum(population.size * population.compartments for population in populations)
+
+
+def _shrink(populations: list[Population]) -> str:
+    largest = max(populations, key=lambda population: population.size)
+    return f"Shrink '{largest.name}', which has {largest.size:,}"
+
+
 def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
     core, skips = hardware.core, hardware.core.synapses_read == "nonzero"
     fans_in: dict[str, Ints] = {}
     fans_out: dict[str, Ints] = {}
     for p in pipeline.routed:
-        route, remedy = f"'{p.source}' -> '{p.target}'", "Shorten the delay, or the branch that it must wait for"
-        yield Need.of(
-            "steps of delay", "core.max_delay_steps", route, pipeline.chip_delay(p), core.max_delay_steps, remedy
-        )
         wires = p.connectivity
         fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else wires.fan_in())
         # The host can send an input as often as it likes.
-        if not pipeline.network[p.source].off_chip:
+        if not pipeline.network[p.source].off_chip and not is_in_bank(pipeline, hardware, p):
             fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else wires.fan_out())
     for side, fans, limit in (("in", fans_in, core.max_fan_in), ("out", fans_out, core.max_fan_out)):
         for name, synapses in fans.items():
@@ -115,11 +154,30 @@ def _port_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
 
 
 def _shape_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
-    for layer in pipeline.network.trained_into(pipeline.network.layers):
+    network = pipeline.network
+    for layer in network.trained_into(network.layers):
         for name, value in layer.geometry.items():
-            noun, where = f"as its {name.replace('_', ' ')}", f"'{layer.name}'"
-            if (limit := getattr(hardware.layer, f"max_{name}", None)) is not None:
-                yield Need.of(noun, f"layer.max_{name}", where, value, limit, "Reshape the layer")
-            elif (allowed := getattr(hardware.layer, f"{name}s", None)) and value not in allowed:
-                below = max((choice for choice in allowed if choice < value), default=0)
-                yield Need.of(noun, f"layer.{name}s", where, value, below, f"Use one of {list(allowed)}")
+            yield from _size_needs(hardware, name.removeprefix("least_"), value, f"'{layer.name}'")
+    for projection in pipeline.routed if hardware.layer.one_convolution else ():
+        route = f"'{projection.source}' -> '{projection.target}'"
+        yield from _size_needs(hardware, "pool_side", pool_side(network, projection), route)
+        if shape := dense_kernel_shape(network, projection):
+            channels, height, width = shape
+            where = (
+                f"{route}, a dense layer that runs as a convolution over its whole {channels} x {height} x {width} map,"
+            )
+            remedy = "Put a pool or a strided convolution before it"
+            yield from _size_needs(hardware, "kernel_side", max(height, width), where, remedy)
+            yield from _size_needs(hardware, "channels", max(channels, network[projection.target].size), where)
+
+
+def _size_needs(
+    hardware: Hardware, name: str, value: int, where: str, remedy: str = "Reshape the layer"
+) -> Iterator[Need]:
+    """One size of a layer, if the YAML's `layer` section has a bound or a list for it."""
+    noun = f"as its {name.replace('_', ' ')}"
+    if (limit := getattr(hardware.layer, f"max_{name}", None)) is not None:
+        yield Need.of(noun, f"layer.max_{name}", where, value, limit, remedy)
+    elif (allowed := getattr(hardware.layer, f"{name}s", None)) and value not in allowed:
+        below = max((choice for choice in allowed if choice < value), default=0)
+        yield Need.of(noun, f"layer.{name}s", where, value, below, f"Use one of {list(allowed)}")

@@ -11,8 +11,10 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.deploy.axons import incidence, storage
+from neurosim.deploy.convolution_cores import as_kernels
 from neurosim.deploy.kernel_rows import kernel_rows, without_repeats
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.reservoir import is_in_bank
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Connectivity, Kernel, Taps
 from neurosim.network.model import Projection
@@ -20,7 +22,10 @@ from neurosim.network.model import Projection
 
 def in_synapse_memory(pipeline: Pipeline, hardware: Hardware) -> list[Projection]:
     """The projections that a core's synapse memory holds, each with its delay on the chip."""
-    return [replace(projection, delay=pipeline.chip_delay(projection)) for projection in pipeline.routed]
+    held = [projection for projection in pipeline.routed if not is_in_bank(pipeline, hardware, projection)]
+    if hardware.layer.one_convolution:
+        held = as_kernels(pipeline.network, held)
+    return [replace(projection, delay=pipeline.chip_delay(projection)) for projection in held]
 
 
 def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware, delay: int = 1) -> Ints:

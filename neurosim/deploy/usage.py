@@ -4,6 +4,7 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import Axons, Placement, incidence, storage
+from neurosim.deploy.convolution_cores import image_shape
 from neurosim.deploy.neuron_settings import table_entries
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.synapse_memory import bits_alone, in_synapse_memory, next_power_of_two, synapse_bits
@@ -32,9 +33,9 @@ def measure_usage(placement: Placement) -> Usage:
 
 def neuron_words(network: Network, name: str, hardware: Hardware) -> int:
     """The neurons' worth of memory that a layer takes."""
-    shape = network[name].shape
     if not hardware.core.power_of_two:
         return network[name].size
+    shape = image_shape(network, name) if hardware.layer.one_convolution else network[name].shape
     return shape[0] * int(np.prod([next_power_of_two(side) for side in shape[1:]]))
 
 

@@ -50,6 +50,6 @@ def check_hardware(source: PathLike | Hardware, settings: Mapping[str, object] |
         "Unknown, as is the energy of a run that needs one, until 'neurosim hw calibrate'": unknown_prices(chip),
         "Without a standing, so not counted as assumed": [key for key, figure in costs.items() if not figure.standing],
         "Assumed, but without a range": [key for key, f in costs.items() if f.standing == "assumed" and not f.range],
-        "Rounded up to whole clock cycles": [key for key, time in chip.durations() if chip.exact_cycles(time) % 1],
+        "Rounded up to whole clock cycles": chip.rounded_times(),
     }
     return [f"{remark}: {', '.join(dict.fromkeys(keys))}." for remark, keys in remarks.items() if keys]

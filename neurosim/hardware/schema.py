@@ -106,6 +106,17 @@ class Hardware(Section):
     def event_cycles(self) -> dict[str, int]:
         return {key: self.cycles(duration) for key, duration in self.time if duration}
 
+    def work_cycles(self) -> dict[str, float]:
+        """As `event_cycles`. But an op given in cycles keeps its fraction: only a packet's sum is rounded."""
+        exact = {key: time.amount for key, time in self.time if key in _OP_TIMES and time and time.in_cycles}
+        return {**self.event_cycles(), **exact}
+
+    def rounded_times(self) -> list[str]:
+        """The keys whose times were rounded up to whole cycles."""
+        kept = {f"time.{key}" for key, cycles in self.work_cycles().items() if cycles % 1}
+        rounded = (key for key, duration in self.durations() if self.exact_cycles(duration) % 1 and key not in kept)
+        return list(dict.fromkeys(rounded))
+
     def barrier_cycles(self, tiles_in_use: int) -> int:
         return self.cycles(self.sync.barrier[max(n for n in self.sync.barrier if n <= tiles_in_use)])
 
@@ -169,4 +180,5 @@ class Hardware(Section):
 
 
 _SIDES = ("width", "height")
+_OP_TIMES = ("dense_op", "sparse_op", "conv_op", "mac", "readout_op")
 MOVING_TIMES = ("hop_x", "hop_y", "link_x", "link_y", "inject", "eject", "chip_hop", "chip_link")

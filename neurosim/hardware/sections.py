@@ -73,6 +73,10 @@ class Core(Section):
     max_decays: Optional[Count] = None
     delay_slots: Optional[Count] = None
     shared_axon_channels: Optional[Count] = None
+    short_branches: Word[Literal["delayed", "early", "untimed"]] = "delayed"
+    reservoir: bool = False
+    closed_loop: bool = False
+    loops: bool = True
 
 
 class Rows(Section):
@@ -94,6 +98,8 @@ class Layer(Section):
     max_dilation: Optional[Count] = None
     strides: Optional[OneOrMore[Count]] = None
     pool_sides: Optional[OneOrMore[Count]] = None
+    one_convolution: bool = False
+    square_windows: bool = False
 
 
 class Bits(Section):
@@ -183,6 +189,9 @@ class Times(Section):
     output_packet: Time
     chip_hop: Time | None = None
     chip_link: Time | None = None
+    readout_op: Time | None = None
+    readout_update: Time | None = None
+    input_channel: Time | None = None
 
 
 class Power(Section):

@@ -87,19 +87,33 @@ def parse_bits(value: object) -> int:
     return round(number * _BITS_PER_UNIT[unit])
 
 
-def parse_count(value: object, units: tuple[str, ...] = ()) -> int:
-    """A whole number, which may be written `1e3` or be followed by one of `units`."""
+def _plain_number(value: object, units: tuple[str, ...]) -> float:
+    """It may be written `1e3` or be followed by one of `units`. NaN if it is no number."""
     text = str(value).strip()
     for unit in units:
         text = text.removesuffix(unit)
     try:
-        number = float(text)
+        return float(text)
     except ValueError:
-        number = math.nan
-    if not number.is_integer() or abs(number) > 2**53:
         check_letter_case(value, *units)
+        return math.nan
+
+
+def parse_count(value: object, units: tuple[str, ...] = ()) -> int:
+    number = _plain_number(value, units)
+    if not number.is_integer() or abs(number) > 2**53:
         raise ValueError("write a whole number, in digits only")
     return int(number)
+
+
+def parse_cycles(value: object) -> float:
+    """A number of clock cycles, which need not be whole."""
+    cycles = _plain_number(value, ("cycles", "cycle"))
+    if cycles < 0:
+        raise ValueError("a time cannot be negative")
+    if not cycles <= 2**53:
+        raise ValueError("write a number of cycles in digits, such as '2 cycles'")
+    return cycles
 
 
 def in_base_unit(text: str) -> tuple[float, str]:

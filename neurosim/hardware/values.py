@@ -14,10 +14,7 @@ class Duration(NamedTuple):
 
 def _duration(value: object) -> Duration:
     if str(value).strip().lower().endswith(("cycle", "cycles")):
-        cycles = units.parse_count(value, ("cycles", "cycle"))
-        if cycles < 0:
-            raise ValueError("a time cannot be negative")
-        return Duration(cycles, in_cycles=True)
+        return Duration(units.parse_cycles(value), in_cycles=True)
     return Duration(units.parse(value, "s"), in_cycles=False)
 
 

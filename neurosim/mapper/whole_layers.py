@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from neurosim.deploy.axons import Placement
-from neurosim.deploy.limits import RESOURCES, mapping_needs, refuse_unmet
+from neurosim.deploy.limits import RESOURCES, mapping_needs, network_needs, refuse_unmet
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.usage import measure_usage
@@ -14,12 +14,15 @@ from neurosim.mapper.floorplan import pinned_places, snake
 from neurosim.mapper.goal import Goal
 from neurosim.result import Need
 
+_SHRINK = "No free core is larger: shrink the layer"
+_REMEDIES = {"core.max_target_cores": "Let it feed fewer layers"}
+
 
 def assign_layers(pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Mapping:
     layers, available = pipeline.network.layers, goal.available(hardware)
     pinned = pinned_places(goal, pipeline.network, hardware)
     cores = Need.of("cores", "mesh", "it", len(layers), available, "Each layer takes a core: use fewer layers")
-    refuse_unmet("network", [cores], hardware)
+    refuse_unmet("network", [cores, *network_needs(pipeline, hardware)], hardware)
     places = snake(min(hardware.system.n_cores, max(hardware.mesh.n_cores, 4 * len(layers))), hardware)
     places = np.array(list(dict.fromkeys(map(tuple, np.vstack([places, *pinned.values()]).tolist()))))
     in_order = {layer.name: np.full(layer.size, i) for i, layer in enumerate(layers)}
@@ -37,7 +40,7 @@ def assign_layers(pipeline: Pipeline, hardware: Hardware, goal: Goal) -> Mapping
     chosen = places[assigned[1]]
     mapping = Mapping.from_places({name: chosen[cores] for name, cores in in_order.items()})
     placement = Placement(pipeline, hardware, mapping)
-    remedy = {"remedy": "No free core is larger: shrink the layer"}
-    needs = [need.model_copy(update=remedy) for need in mapping_needs(placement, measure_usage(placement))]
+    needs = mapping_needs(placement, measure_usage(placement))
+    needs = [need.model_copy(update={"remedy": _REMEDIES.get(need.key, _SHRINK)}) for need in needs]
     refuse_unmet("network", needs, hardware)
     return mapping

@@ -135,6 +135,8 @@ def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     for key in ("stride", "dilation", "padding"):
         is_named = isinstance(node.fields.get(key), str)
         geometry[key] = geometry["kernel_side"] // 2 if is_named else int(node.numbers(key, key != "padding").max())
+    geometry["least_stride"] = min(node.integers("stride", n_axes, least=1, default=1))
+    geometry["is_square"] = kernel.weights.shape[1] == kernel.weights.shape[2]
     return Linear(result, Weights(name, kernel, weight.size, geometry), bias)
 
 
@@ -143,10 +145,12 @@ def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     size = tuple(node.integers("kernel_size", 2, least=1))
     rows, columns = _windows(node, tuple(extent), checked_shape(size))
     scale = 1 / math.prod(size) if node.type == "AvgPool2d" else 1.0
-    return Linear(
-        (channels, rows.n_target, columns.n_target),
-        Pool(name, channels, rows, columns, scale, {"pool_side": max(size)}),
+    is_tiling = all(
+        np.array_equal(taps.source, taps.target * side + taps.entry)
+        for taps, side in zip((rows, columns), size, strict=True)
     )
+    geometry = {"pool_side": max(size), "is_square": size[0] == size[1], "is_tiling": is_tiling}
+    return Linear((channels, rows.n_target, columns.n_target), Pool(name, channels, rows, columns, scale, geometry))
 
 
 def _flatten(name: str, node: Node, shape: Shape, dt: float) -> Linear:

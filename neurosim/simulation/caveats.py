@@ -52,8 +52,8 @@ def _on_chip(pipeline: Pipeline, chip: Hardware) -> Iterator[str]:
             f"The max pool '{pool}' takes real values, so they and their maxima travel as packets in every step. That "
             "can cost several times as much as an average pool, or a max pool behind the neurons."
         )
-    if rounded := [key for key, duration in chip.durations() if chip.exact_cycles(duration) % 1]:
-        yield f"Rounded up to whole clock cycles: {', '.join(dict.fromkeys(rounded))}."
+    if rounded := chip.rounded_times():
+        yield f"Rounded up to whole clock cycles: {', '.join(rounded)}."
 
 
 def _on_figures(placement: Placement, result: Result) -> Iterator[str]:

@@ -46,6 +46,7 @@ def run_chip(graph, pipeline, chip, mapping):
         outputs, had_state = interpret(graph, sample)
         for chip_step in range(len(sample) + pipeline.depth):
             jobs = defaultdict(list)
+            jobs[tuple(mapping.places[0].tolist())].append((time["input_channel"] * network["input"].size, None))
             for population in network.populations:
                 name, step = population.name, chip_step - pipeline.depths[population.name]
                 events = active = np.zeros(population.size, int)

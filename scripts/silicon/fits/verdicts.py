@@ -32,7 +32,7 @@ def fits(attempt, *arguments, **keywords):
 
 class _MockSamna(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] == "samna":
+        if name.partition(".")[0] in ("samna", "samnagui"):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
         return None
 
