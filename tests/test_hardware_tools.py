@@ -87,3 +87,35 @@ def test_looking_at_chips_needs_neither_numba_nor_matplotlib():
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert all(name in printed for name in presets()) and printed.endswith("set()\n")
+
+
+def test_an_edit_of_a_loaded_chip_is_not_dropped(tmp_path):
+    chip = neurosim.load_hardware("generic")
+    narrow = chip.model_copy(update={"bits": chip.bits.model_copy(update={"weight": 4})})
+    slow = neurosim.load_hardware("generic")
+    slow.sync.barrier[2] = slow.sync.barrier[1]
+    for edited, key in ((narrow, "bits.weight"), (slow, "sync.barrier")):
+        with pytest.raises(neurosim.InputError, match=f"its {key} was changed after it was loaded"):
+            neurosim.run(hardware=edited)
+        with pytest.raises(neurosim.InputError, match=f"its {key} was changed after it was loaded"):
+            neurosim.save_hardware(edited, tmp_path / "chip.yaml")
+    assert not hasattr(chip, "with_values")
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "cause"),
+    [
+        ("hw check", "architecture:\n  name: mine\n  attributes: {width: 8}", "a chip for SANA-FE"),
+        ("hw check", "network: {name: mine}\nmappings: []", "a network for SANA-FE"),
+        ("sweep", "architecture: {name: mine}", "a file for SANA-FE"),
+        ("map", "network: {name: mine}\nmappings: []", "it is YAML, not a NIR file"),
+        ("hw check", "hw: generic\nvary: {bits.weight: [4, 8]}", "this is a sweep"),
+        ("hw check", "extends: generic\nsources: [a paper]", "line 2: 'sources' is a table"),
+        ("map --accelerator", "process: 7 nm\nann: {idle: 1 mW}", "line 1: 'process' is a key of the chip"),
+    ],
+)
+def test_a_yaml_file_is_named_for_what_it_is(cli, tmp_path, command, text, cause):
+    (tmp_path / "file.yaml").write_text(text)
+    done = cli(*command.split(), "file.yaml")
+    assert done.status == 2
+    assert cause in done.err

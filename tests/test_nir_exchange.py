@@ -144,3 +144,8 @@ def test_what_nir_cannot_express_survives_saving(tmp_path):
     network, data = built(0, 1.0, reset="subtract", refractory_steps=1, adaptation=0.3, adaptation_tau=6.0)
     saved = neurosim.load_network(network.save(tmp_path / "model.nir"))
     np.testing.assert_array_equal(neurosim.outputs(saved, data), neurosim.outputs(network, data))
+
+
+def test_a_lava_network_is_named(reference):
+    with pytest.raises(InputError, match="lava-dl's own format"):
+        neurosim.load_network(reference / "cases/lava/tiny.net")

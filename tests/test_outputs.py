@@ -151,3 +151,28 @@ def test_a_narrow_terminal_keeps_numbers_whole(width):
     assert "1,280" in numbers(narrow)
     assert numbers(narrow) == numbers(neurosim.summary(result, 200))
     assert max(map(len, narrow.splitlines())) <= width
+
+
+@pytest.mark.parametrize("command", ["run", "map", "probe", "timeline", "sweep --vary noc.buffer_packets=1"])
+@pytest.mark.parametrize(
+    "option", ["--objective nonsense", "--effort none", "--max-cores 0", "--pin nowhere=0", "--seed -1", "--from x"]
+)
+def test_every_command_refuses_a_bad_option(cli, command, option):
+    assert cli(*command.split(), *SMALL, *option.split(), "--out", "file").status == 2
+    assert not Path("file").is_file()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("map model.nir --from nir --dt 1 --encoding direct", "--encoding describes the data, but there is none"),
+        ("map --from nonsense", "--from nonsense is unknown"),
+        ("map --set bits.weight=4 --set Bits.Weight=5", "names bits.weight twice"),
+        ("compare 2-2 --input data.npz --from sinabs", "--from is for a network given with --snn"),
+        ("compare 2-2 --input data.npz --weights own.pt", "--weights is for a model given with --ann"),
+    ],
+)
+def test_an_option_is_never_passed_over(cli, command, cause):
+    done = cli(*command.split())
+    assert done.status == 2
+    assert cause in done.err

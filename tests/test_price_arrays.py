@@ -7,6 +7,7 @@ from neurosim.cost.ann_input import AnnInput
 from neurosim.deploy.deployment import deploy
 from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
+from neurosim.hardware.loading import with_parsed_values
 from neurosim.hardware.sections import Energy
 from neurosim.result import Result
 from neurosim.simulation.arguments import network_and_inputs
@@ -21,7 +22,7 @@ UNITS |= {"sram.energy_per_bit": "J", "sram.leakage_per_bit": "W", "sram.area_pe
 def test_arrays_of_prices_give_what_each_price_gives():
     network, inputs = network_and_inputs(mlp(2, 3).load(), np.ones((2, 3, 2), np.uint8))
     chips = [neurosim.load_hardware("generic", {key: f"{n} {unit}" for key, unit in UNITS.items()}) for n in (0, 3)]
-    both = chips[0].with_values(dict.fromkeys(UNITS, np.array([0.0, 3.0])))
+    both = with_parsed_values(chips[0], dict.fromkeys(UNITS, np.array([0.0, 3.0])))
     pipeline, mapping = deploy(network, chips[0], False).pipeline, neurosim.map_network(network, "generic")
     fitted = judge(pipeline, both, mapping)
     activity, (timing,) = simulate(pipeline, inputs, 1, None, Fabric(fitted.placement, "cycle"))

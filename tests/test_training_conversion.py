@@ -1,6 +1,7 @@
 import csv
 import json
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,6 +155,9 @@ def test_compare_trains_the_frame_models_and_takes_them_again(cli, files, tmp_pa
     assert "--resume" in cli(*training).err
     resumed = cli(*training, "--resume", "--json")
     assert json.loads(resumed.out)["rows"] == rows and "epoch 3 of" not in resumed.err
+    table = next(Path().glob("*/comparison.csv"))
+    table.write_text(edited := table.read_text() + "mine\n")
+    assert "comparison.csv was edited" in cli(*training, "--resume").err and table.read_text() == edited
     given = cli(
         *common,
         "--ann",

@@ -67,4 +67,9 @@ class DataOptions:
         # The file that verifies a network also serves as its input.
         if (source := self.input or network.verify) is not None:
             return data_for(network.load(), source, **options)
-        return example_data(**options) if network.network is None else None
+        if network.network is None:
+            return example_data(**options)
+        # The seed is also the mapper's.
+        for name in (name for name, value in options.items() if value is not None and name != "seed"):
+            raise InputError(f"--{name.replace('_', '-')} describes the data, but there is none. Add --input.")
+        return None

@@ -53,6 +53,8 @@ def _entries(path: Path) -> "dict[str, Entry]":
         raise InputError(
             f"{version.place}: its format version is {version.plain()}, not {FORMAT_VERSION}. Upgrade neurosim."
         )
+    if isinstance(entries, dict) and {"architecture", "mappings"} & entries.keys():
+        raise InputError(f"{path}: this is a file for SANA-FE, whose format neurosim does not read.")
     if not isinstance(entries, dict) or "extends" in entries:
         raise InputError(f"{path}: this is not a sweep. It needs 'vary:'; a chip's file goes after --hw.")
     return entries

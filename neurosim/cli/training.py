@@ -84,6 +84,7 @@ def train(
     if trained.spikes:
         engine, trainer = sum(trained.spikes.values()), sum(trained.trainer_spikes.values())
         print(f"Spikes: {engine / trained.samples:,.1f} per sample ({engine:,} in all; the trainer gives {trainer:,})")
+    say_notes(trained.notes)
     say(f"Saved {out}")
 
 
@@ -139,6 +140,10 @@ def compare(
     images, and an SNN by STBP.
     """
     reporting.check_reports(report, overwrite)
+    if framework is not None and snn is None:
+        raise InputError("--from is for a network given with --snn. Add that, or leave it out.")
+    if conversion.weights is not None and not ann:
+        raise InputError("--weights is for a model given with --ann FILE.py:NAME. Add that, or leave it out.")
     with _options("Working", data, splits, recipe, conversion) as options:
         options |= chip.goal() | {"ann_epochs": ann_epochs, "converted_steps": converted_steps, "overwrite": overwrite}
         options["anns"] = [_ann("compare", source, conversion.weights) for source in ann or ()]

@@ -45,7 +45,17 @@ def with_figures(hardware: Hardware, figures: Mapping[str, Figure]) -> Hardware:
 
 def at_ends_of_ranges(hardware: Hardware) -> tuple[Hardware, Hardware]:
     """The chip with every cost at the low end of its range, and at the high end."""
-    return hardware.with_values(hardware._ends[0]), hardware.with_values(hardware._ends[1])
+    return with_parsed_values(hardware, hardware._ends[0]), with_parsed_values(hardware, hardware._ends[1])
+
+
+def with_parsed_values(hardware: Hardware, values: Mapping[str, Any]) -> Hardware:
+    """A copy for pricing alone, with unchecked values for some dotted keys. It cannot be loaded again, or saved."""
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        sections.setdefault(section, {})[name] = value
+    changed = {section: getattr(hardware, section).model_copy(update=own) for section, own in sections.items()}
+    return hardware.model_copy(update=changed)
 
 
 @cache
@@ -54,14 +64,33 @@ def _default_ann() -> dict[str, Setting]:
 
 
 def _ann_section(path: PathLike) -> dict[str, Setting]:
-    found = {key: setting for key, setting in reading.read(existing_file(path)).items() if key.startswith("ann.")}
+    settings = reading.read(existing_file(path))
+    found = {key: setting for key, setting in settings.items() if key.startswith("ann.")}
     if not found:
         raise InputError(f"{path}: it has no 'ann' section. 'neurosim hw show generic' lists the keys of one.")
+    # A whole chip's file may lend its accelerator. In any other, a key outside the section was meant to count.
+    is_whole_chip = all(
+        key in settings for key, is_required in KEYS.items() if is_required and not key.startswith("ann.")
+    )
+    for key in () if is_whole_chip else sorted(settings.keys() - found.keys() - {"name", "description"}):
+        raise InputError(
+            f"{settings[key].place}: '{key}' is a key of the chip, and only the 'ann' section is taken from this "
+            "file. Move it there, or give it with --set."
+        )
     return found
 
 
 def _settings_of(hardware: Hardware) -> dict[str, Setting]:
-    return {key: Setting(figure, hardware.name) for key, figure in hardware.figures.items()}
+    """A chip is loaded again and saved from its figures, so one whose values no longer follow them is refused."""
+    settings = {key: Setting(figure, hardware.name) for key, figure in hardware.figures.items()}
+    as_written = reading.validate(settings, hardware.name)
+    for key in KEYS:
+        if attrgetter(key)(hardware) != attrgetter(key)(as_written):
+            raise InputError(
+                f"{hardware.name}: its {key} was changed after it was loaded, and the change would be lost. Make it "
+                f"with load_hardware(chip, {{'{key}': ...}})."
+            )
+    return settings
 
 
 def _checked(settings: Settings, origin: str) -> Hardware:

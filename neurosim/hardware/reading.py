@@ -27,6 +27,13 @@ _PRICES_AS_EVIDENCE = {
     "ann.evidence": ("ann.multiply", "ann.add", "ann.register_per_bit", "ann.sram_per_bit", "ann.idle"),
 }
 """For the chip and for the accelerator, how the keys begin whose standings tell its kind of evidence."""
+_OTHER_FILES = {
+    "architecture": "this is a chip for SANA-FE, whose format neurosim does not read. For its Loihi, use the preset "
+    "loihi-sanafe; for another, start a file with 'extends: loihi-sanafe' and give its values.",
+    "mappings": "this is a network for SANA-FE, not a chip. neurosim takes networks as NIR files.",
+    "vary": "this is a sweep, not a chip. Run it with 'neurosim sweep FILE'.",
+}
+"""By a key that only such a file has."""
 
 # A wheel carries the presets inside the package; a checkout keeps them at its root.
 _PRESETS = next(folder / "hw_configs" for folder in Path(__file__).parents if (folder / "hw_configs").is_dir())
@@ -63,6 +70,9 @@ def read(source: PathLike) -> dict[str, Setting]:
 
 
 def parse(settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Setting]]:
+    names = [key.strip().lower() for key in settings]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f"{option} names {name} twice. Keep one.")
     for key, value in settings.items():
         place = f"{option} {key}={value}"
         text = str(list(value) if isinstance(value, tuple) else value).strip()
@@ -167,6 +177,8 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
     entries = read_yaml(path).value
     if not isinstance(entries, dict):
         raise InputError(f"{path}: this is not a hardware description. Start one with 'extends: generic'.")
+    for key in _OTHER_FILES.keys() & entries.keys():
+        raise InputError(f"{path}: {_OTHER_FILES[key]}")
     _check_version(entries.pop("format_version", None))
     inherited = {}
     if parent := entries.pop("extends", None):
@@ -174,14 +186,21 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
             parent_path = _locate(str(parent.plain()), path.parent)
         inherited = _read_file(parent_path, (*extended_by, path.resolve()))
         inherited.pop("description", None)
-    sources = entries.pop("sources", Entry({}, "")).plain()
+    sources = _sources(entries.pop("sources", None))
     own: dict[str, Setting] = {}
     for name, entry in entries.items():
-        for key, setting in _settings(name, entry, sources if isinstance(sources, dict) else {}):
+        for key, setting in _settings(name, entry, sources):
             if key in own:
                 raise InputError(f"{setting.place}: '{key}' is given twice (also at {own[key].place}). Keep one.")
             own[key] = setting
     return overlaid(inherited, {"name": Setting(Figure(value=path.stem), str(path))} | own)
+
+
+def _sources(entry: Entry | None) -> dict[str, Any]:
+    table = entry.plain() if entry else {}
+    if entry and table and not isinstance(table, dict):
+        raise InputError(f"{entry.place}: 'sources' is a table of labels. Write each as 'label: its text'.")
+    return table or {}
 
 
 def _settings(key: str, entry: Entry, sources: Mapping[str, Any]) -> Iterator[tuple[str, Setting]]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from neurosim.files import PathLike, write_whole
+from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import FORMAT_VERSION, Figure, Hardware
 
 
@@ -41,7 +42,7 @@ def hardware_yaml(hardware: Hardware) -> str:
 
 
 def save_hardware(hardware: Hardware, path: PathLike, overwrite: bool = False) -> Path:
-    return write_whole(Path(path), hardware_yaml(hardware), overwrite)
+    return write_whole(Path(path), hardware_yaml(load_hardware(hardware)), overwrite)
 
 
 def _written(figure: Figure, labels: Mapping[str, str]) -> Any:

@@ -1,7 +1,6 @@
 """A chip, checked as a whole."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -87,14 +86,6 @@ class Hardware(Section):
         """The mesh of all the chips together."""
         size = {"width": self.mesh.width * self.chips.width, "height": self.mesh.height * self.chips.height}
         return self.mesh.model_copy(update=size)
-
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        """A copy with parsed values for some dotted keys. They are not checked, and `figures` stays as it is."""
-        sections: dict[str, dict[str, Any]] = {}
-        for key, value in values.items():
-            section, _, name = key.partition(".")
-            sections.setdefault(section, {})[name] = value
-        return self.model_copy(update={s: getattr(self, s).model_copy(update=own) for s, own in sections.items()})
 
     def exact_cycles(self, duration: Duration) -> float:
         return duration.amount if duration.in_cycles else round(duration.amount / self.clock, 6)

@@ -91,11 +91,19 @@ def read_tree(path: Path) -> dict[str, Any]:
 
     try:
         with h5py.File(path, "r") as file:
-            tree = read(file, 0).get("node")
+            content = read(file, 0)
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
+        if path.suffix.lower() in (".yaml", ".yml") and not h5py.is_hdf5(path):
+            raise InputError(
+                "it is YAML, not a NIR file. A chip's YAML goes after --hw, and a sweep's after 'neurosim sweep'. "
+                "SANA-FE's networks are not read."
+            ) from None
         cause = "it is damaged or cut short" if h5py.is_hdf5(path) else "it is not a NIR file"
         remedy = "Save the network with nir.write(); or for a PyTorch model, with neurosim.from_torch(...).save()."
         raise InputError(f"{cause} ({error}). {remedy}") from None
+    tree = content.get("node")
+    if tree is None and "layer" in content:
+        raise InputError("it is a network in lava-dl's own format, which is not read. Export it as a NIR file.")
     if not isinstance(tree, dict):
         raise InputError("it is HDF5 but holds no NIR graph. Save the network with nir.write().")
     return tree

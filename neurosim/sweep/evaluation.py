@@ -20,6 +20,7 @@ from neurosim.engine.activity import Activity, simulate
 from neurosim.engine.fabric import Fabric, Timing, TimingModel
 from neurosim.engine.runner import Progress
 from neurosim.errors import DoesNotFitError, InputError
+from neurosim.hardware.loading import with_parsed_values
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.goal import Goal, mapping_key
 from neurosim.mapper.profile import Profile
@@ -304,5 +305,5 @@ def _timing_key(fitted: Fitted) -> str:
 def _repriced(fitted: Fitted, prices: dict[str, Doubles]) -> Fitted:
     # Unlike `replace`, a copy keeps the axon tables.
     placement = copy(fitted.placement)
-    vars(placement)["hardware"] = placement.hardware.with_values(prices)
+    vars(placement)["hardware"] = with_parsed_values(placement.hardware, prices)
     return replace(fitted, placement=placement)

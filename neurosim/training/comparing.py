@@ -25,7 +25,7 @@ from neurosim.training.codings import ann_coding, snn_coding
 from neurosim.training.converting import checked_settings, convert_ann, converted_coding, run_on, splits_for
 from neurosim.training.examples import Splits
 from neurosim.training.learner import Learner
-from neurosim.training.rows import Row, as_csv, as_json, notes_of
+from neurosim.training.rows import Row, as_csv, as_json, without_split_advice
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.structure import Structure
 from neurosim.training.tables import comparison_table
@@ -49,6 +49,15 @@ class Comparison:
         return as_json(self.rows, verdicts=self.verdicts, notes=self.notes)
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Without `overwrite`, an earlier file must hold just what this one would, as after a resumed comparison."""
+        files = self._files(Path(folder))
+        for path, content in files.items():
+            if not overwrite and path.is_file() and path.read_bytes() != content:
+                raise InputError(f"{path} was edited, or is of another comparison. Rename it, or add --overwrite.")
+        for path, content in files.items():
+            write_whole(path, content, overwrite=True)
+
+    def _files(self, folder: Path) -> dict[Path, bytes]:
         from neurosim.drawing import rendered
         from neurosim.training.figures import comparison_figure
 
@@ -57,8 +66,7 @@ class Comparison:
             as_csv(self.rows).encode(),
             rendered(partial(comparison_figure, self.rows)),
         )
-        for suffix, content in zip(SUFFIXES, contents, strict=True):
-            write_whole(Path(folder) / f"{STEM}.{suffix}", content, overwrite)
+        return {folder / f"{STEM}.{suffix}": content for suffix, content in zip(SUFFIXES, contents, strict=True)}
 
     def articles(self, command: str | None) -> list[Article]:
         """For `write_report`: the comparison, and then each SNN's own report."""
@@ -97,7 +105,7 @@ def compare_models(
             check_writable(Path(out or "") / f"{STEM}.{suffix}", replaces)
         comparison = plan.carry_out(device)
     if out is not None:
-        comparison.save(out, replaces)
+        comparison.save(out, settings.overwrite)
     return comparison
 
 
@@ -187,8 +195,8 @@ class _Plan:
         rows += [Row.of_snn(title, result) for title, result in results.items()]
         notes = [note for ann in anns for note in ann.notes(results.values())]
         for title, result in results.items():
-            for note in notes_of(result):
-                is_shared = all(note in notes_of(other) for other in results.values())
+            for note in without_split_advice(result.notes):
+                is_shared = all(note in without_split_advice(other.notes) for other in results.values())
                 notes.append(note if is_shared else f"{title}: {note}")
         models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
         return Comparison(rows, verdicts_on(anns, results), list(dict.fromkeys(notes)), models, results)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import torch
 
 from neurosim.data.inputs import Dataset
+from neurosim.data.options import bin_ns
 from neurosim.deploy.deployment import Numerics
 from neurosim.engine.fabric import TimingModel
 from neurosim.errors import InputError, choice
@@ -23,7 +24,7 @@ from neurosim.training.baseline import MeasuredAnn, verdicts_on
 from neurosim.training.calibration import START, Calibrator, calibration_samples
 from neurosim.training.codings import FOR_CONVERTED, choose
 from neurosim.training.examples import Splits
-from neurosim.training.rows import Row, as_json, notes_of
+from neurosim.training.rows import Row, as_json, without_split_advice
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.settings import EVENT_OPTIONS, RUN_OPTIONS, Settings
 
@@ -74,7 +75,9 @@ def convert_model(
     if out is not None:
         write_whole(figure_beside(out), rendered(lambda: steps_figure(rows)), settings.overwrite)
     verdicts = verdicts_on([baseline], {f"{results[-1].steps} steps": results[-1]})
-    return Converted(network, rows, verdicts, [*baseline.notes(results), *notes_of(results[-1])], results)
+    return Converted(
+        network, rows, verdicts, [*baseline.notes(results), *without_split_advice(results[-1].notes)], results
+    )
 
 
 def checked_settings(options: dict[str, Any]) -> Settings:
@@ -82,6 +85,7 @@ def checked_settings(options: dict[str, Any]) -> Settings:
     settings = Settings.of(options)
     choice("--numerics", settings.numerics, get_args(Numerics))
     choice("--timing", settings.timing, get_args(TimingModel))
+    bin_ns(settings.bin)
     Goal.of(**{key: getattr(settings, key) for key in ("objective", "effort", "max_cores", "pins", "seed")})
     return settings
 

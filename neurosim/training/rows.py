@@ -1,7 +1,7 @@
 """One model's accuracy and costs, in the same terms for an ANN and an SNN."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
@@ -71,9 +71,9 @@ class Row:
         )
 
 
-def notes_of(result: Result) -> list[str]:
-    """Without the advice on --split, which these commands do not take."""
-    return [note.replace("; --split chooses another", "") for note in result.notes]
+def without_split_advice(notes: Iterable[str]) -> list[str]:
+    """The commands that train take no --split."""
+    return [note.replace("; --split chooses another", "") for note in notes]
 
 
 def as_json(rows: Sequence[Row], **more: Any) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from neurosim.training.epochs import Course
 from neurosim.training.examples import Splits, dense_batches
 from neurosim.training.learner import Learner
 from neurosim.training.neurons import Lif
+from neurosim.training.rows import without_split_advice
 from neurosim.training.session import seeded, torch_session
 from neurosim.training.settings import Settings
 from neurosim.training.structure import Structure, parse_structure
@@ -39,6 +40,8 @@ class Trained:
     """Each layer's total on the test split, in the engine."""
     trainer_spikes: dict[str, int] = field(default_factory=dict)
     """The same in the trainer's forward pass."""
+    notes: list[str] = field(default_factory=list)
+    """On how the test data was read."""
 
 
 def train_model(text: str, data: Any, model: str, out: PathLike | None, options: dict[str, Any]) -> Trained:
@@ -52,9 +55,11 @@ def train_model(text: str, data: Any, model: str, out: PathLike | None, options:
         test.for_inputs({"input": splits.shape})
         if is_ann:
             ann, course = teach_ann("ANN", structure, splits, coding, place, device)
-            return Trained(ann, ann.accuracy(test), test.samples, course.history)
-        network, course = teach_snn("STBP", structure, splits, coding, place, device)
-        return _tested(network, course, test, splits)
+            trained = Trained(ann, ann.accuracy(test), test.samples, course.history)
+        else:
+            network, course = teach_snn("STBP", structure, splits, coding, place, device)
+            trained = _tested(network, course, test, splits)
+    return replace(trained, notes=without_split_advice(test.notes))
 
 
 @dataclass(frozen=True)
