@@ -6,6 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+import neurosim
 from neurosim import check_hardware, hardware_schema, load_hardware
 from neurosim.hardware.loading import KEYS
 from neurosim.hardware.reading import presets

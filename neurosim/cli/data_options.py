@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from neurosim.cli.options import NetworkOptions
+from neurosim.errors import InputError
 
 if TYPE_CHECKING:
     from neurosim.data.inputs import Dataset

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from neurosim.errors import InputError, suggest
 from neurosim.network.conventions import Conventions
 from neurosim.network.nir_file import OWN_METADATA, Graph
+from neurosim.network.nir_neurons import NEURON_TYPES
 
 _EVERY_NODE = ("type", "metadata", "input_type", "output_type")
 _FIRING = ("v_threshold", "v_reset")
@@ -44,6 +45,9 @@ def refuse_unread(graph: Graph, overrides: Collection[str]) -> None:
     """Refuse what would change the spikes if it means what it seems to. `overrides` are the user's conventions."""
     for name, field in _unread_fields(graph):
         node_type = graph.nodes[name].type
+        # A node's type says which equation holds, so a parameter of another of NIR's neurons leaves no doubt.
+        if node_type in NEURON_TYPES and any(field in _FIELDS[other] for other in NEURON_TYPES):
+            continue
         raise InputError(
             f"node '{name}' ({node_type}) has a field '{field}', which NIR does not define, and without which it might "
             f"be another network. Remove or rename it. {suggest(field, _FIELDS[node_type])}"
