@@ -2,8 +2,8 @@ format_version: 1
 name: odin
 description: ODIN (28 nm) at 0.55 V and 75 MHz, one 256 x 256 crossbar, with its authors' measured power model.
 caveat: >-
-  On ODIN a weight's sign belongs to its source; here weights are freely signed. Learning and the Izhikevich neuron are
-  left out.
+  ODIN has no time step and takes events one at a time, so this model is a stepped approximation. Learning and the
+  Izhikevich neuron are left out.
 
 sources:
   manual: doc/README.md of github.com/ChFrenkel/ODIN
@@ -31,6 +31,7 @@ core:
   max_output_axons: {value: unlimited, standing: specified, source: manual}
   max_delay_steps: {value: 1, standing: assumed, source: no delay memory is documented}
   short_branches: {value: untimed, standing: specified, source: manual}
+  weight_signs: {value: two_axons, standing: specified, source: manual}
   closed_loop: {value: true, standing: specified, source: manual}
   shared_kernels: {value: false, standing: specified, source: manual}
   pooling: {value: expand, standing: specified, source: manual}
@@ -38,7 +39,7 @@ core:
   shared_unit: {value: true, standing: specified, source: manual}
 
 bits:
-  weight: {value: 4 bit, range: [3 bit, 4 bit], standing: assumed, source: stands for 3 bits and the source's sign}
+  weight: {value: 4 bit, standing: specified, source: "3 bits and the source's sign; doc/README.md of github.com/ChFrenkel/ODIN"}
   potential: {value: 8 bit, standing: specified, source: manual}
   synapse_index: {value: 0 bit, standing: specified, source: manual}
 

@@ -2,8 +2,8 @@ format_version: 1
 name: tianjic
 description: Tianjic (28 nm), 156 cores for spikes or 8-bit activations. Its energy is unknown.
 caveat: >-
-  Tianjic is modelled with a free weight at every crossing of a core's 256 x 256 crossbar, though the real core's 22 KB
-  makes neurons share weights. Most of its neuron model is assumed.
+  Tianjic fills a core's 256 x 256 crossbar only where neurons share weights. Here each synapse has its own, in all of the
+  core's 22 KB, so a convolution takes more cores than it may need. Most of the neuron model is assumed.
 
 sources:
   survey: >-
@@ -27,7 +27,7 @@ mesh:
 
 core:
   max_neurons: {value: 256, standing: specified, source: survey}
-  synapse_memory: {value: 64 KiB, range: [8 KiB, 64 KiB], standing: assumed, source: "10 million synapses on 156 cores (open-neuromorphic.org), each with its own weight"}
+  synapse_memory: {value: 22 KiB, range: [8 KiB, 22 KiB], standing: assumed, source: "all of a core's SRAM, whose 32 sets of 256 weights are the low end; IEEE Circuits and Systems Magazine, Q2 2022, p. 24"}
   max_input_axons: {value: 256, standing: specified, source: survey}
   max_output_axons: {value: unlimited, standing: assumed, source: "routers relay a packet to further cores, as recalled"}
   max_delay_steps: {value: 1, range: [1, 16], standing: assumed, source: no delay memory is documented}

@@ -2,8 +2,9 @@ format_version: 1
 name: truenorth
 description: IBM TrueNorth (28 nm) at 0.8 V and a 1 ms tick, with prices fitted to its published power.
 caveat: >-
-  A TrueNorth synapse is one bit, and its axon's type picks one of the neuron's four weights. That is modelled as free
-  2-bit weights, so a real deployment may need up to twice the axons. Stochastic neurons are left out.
+  A TrueNorth synapse is one bit, and its axon's type picks one of the neuron's four weights. Two types are used here,
+  one for each sign. An input that takes an axon of each type on a core is priced as one packet. Stochastic neurons are
+  left out.
 
 sources:
   ibm: >-
@@ -43,6 +44,7 @@ core:
   max_output_axons: {value: 256, standing: specified, source: ibm}
   max_target_cores: {value: 1, standing: specified, source: ibm}
   max_delay_steps: {value: 15, standing: specified, source: ibm}
+  weight_signs: {value: two_axons, standing: specified, source: ibm}
   shared_kernels: {value: false, standing: specified, source: ibm}
   pooling: {value: expand, standing: specified, source: ibm}
   synapses_read: {value: nonzero, standing: specified, source: ibm}

@@ -11,6 +11,7 @@ from neurosim.arrays import Ints
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.reservoir import bank_targets, is_in_bank
+from neurosim.deploy.signs import has_own_axon
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Population, Projection
@@ -45,6 +46,8 @@ class Fan:
     """The synapses that the chip reads for one event."""
     is_readout: bool = False
     """They lie in the bank of a reservoir's readout."""
+    has_own_axon: bool = False
+    """They cannot share an axon with the source's other synapses on a core."""
 
     def cycles(self, times: dict[str, float]) -> "sparse.csr_array[np.int64]":
         """The whole cycles that those synapses take, from a chip's `work_cycles`."""
@@ -151,7 +154,8 @@ class Placement:
         if self.hardware.core.synapses_read == "nonzero":
             operations = projection.connectivity.nonzero_per_part(cores, self.n_endpoints)[representative]
         form = "sparse_op" if self.hardware.core.reservoir else storage(projection.connectivity, self.hardware)
-        return Fan(projection, self._operation(projection.source, form), synapses, operations)
+        is_apart = has_own_axon(self.pipeline, self.hardware, projection)
+        return Fan(projection, self._operation(projection.source, form), synapses, operations, has_own_axon=is_apart)
 
     def _operation(self, source: str, form: Storage) -> Operation:
         return "mac" if self.pipeline.sends_values(source) else form
@@ -169,12 +173,13 @@ class Placement:
         return Fan(_without_weights(source, source), "dense_op", axon, operations=0 * axon)
 
     def _reading_whole_rows(self, fans: list[Fan]) -> list[Fan]:
-        """A packet visits every neuron of its core once. The first fan that reaches the core is charged."""
+        """An axon visits every neuron of its core once. The first fan that uses the axon is charged."""
         charged: list[Fan] = []
         for fan in fans:
             rows = fan.synapses.sign()
             for earlier in charged:
-                rows = rows - rows.multiply(earlier.synapses.sign())
+                if earlier.has_own_axon == fan.has_own_axon:
+                    rows = rows - rows.multiply(earlier.synapses.sign())
             charged.append(replace(fan, operations=rows * self.hardware.core.max_neurons))
         return charged
 

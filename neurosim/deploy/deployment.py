@@ -12,6 +12,7 @@ from neurosim.deploy.neuron_settings import with_merged_settings
 from neurosim.deploy.partial_sums import with_partial_sums
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.quantisation import quantise
+from neurosim.deploy.signs import with_axon_for_each_sign, with_stronger_signs
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Kernel
 from neurosim.network.model import Network, Projection
@@ -41,10 +42,11 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     skewed = skew_on_chip(modelled, hardware, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
     if numerics == "chip":
-        quantised = quantise(skewed, hardware)
+        signed, dropped = with_stronger_signs(skewed, hardware)
+        quantised = quantise(signed, hardware)
         integer, merges = with_merged_settings(quantised.integer, hardware)
         networks |= {"weights": quantised.rounded_weights, "state": integer}
-        notes += [*quantised.notes, *merges]
+        notes += [*dropped, *quantised.notes, *merges]
     final = networks["state"]
     # A max pool has windows, not weights, and the engine walks them only as a kernel.
     stored = (p if final[p.target].takes_max else _smallest_form(p, hardware) for p in final.projections)
@@ -53,7 +55,8 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     pipelines |= {id(stage): replace(skewed, network=stage) for stage in networks.values()}
     pipelines[id(final)] = replace(skewed, network=pruned)
     stages = {name: pipelines[id(stage)] for name, stage in {"trained": network, **networks}.items()}
-    return Deployment(with_partial_sums(stages["state"], hardware), stages, tuple(notes))
+    with_copies = with_axon_for_each_sign(stages["state"], hardware)
+    return Deployment(with_partial_sums(with_copies, hardware), stages, tuple(notes))
 
 
 def _smallest_form(projection: Projection, hardware: Hardware) -> Projection:

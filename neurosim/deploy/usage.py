@@ -92,11 +92,11 @@ def _table_usage(placement: Placement) -> Usage:
 def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
     hardware = placement.hardware
     n_neurons, n_rows = len(axons.row), axons.targets.shape[0]
-    reached = {n_neurons: axons.to_output}
+    reached = {(n_neurons, False): axons.to_output}
     for fan in axons.fans:
-        pixels = axon_pixels(fan.projection.connectivity, n_neurons, hardware)
-        reached[pixels] = reached[pixels] + fan.synapses if pixels in reached else fan.synapses
-    for pixels, targets in reached.items():
+        kind = axon_pixels(fan.projection.connectivity, n_neurons, hardware), fan.has_own_axon
+        reached[kind] = reached[kind] + fan.synapses if kind in reached else fan.synapses
+    for (pixels, _), targets in reached.items():
         if pixels == n_neurons:
             np.add.at(usage["output_axons"], axons.endpoint, np.diff(targets.indptr)[axons.row])
             usage["input_axons"] += np.asarray(np.bincount(axons.row, minlength=n_rows) @ targets.sign())

@@ -52,6 +52,7 @@ MEANINGS = {
     "core.reservoir": "Whether the readout is a layer apart, and its and the inputs' weights are full matrices.",
     "core.closed_loop": "Whether every spiking neuron takes an input axon of its core, once any feeds another.",
     "core.loops": "Whether layers may be recurrent.",
+    "core.weight_signs": "Whether a source's signs are free, take two axons, or are cut down to the stronger one.",
     "rows.word": "Keep a row of synapses for each input axon, in words of this width. With none, there are no rows.",
     "rows.block_synapses": "The most synapses in a block of a row. Each block starts a new word.",
     "rows.block_header": "The width of a block's header.",

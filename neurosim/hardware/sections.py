@@ -77,6 +77,7 @@ class Core(Section):
     reservoir: bool = False
     closed_loop: bool = False
     loops: bool = True
+    weight_signs: Word[Literal["free", "two_axons", "stronger"]] = "free"
 
 
 class Rows(Section):

@@ -10,6 +10,7 @@ from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import storage
 from neurosim.deploy.neuron_settings import table_share
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.signs import has_own_axon
 from neurosim.deploy.synapse_memory import dense_bits, in_synapse_memory, least_bits, most_bits, synapse_bits
 from neurosim.deploy.usage import axon_pixels, axon_slots, delay_factors
 from neurosim.hardware.schema import Hardware
@@ -39,6 +40,7 @@ class _Way(NamedTuple):
     pixels: int
     """The source's neurons share an axon if their numbers are equal modulo this. With 0 they take none."""
     has_listed_rows: bool = False
+    has_own_axon: bool = False
 
 
 class Workload:
@@ -180,7 +182,8 @@ class Workload:
         for projection in self.pipeline.routed:
             if projection.source == source.name:
                 pixels = axon_pixels(projection.connectivity, source.size, self.hardware) if has_few_axons else 0
-                way = _Way(pixels, has_listed_rows=projection.connectivity in self._row_bits)
+                is_apart = has_own_axon(self.pipeline, self.hardware, projection)
+                way = _Way(pixels, has_listed_rows=projection.connectivity in self._row_bits, has_own_axon=is_apart)
                 ways.setdefault(way, []).append(projection)
         if len(ways) > 1:
             yield _Way(0), [projection for way in ways.values() for projection in way]

@@ -1,6 +1,7 @@
 """The ways in which a chip could run a network, the most accurate first.
 
-A chip that subtracts the threshold with a second compartment can also reset to zero, in half the room.
+A chip that subtracts the threshold with a second compartment can also reset to zero, in half the room. One whose
+axons have a single sign can do without second axons, if each source gives up its weaker sign.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Deployment, Numerics, deploy
 from neurosim.deploy.neuron_model import subtracts_by_compartment
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.signs import mixed_sources
 from neurosim.engine.activity import simulate
 from neurosim.engine.dynamics import DivergenceError
 from neurosim.hardware.loading import load_hardware
@@ -26,6 +28,7 @@ _TRIAL_UPDATES = 2**29
 """Of neurons, in one pass: about a second's work. A larger network is tried on fewer samples."""
 
 _NO_ROOM = "The network does not fit with the second compartment that a subtracting reset takes, so it resets to zero."
+_NO_SECOND_AXONS = "The network does not fit with the second axon that a source with weights of both signs takes."
 _NO_GAIN = (
     "On this input a reset to zero gives the trained network's answers at least as well as a subtracting one, which "
     "would take a second compartment."
@@ -62,6 +65,18 @@ def deployments(
     trial: Trial = zero_reset_is_as_near,
 ) -> Iterator[tuple[Deployment, Hardware]]:
     """Each with the chip as it is set up for it. A later one is for when an earlier one does not fit."""
+    for deployment, chip in _by_reset(trained, hardware, inputs, numerics, trial):
+        yield deployment, chip
+    # As trained, the weights keep both signs whether or not there is room.
+    if numerics == "chip" and chip.core.weight_signs == "two_axons" and mixed_sources(deployment.stages["state"]):
+        chip = load_hardware(chip, {"core.weight_signs": "stronger"})
+        one_sign = deploy(trained, chip, deployment.pipeline.real_input, numerics)
+        yield replace(one_sign, notes=(_NO_SECOND_AXONS, *one_sign.notes)), chip
+
+
+def _by_reset(
+    trained: Network, hardware: Hardware, inputs: Inputs | None, numerics: Numerics, trial: Trial
+) -> Iterator[tuple[Deployment, Hardware]]:
     real_input = inputs is not None and inputs.data.real_valued
     preferred = deploy(trained, hardware, real_input, numerics)
     subtracting = [
