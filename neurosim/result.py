@@ -255,6 +255,8 @@ class HostWork(Part):
 class Host(HostWork):
     """The layers that run beside the chip. None of the result's other counts, costs and memories includes them."""
 
+    memory_bits: Memory
+    """At the chip's widths, so that it adds up with the chip's to the whole model's."""
     layers: dict[str, HostWork]
 
 

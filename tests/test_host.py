@@ -32,7 +32,7 @@ def test_an_encoding_layer_runs_on_the_host_and_its_spikes_enter_by_the_port():
     assert result.counts["synaptic_ops"] == result.counts["effective_acs"] == 15 * 2 + 10 * 2
     assert result.counts["input_events"] == result.counts["input_packets"] == 15
     assert result.counts["neuron_updates"] == 4 * 7
-    assert result.memory_bits.weights == (6 + 4) * 8
+    assert (result.memory_bits.weights, result.host.memory_bits.weights) == ((6 + 4) * 8, 12 * 8)
     assert result.inputs["n1"].counts["packets"] == 15
 
 

@@ -88,6 +88,7 @@ def test_conversion_keeps_the_accuracy_and_cost_grows_with_steps(ann, encoding, 
     assert (np.diff([(row.adds, row.energy_j, row.latency_s) for row in snns], axis=0) > 0).all()
     assert (snns[0].multiplies > 0) == (encoding == "direct")
     assert snns[0].host_adds == (snns[0].multiplies if chip == "loihi" else None)
+    assert snns[0].weight_bits == baseline.weight_bits
 
 
 def test_the_ann_is_priced_on_its_own_zeros_and_tested_at_its_own_widths():

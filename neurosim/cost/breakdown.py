@@ -102,7 +102,9 @@ class Breakdown:
             "ann": baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
             "layers": {layer.name: self._layer(layer) for layer in network.layers},
             "inputs": {source.name: self._input(source) for source in network.populations if self._is_input(source)},
-            "host": host_work(self.activity),
+            "host": host_work(
+                self.activity, model_memory(network, network.host_layers, self._peak_spikes, hardware.bits)
+            ),
             "cores": self._cores() if with_cores else [],
         }
 

@@ -2,13 +2,13 @@
 
 from neurosim.engine.activity import Activity
 from neurosim.network.model import Population
-from neurosim.result import Host, HostWork
+from neurosim.result import Host, HostWork, Memory
 
 LAYER_COUNTS = ("spikes", "synaptic_ops", "macs", "neuron_updates")
 PORT_COUNTS = ("events_to_chip", "events_from_chip")
 
 
-def host_work(activity: Activity) -> Host | None:
+def host_work(activity: Activity, memory: Memory) -> Host | None:
     """None if the chip runs every layer."""
     layers = {layer.name: _work_of(layer, activity) for layer in activity.pipeline.network.host_layers}
     if not layers:
@@ -20,6 +20,7 @@ def host_work(activity: Activity) -> Host | None:
         weights=sum(work.weights for work in layers.values()),
         counts=counts,
         per_sample=_means(counts, activity),
+        memory_bits=memory,
         layers=layers,
     )
 

@@ -91,9 +91,15 @@ class MeasuredAnn:
         return [note, *unused]
 
     def standing_of(self, snn: Result) -> Baseline:
-        """Return the SNN's comparison with an ANN, with the verdict against this one."""
-        workload = replace(self._beside([snn]), host_layers=list(snn.host.layers) if snn.host else [])
-        verdict = judge(workload, snn.energy_j.total, snn.trust.energy_j)
+        """Return the SNN's comparison with an ANN, with the verdict against this one over the chip's layers."""
+        whole = self._beside([snn])
+        hosted = list(snn.host.layers) if snn.host else []
+        on_chip = {name: layer for name, layer in whole.layers.items() if name not in hosted}
+        if on_chip and set(hosted) <= whole.layers.keys():
+            verdict = judge(replace(whole, layers=on_chip, host_layers=hosted), snn.energy_j.total, snn.trust.energy_j)
+        else:
+            # This ANN has other layers, so no part of it stands for the chip's work.
+            verdict = judge(whole, None, None)
         return snn.ann.model_copy(update=verdict._asdict())
 
     def _beside(self, snns: Iterable[Result]) -> Workload:

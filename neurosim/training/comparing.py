@@ -178,7 +178,7 @@ class _Plan:
         settings = self.splits.settings
         untrained = Learner(structure, None, seeded("cpu", 0)).folded().network("the structure")
         for entry in (entry for entry in self.snns[-1:] if entry.model is None):
-            goal = settings.pick("objective", "max_cores", "pins")
+            goal = settings.pick("objective", "max_cores", "pins", "host")
             fit_network(
                 untrained, self.chip, data=self.splits.load("test", **entry.coding).head(1), effort="low", **goal
             )

@@ -39,14 +39,16 @@ class Row:
     latency_s: float | None
     hardware: str
     host_adds: float | None = None
-    """Those of the `adds` that the host does. The energy, the latency and the memories leave its layers out."""
+    """Those of the `adds` that the host does. The energy and the latency leave its layers out."""
 
     @classmethod
     def of_snn(cls, model: str, result: Result) -> "Row":
-        memory, counts, known = result.memory_bits, result.per_sample, result.trust.energy_j
+        counts = result.per_sample
+        known = result.trust.energy_j
         host = result.host.per_sample if result.host else dict.fromkeys(("spikes", "synaptic_ops", "macs"), 0.0)
         host_adds = host["synaptic_ops"] + host["macs"]
         host_customary_j = host_adds * CUSTOMARY_ADD_J + host["macs"] * CUSTOMARY_MULTIPLY_J
+        memories = [result.memory_bits, *([result.host.memory_bits] if result.host else [])]
         return cls(
             model=model,
             encoding=result.setup.encoding,
@@ -54,10 +56,10 @@ class Row:
             samples=result.samples,
             accuracy=result.trained.accuracy or 0.0,
             deployed_accuracy=result.accuracy,
-            weight_bits=memory.weights,
+            weight_bits=sum(memory.weights for memory in memories),
             activation_bits=None,
-            potential_bits=memory.potentials,
-            spike_bits=memory.spikes,
+            potential_bits=sum(memory.potentials for memory in memories),
+            spike_bits=sum(memory.spikes for memory in memories),
             spikes=counts["spikes"] + host["spikes"],
             multiplies=counts["macs"] + host["macs"],
             adds=counts["synaptic_ops"] + counts["macs"] + host_adds,
