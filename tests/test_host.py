@@ -65,6 +65,8 @@ def test_the_ports_limits_apply_to_what_crosses_them():
     wide = mlp(100, 16, 12, 8, 20).load()
     fit = neurosim.fit_network(wide, "xylo", host=["n1", "n4"]).fit
     assert {need.key: need.need for need in fit.needs}.items() >= {"io.max_inputs": 16, "io.max_outputs": 8}.items()
+    with pytest.raises(neurosim.DoesNotFitError, match="the port for 'n1' needs 17 inputs"):
+        neurosim.fit_network(mlp(4, 17, 12, 8).load(), "xylo", host="n1")
 
 
 def test_the_host_does_not_round_its_weights():

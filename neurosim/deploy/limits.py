@@ -147,10 +147,16 @@ def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
 
 def _port_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
     io = hardware.io
-    sizes = {"inputs": sum(p.size for p in pipeline.entering), "outputs": sum(p.size for p in pipeline.leaving)}
-    for side, limit in (("inputs", io.max_inputs), ("outputs", io.max_outputs)):
-        if limit is not None:
-            yield Need.of(side, f"io.max_{side}", "the network", sizes[side], limit, f"Use fewer {side}")
+    ports = (("inputs", pipeline.entering, io.max_inputs), ("outputs", pipeline.leaving, io.max_outputs))
+    for side, crossing, limit in ports:
+        if limit is None:
+            continue
+        where = "the network"
+        if pipeline.network.host_layers:
+            names = ", ".join(f"'{population.name}'" for population in crossing)
+            where = f"beside the layers on the host, the port for {names}"
+        size = sum(population.size for population in crossing)
+        yield Need.of(side, f"io.max_{side}", where, size, limit, f"Use fewer {side}")
 
 
 def _shape_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
