@@ -26,6 +26,7 @@ core:
   max_delay_steps: {value: unlimited, standing: assumed, source: choice}
   shared_kernels: {value: true, standing: assumed, source: choice}
   pooling: {value: source, standing: assumed, source: choice}
+  max_sparse_density: {value: 0.55, standing: assumed, source: "up to here a list takes less energy, by the prices below"}
 
 bits:
   weight: {value: 8 bit, standing: assumed, source: choice}

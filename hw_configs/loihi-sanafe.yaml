@@ -17,6 +17,7 @@ core:
   delay_slots: {value: unlimited, standing: assumed, source: unmodelled}
   max_thresholds: {value: unlimited, standing: assumed, source: unmodelled}
   max_decays: {value: unlimited, standing: assumed, source: unmodelled}
+  synapse_storage: {value: written, standing: assumed, source: "SANA-FE counts every synapse that it is given, zeros included"}
 
 rows:
   word: {value: none, standing: assumed, source: unmodelled}

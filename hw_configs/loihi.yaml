@@ -44,6 +44,7 @@ core:
   shared_kernels: {value: true, standing: specified, source: nengo}
   pooling: {value: expand, standing: assumed, source: no pooling unit is documented}
   synapses_read: {value: stored, standing: assumed, source: the rule under which SANA-FE's costs are applied}
+  max_sparse_density: {value: 0.65, standing: assumed, source: "up to here a list takes less time than a dense layer or a kernel, by the prices below"}
 
 rows:
   word: {value: 64 bit, standing: specified, source: nengo}

@@ -42,7 +42,7 @@ core:
   max_output_axons: {value: unlimited, standing: assumed, source: shared_memory}
   max_delay_steps: {value: 62, range: [8, 62], standing: assumed, source: "no public figure; Loihi 1's"}
   shared_kernels: {value: true, standing: specified, source: pilotnet}
-  pooling: {value: expand, standing: assumed, source: no pooling unit is documented}
+  pooling: {value: source, standing: assumed, source: "as on Loihi 1, the axons of a pool's window can point to one row of weights"}
   synapses_read: {value: nonzero, standing: fitted, source: "only this explains the op counters of the PilotNet LIF benchmark in github.com/lava-nc/lava-dl"}
 
 bits:

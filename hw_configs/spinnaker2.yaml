@@ -35,7 +35,7 @@ core:
   max_output_axons: {value: unlimited, standing: assumed, source: software}
   max_delay_steps: {value: 16, range: [7, 64], standing: assumed, source: software}
   shared_kernels: {value: true, standing: assumed, source: software}
-  pooling: {value: expand, standing: assumed, source: software}
+  pooling: {value: source, standing: assumed, source: software}
   synapses_read: {value: nonzero, standing: assumed, source: software}
   shared_unit: {value: true, standing: specified, source: datasheet}
 

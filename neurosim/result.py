@@ -240,6 +240,8 @@ class Layer(Counted):
     cores: int
     depth: int
     spikes: int
+    added: bool = False
+    """Its neurons were not trained, so its spikes count as `added_spikes`."""
     memory_bits: Memory
     ann: Ann
 

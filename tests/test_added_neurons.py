@@ -20,7 +20,7 @@ def test_five_inputs_on_cores_of_four_axons():
     assert list(split.layers) == ["n.part0", "n.part1", "n"] and "split over 2" in split.notes[-1]
     assert split.layers["n"].spikes == whole.layers["n"].spikes == 2
     # The first three inputs have a sum in three steps, and the last two in one.
-    assert (split.counts["synaptic_ops"], split.counts["macs"], split.chip_steps) == (9, 4, whole.chip_steps + 1)
+    assert (split.counts["synaptic_ops"], split.counts["added_macs"], split.chip_steps) == (9, 4, whole.chip_steps + 1)
     assert split.energy_j.total > whole.energy_j.total and split.loss["added_neurons"] == 0
     assert (split.memory_bits, split.ann.memory_bits) == (whole.memory_bits, whole.ann.memory_bits)
     assert split.ann.energy_j == whole.ann.energy_j
@@ -53,7 +53,8 @@ def test_relays_reach_one_core_each(tmp_path):
     mapping = placed(n1=[(0, 0, 0)], n2=[(1, 0, 0), (1, 0, 0), (2, 0, 0)])
     result = run(mlp(1, 1, 3), [[[1]]], {"core.max_target_cores": 1}, mapping=mapping)
     assert spikes(result, result.layers) == {"n1": 1, "n1.relay": 2, "n2": 3}
-    assert (result.counts["synaptic_ops"], result.counts["packets"], result.chip_steps) == (1 + 2 + 3, 1 + 1 + 2 + 3, 4)
+    assert [result.counts[name] for name in ("spikes", "added_spikes", "synaptic_ops", "added_ops")] == [4, 2, 1 + 3, 2]
+    assert (result.counts["packets"], result.chip_steps) == (1 + 1 + 2 + 3, 4)
 
 
 def test_relays_sit_where_a_file_puts_them(tmp_path):

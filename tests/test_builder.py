@@ -55,7 +55,7 @@ def test_a_synaptic_kernel_spreads_a_spike_and_its_multiplies_are_counted():
     assert neurosim.run(single(2, kernel=[1]), [[[1]]], "generic").counts["macs"] == 0
 
 
-def test_sparse_and_dense_weights_give_the_same_spikes_but_not_the_same_work(tmp_path):
+def test_sparse_and_dense_weights_give_the_same_spikes_and_the_same_work(tmp_path):
     rng = np.random.default_rng(0)
     weights = rng.integers(-2, 4, (30, 30)) * (rng.random((30, 30)) < 0.2) / 4
     spikes, results = (rng.random((2, 10, 30)) < 0.3), []
@@ -65,9 +65,7 @@ def test_sparse_and_dense_weights_give_the_same_spikes_but_not_the_same_work(tmp
         builder.connect("n", "n", form(weights), delay=2, bias=0.25)
         saved = builder.build("n").save(tmp_path / f"{form.__name__}.nir")
         results.append(neurosim.run(saved, spikes, "generic", numerics="float").counts)
-    assert results[0]["spikes"] == results[1]["spikes"] > 100
-    assert results[0]["effective_acs"] == results[1]["effective_acs"]
-    assert results[1]["synaptic_ops"] < results[0]["synaptic_ops"] / 3
+    assert results[0] == results[1] and results[0]["spikes"] > 100
 
 
 def test_several_inputs_and_outputs_and_a_file_that_nir_opens(tmp_path):

@@ -11,7 +11,7 @@ from tests.graphs import Graph, chain, conv, linear, mlp, neurons, node, placed,
 
 FLATTEN = node("Flatten", start_dim=0, end_dim=-1)
 MAX_POOL = pool(2, "MaxPool2d")
-WEIGHTS = conv(np.ones((1, 1, 1, 1)))
+WEIGHTS = conv(-np.ones((1, 1, 1, 1)), bias=np.array([2.0]))
 HEAD = {"flat": FLATTEN, "fc": linear(np.ones((2, 1))), "out": neurons()}
 POOL_BEFORE_NEURONS = chain([1, 2, 2], conv=WEIGHTS, pool=MAX_POOL, lif=neurons(), **HEAD)
 POOL_BEHIND_NEURONS = chain([1, 2, 2], conv=WEIGHTS, lif=neurons(), pool=MAX_POOL, **HEAD)

@@ -30,13 +30,13 @@ def test_the_synapses_that_a_spike_reads(read, ops):
     assert (result.counts["synaptic_ops"], result.counts["effective_acs"]) == (ops, 2)
 
 
-def test_a_pruned_layer_is_stored_as_a_list_where_zeros_are_skipped():
-    graph = chain(10, w=linear(np.eye(10)), n=neurons())
-    stored = [
-        run(graph, [[[1] * 10]], {"core.synapses_read": read}).cores[0].memory_bits.weights
-        for read in ("stored", "nonzero")
-    ]
-    assert stored == [100 * 8, 10 * (8 + 12)]
+def test_a_pruned_layer_stays_dense_where_zeros_are_skipped_unless_a_list_is_smaller():
+    stored = []
+    for n_nonzero in (3, 5):
+        graph = chain(10, w=linear(np.ones((10, 1)) * (np.arange(10) < n_nonzero)), n=neurons())
+        result = run(graph, [[[1] * 10]], {"core.synapses_read": "nonzero"}, max_cores=1)
+        stored.append(result.cores[0].memory_bits.weights)
+    assert stored == [30 * (8 + 12), 100 * 8]
 
 
 def test_a_graded_spike_is_one_packet():
@@ -159,9 +159,9 @@ def test_the_share_and_the_range_that_follow_from_assumptions():
     assert sum(result.time_shares.values()) == close(1)
 
 
-@pytest.mark.parametrize(("axons", "kind", "needed"), [(64, "dense_ops", 64), (63, "conv_ops", 16)])
-def test_a_dense_layer_behind_a_pool_shares_axons_if_it_must(axons, kind, needed):
+@pytest.mark.parametrize(("shared_kernels", "needed"), [(False, 64), (True, 16)])
+def test_a_dense_layer_behind_a_pool_shares_axons_if_it_can(shared_kernels, needed):
     graph = chain([4, 4, 4], p=pool(2), w=linear(np.ones((3, 16))), n=neurons())
-    settings = {"core.max_input_axons": axons, "neuron.real_values": False}
+    settings = {"core.shared_kernels": shared_kernels}
     result = run(graph, np.ones((1, 1, 4, 4, 4), int), settings, objective="cores")
-    assert (result.counts[kind], result.cores[0].usage["input_axons"]) == (64 * 3, needed)
+    assert (result.counts["dense_ops"], result.cores[0].usage["input_axons"]) == (64 * 3, needed)

@@ -102,7 +102,7 @@ def test_layers_and_cores_add_up(seed):
     graph = RandomGraph(seed)
     result = neurosim.run(graph.network(), graph.data(), "generic", max_cores=2)
     trained = neurosim.run(graph.network(), graph.data(), "generic", numerics="float").counts
-    assert neurosim.count(graph.network(), graph.data()).items() <= trained.items()
+    assert neurosim.count(graph.network(), graph.data())["spikes"] == trained["spikes"]
     parts = [*result.layers.values(), *result.inputs.values()]
     for key in parts[0].counts:
         assert sum(part.counts[key] for part in parts) == result.counts[key]

@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 
 import neurosim
-from tests.graphs import Graph, RandomGraph, chain, conv, linear, mlp, neurons, node, placed, pool, random_chip
+from tests.graphs import (
+    Graph,
+    RandomGraph,
+    chain,
+    conv,
+    linear,
+    mlp,
+    neurons,
+    node,
+    placed,
+    pool,
+    random_chip,
+    random_mapping,
+)
 
 # 4 -> 3 -> 2 -> 2, in which every neuron fires in each step that has any input.
 NETWORK = mlp(4, 3, 2, 2)
@@ -83,11 +96,12 @@ def test_a_current_is_encoded_on_the_host_where_the_chip_takes_only_spikes(chip,
     assert (result.host and list(result.host.layers)) == hosted
 
 
-def test_a_convolution_and_a_max_pool_go_with_their_neurons():
-    stages = {"c": conv(np.ones((1, 1, 1, 1))), "p": pool(2, "MaxPool2d"), "n1": neurons()}
+@pytest.mark.parametrize(("weight", "hosted"), [(-1, ["c", "p", "n1"]), (1, ["p", "n1"])])
+def test_a_convolution_and_a_max_pool_go_with_their_neurons(weight, hosted):
+    stages = {"c": conv(np.full((1, 1, 1, 1), weight)), "p": pool(2, "MaxPool2d"), "n1": neurons()}
     graph = chain([1, 2, 2], **stages, f=node("Flatten", start_dim=0, end_dim=-1), w=linear(1), n2=neurons())
     result = neurosim.run(graph.load(), np.ones((1, 2, 1, 2, 2), bool), "loihi", host="n1")
-    assert list(result.host.layers) == ["c", "p", "n1"]
+    assert list(result.host.layers) == hosted
 
 
 def test_a_loop_on_the_host_keeps_its_delay():
@@ -102,9 +116,11 @@ def test_a_loop_on_the_host_keeps_its_delay():
 def test_a_split_changes_no_output_and_loses_no_work(seed):
     graph, rng = RandomGraph(seed), np.random.default_rng(seed)
     network, data = graph.network(), graph.data()
-    chip = random_chip(rng, **{"core.synapses_read": "stored", "neuron.graded_spikes": False})
+    settings = {"core.synapses_read": "stored", "core.synapse_storage": "written", "neuron.graded_spikes": False}
+    chip = random_chip(rng, **settings)
     names = [layer.name for layer in network.layers]
-    options = {"numerics": "float", "effort": "low"}
+    # A mapping that names every layer keeps them all as they are written.
+    options = {"numerics": "float", "mapping": random_mapping(rng, network, chip)}
     whole = neurosim.run(network, data, chip, **options)
     for host in (names[:1], names[-1:], names[:-1], names[1:]):
         try:

@@ -5,6 +5,7 @@ import pytest
 
 import neurosim
 from neurosim.deploy.deployment import deploy
+from neurosim.deploy.forms import Form
 from neurosim.deploy.pipeline import skew
 from neurosim.engine import dynamics
 from neurosim.engine.bound import busiest
@@ -47,9 +48,12 @@ def test_the_random_graphs_spike():
 def test_a_run_equals_the_chip_twin_to_the_cycle(seed):
     rng = np.random.default_rng(seed)
     graph, network = small_graph(seed)
-    chip = random_chip(rng, **{"core.shared_kernels": bool(seed % 2)})
+    storage = "cheapest" if seed % 3 else "sparse"
+    chip = random_chip(rng, **{"core.shared_kernels": bool(seed % 2), "core.synapse_storage": storage})
     mapping = random_mapping(rng, network, chip)
-    expected = run_chip(graph, deploy(network, chip, graph.encoding == "direct", "float").pipeline, chip, mapping)
+    as_written = Form(kept=frozenset(network.index), only_kept=True)
+    pipeline = deploy(network, chip, graph.encoding == "direct", "float", as_written).pipeline
+    expected = run_chip(graph, pipeline, chip, mapping)
     result = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float")
     bound = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float", timing="analytic")
     barriers = 3 * result.chip_steps * result.samples
@@ -103,13 +107,14 @@ def test_mapping_never_changes_a_spike_and_cycle_timing_is_never_below_the_bound
     network, chip = graph.network(), random_chip(rng)
     pipeline = skew(network, graph.encoding == "direct")
     traces = neurosim.trace(pipeline.network, graph.data())
-    expected = {name: 0 if pipeline.sends_values(name) else trace.sum() for name, trace in traces.items()}
+    trained = (layer.name for layer in network.layers if not layer.is_added)
+    expected = {name: 0 if pipeline.sends_values(name) else traces[name].sum() for name in trained}
     for mapping in (None, random_mapping(rng, network, chip), random_mapping(rng, network, chip)):
         cycle, bound = (
             neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float", timing=timing)
             for timing in ("cycle", "analytic")
         )
-        assert {name: layer.spikes for name, layer in cycle.layers.items()} == expected
+        assert {name: layer.spikes for name, layer in cycle.layers.items() if not layer.added} == expected
         assert cycle.predictions == traces[network.outputs[0]].sum(axis=1).reshape(3, -1).argmax(axis=1).tolist()
         assert cycle.latency_s >= bound.latency_s > 0
 

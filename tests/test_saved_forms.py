@@ -113,7 +113,7 @@ def test_an_error_does_not_pass_control_codes_on(cli):
 
 def test_a_result_says_when_a_max_pool_sends_real_values():
     def notes(**nodes):
-        network = chain((1, 2, 2), c=conv([[[[1]]]]), **nodes).load()
+        network = chain((1, 2, 2), c=conv([[[[-1]]]]), **nodes).load()
         return " ".join(neurosim.run(network, np.ones((1, 2, 1, 2, 2), bool), "generic", advice=False).notes)
 
     assert "max pool 'p' takes real values" in notes(p=pool(2, "MaxPool2d"), n=neurons())

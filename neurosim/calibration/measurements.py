@@ -16,6 +16,7 @@ MAX_RUNS = 100_000
 COUNTS = (
     *"synaptic_ops dense_ops sparse_ops conv_ops macs neuron_updates active_updates spikes spike_events".split(),
     *"packets input_packets packets_received output_packets hops hops_x hops_y chip_hops".split(),
+    *"added_ops added_macs added_spikes".split(),
 )
 _UNITS = {"energy": "J", "dynamic_energy": "J", "power": "W", "dynamic_power": "W", "latency": "s"}
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}

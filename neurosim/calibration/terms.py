@@ -20,6 +20,8 @@ _TOTALS: dict[str, dict[str, str | None]] = {
     "packets_received": {"packet_receive": None, "output_packet": "output_packets"},
     "hops": {"hop_x": "hops_x", "hop_y": "hops_y", "chip_hop": "chip_hops"},
 }
+# The work of added layers is counted apart, but has the same prices.
+_ADDED = {"synaptic_ops": "added_ops", "macs": "added_macs", "spikes": "added_spikes"}
 _ROUNDING = 1e-4
 
 
@@ -50,6 +52,8 @@ def event_terms(runs: list[Run], chip: Hardware) -> tuple[list[Term], dict[str, 
 def _columns(runs: list[Run], chip: Hardware) -> dict[str, Doubles]:
     names = set.intersection(*(set(run.counts) for run in runs))
     counts = {name: np.array([run.counts[name] for run in runs]) for name in names}
+    for name in names.intersection(_ADDED):
+        counts[name] = counts[name] + [run.counts.get(_ADDED[name], 0) for run in runs]
     if "spikes" in counts and not chip.neuron.graded_spikes:
         counts.setdefault("spike_events", counts["spikes"])
     if "packets" in counts and not chip.noc.multicast:

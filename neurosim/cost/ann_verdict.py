@@ -58,9 +58,12 @@ class _Obstacle(NamedTuple):
 def baseline(workload: Workload, snn: Snn) -> Baseline:
     ann = workload.cost()
     synapses = ann.macs / workload.passes
-    real_j = snn.events["mac"] * (CUSTOMARY_MULTIPLY_J + CUSTOMARY_ADD_J)
-    customary_snn = snn.accumulates * CUSTOMARY_ADD_J + real_j
-    rate = snn.accumulates / synapses if synapses else None
+    # The customary figure knows no chip, so it counts neither stored zeros nor the work of added layers.
+    real_j = snn.events["effective_mac"] * (CUSTOMARY_MULTIPLY_J + CUSTOMARY_ADD_J)
+    customary_snn = snn.events["effective_ac"] * CUSTOMARY_ADD_J + real_j
+    # Where the chip reads the zeros of a pruned network, the ANN's synapses do not include them.
+    is_pruned = 0 < 2 * snn.events["effective_ac"] < snn.events["trained_op"]
+    rate = snn.events["effective_ac" if is_pruned else "trained_op"] / synapses if synapses else None
     customary = BreakEven(
         spikes_per_synapse=Span.of(
             max(0, ann.customary_energy_j - real_j) / CUSTOMARY_ADD_J / synapses if synapses else None

@@ -42,7 +42,7 @@ def _work(watch: Watch, activity: Activity) -> Doubles:
         walk = np.sum([amounts * time.get(event, 0.0) for event, amounts in counts.items()], axis=0)
         work[0, own.population] = np.bincount(own.axons.endpoint, walk, placement.n_endpoints)
         by_row = own.by_row(sent)
-        for event, population, amounts in own.arrivals:
+        for event, population, amounts, _ in own.arrivals:
             shares = _by_layer(placement, own, by_row) if event == "packet_receive" else [(population, 1.0)]
             cycles = by_row @ amounts * time[event]
             for layer, share in shares:

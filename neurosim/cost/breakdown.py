@@ -157,7 +157,8 @@ class Breakdown:
             neurons=layer.size,
             cores=int(np.count_nonzero(held)),
             depth=pipeline.depths[layer.name],
-            spikes=events["spike_count"],
+            spikes=events["trained_spike"] + events["added_spike"],
+            added=layer.is_added,
             memory_bits=model_memory(pipeline.network, [layer], self._peak_spikes, bits),
             ann=self._ann.cost([layer.name]),
         )

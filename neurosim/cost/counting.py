@@ -10,13 +10,21 @@ import numpy as np
 
 from neurosim.arrays import Ints
 from neurosim.cost.effects import Effects, effects_of, sent_events
+from neurosim.cost.energy import COMPONENTS
 from neurosim.deploy.axons import Placement
 from neurosim.engine.activity import Activity
 from neurosim.engine.cores import build_cores
 from neurosim.hardware.sections import Energy
 
-EVENTS = (*Energy.model_fields, "input_event", "spike_count")
-"""The keys of the YAML's `energy` section, and two that have no price."""
+# By whether an operation takes a real value, and whether only an added layer needs it.
+_OPERATIONS = {
+    (False, False): "trained_op",
+    (True, False): "trained_mac",
+    (False, True): "added_op",
+    (True, True): "added_mac",
+}
+EVENTS = (*Energy.model_fields, "input_event", "trained_spike", "added_spike", *_OPERATIONS.values())
+"""The keys of the YAML's `energy` section, and counts that have no price of their own."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +54,34 @@ def count_events(placement: Placement, activity: Activity, effects: Sequence[Eff
     )
     on_chip = np.array([not population.off_chip for population in placement.pipeline.network.populations])
     effective_acs = activity.outcome.effective_acs * on_chip
-    counts.by_population.update(effective_ac=effective_acs, overflow=activity.outcome.overflows)
+    counts.by_population.update(
+        effective_ac=effective_acs, effective_mac=_effective_macs(activity), overflow=activity.outcome.overflows
+    )
     sent, everywhere = sent_events(placement, activity), np.arange(placement.n_endpoints)
     for own in effects or effects_of(placement, build_cores(placement)):
         at_sender = {event: sent[own.span] * each for event, each in (own.sending | own.travel).items()}
         for event, amounts in (at_sender | neuron_counts(own, activity)).items():
             counts.add(event, own.population, own.axons.endpoint, amounts)
         by_row = own.by_row(sent)
-        for event, population, amounts_by_row in own.arrivals:
-            counts.add(event, population, everywhere, np.asarray(by_row @ amounts_by_row))
+        for arrival in own.arrivals:
+            amounts = np.asarray(by_row @ arrival.amounts)
+            counts.add(arrival.event, arrival.population, everywhere, amounts)
+            if arrival.event in COMPONENTS["synapse"]:
+                operation = _OPERATIONS[arrival.event == "mac", arrival.is_added]
+                counts.add(operation, arrival.population, everywhere, amounts)
     return counts
+
+
+def _effective_macs(activity: Activity) -> Ints:
+    """For each population, the trained weights that are not zero and through which a real value reached it."""
+    pipeline = activity.pipeline
+    network = pipeline.network
+    macs = np.zeros(len(network.populations), np.int64)
+    for projection in pipeline.on_chip:
+        if pipeline.sends_values(projection.source) and not projection.is_added:
+            values = activity.events[network.span(projection.source)]
+            macs[network.index[projection.target]] += values @ projection.connectivity.nonzero_fan_out()
+    return macs
 
 
 def neuron_counts(own: Effects, activity: Activity) -> dict[str, Ints]:
@@ -68,20 +94,24 @@ def neuron_counts(own: Effects, activity: Activity) -> dict[str, Ints]:
     return {
         "neuron_update": np.full(len(events), activity.frames * population.compartments),
         "active_update": activity.active[own.span],
-        "spike_count": events * own.sending["spike"],
+        "added_spike" if population.is_added else "trained_spike": events * own.sending["spike"],
     }
 
 
 _REPORTED = {
-    "spikes": ("spike_count",),
+    "spikes": ("trained_spike",),
+    "added_spikes": ("added_spike",),
     "spike_events": ("spike",),
     "input_events": ("input_event",),
-    "synaptic_ops": ("dense_op", "sparse_op", "conv_op"),
+    "synaptic_ops": ("trained_op",),
+    "added_ops": ("added_op",),
     "dense_ops": ("dense_op",),
     "sparse_ops": ("sparse_op",),
     "conv_ops": ("conv_op",),
     "effective_acs": ("effective_ac",),
-    "macs": ("mac",),
+    "effective_macs": ("effective_mac",),
+    "macs": ("trained_mac",),
+    "added_macs": ("added_mac",),
     "neuron_updates": ("neuron_update",),
     "active_updates": ("active_update",),
     "packets": ("packet_send", "input_packet"),

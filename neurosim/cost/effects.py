@@ -23,6 +23,8 @@ class Arrival(NamedTuple):
     """The one that is charged."""
     amounts: "sparse.csr_array[np.int64]"
     """[row of the axons, endpoint]"""
+    is_added: bool = False
+    """They are operations without trained weights, on the way into or out of an added layer."""
 
 
 class Effects(NamedTuple):
@@ -56,7 +58,9 @@ def effects_of(placement: Placement, cores: Cores) -> Iterator[Effects]:
         axons, span = placement.axons[source.name], network.span(source.name)
         travel = {event: hops[span, kind] for event, kind in _HOPS.items()}
         arrivals = [Arrival("packet_receive", index, axons.to_cores), Arrival("output_packet", index, axons.to_output)]
-        arrivals += [Arrival(fan.operation, network.index[fan.projection.target], fan.operations) for fan in axons.fans]
+        for fan in axons.fans:
+            target = network.index[fan.projection.target]
+            arrivals.append(Arrival(fan.operation, target, fan.operations, fan.projection.is_added))
         yield Effects(index, span, axons, _sending(placement, source), travel, arrivals)
 
 

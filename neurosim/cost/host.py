@@ -29,13 +29,13 @@ def _work_of(layer: Population, activity: Activity) -> HostWork:
     pipeline = activity.pipeline
     network = pipeline.network
     counts = {
-        "spikes": 0 if pipeline.sends_values(layer.name) else _events(layer, activity),
+        "spikes": 0 if pipeline.sends_values(layer.name) or layer.is_added else _events(layer, activity),
         "synaptic_ops": 0,
         "macs": 0,
         "neuron_updates": layer.size * (activity.frames - activity.samples * pipeline.depth),
     }
     for projection in network.into(layer.name):
-        if not pipeline.is_current(projection):
+        if not pipeline.is_current(projection) and not projection.is_added:
             operations = activity.events[network.span(projection.source)] @ projection.connectivity.fan_out()
             counts["macs" if pipeline.sends_values(projection.source) else "synaptic_ops"] += int(operations)
     weights = sum(trained.weights for trained in network.trained_into([layer]))

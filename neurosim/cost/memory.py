@@ -13,11 +13,11 @@ from neurosim.result import Memory
 
 def model_memory(network: Network, layers: Sequence[Population], peak_spikes: dict[str, int], bits: Bits) -> Memory:
     """`peak_spikes` holds each layer's spikes in the network's busiest step."""
-    layers = [layer for layer in layers if not layer.is_added]
+    trained_neurons = [layer for layer in layers if not layer.is_added]
     return Memory(
         weights=sum(trained.weights for trained in network.trained_into(layers)) * bits.weight,
-        potentials=sum(layer.size for layer in layers) * bits.potential,
-        spikes=sum(peak_spikes[layer.name] * layer.address_bits for layer in layers),
+        potentials=sum(layer.size for layer in trained_neurons) * bits.potential,
+        spikes=sum(peak_spikes[layer.name] * layer.address_bits for layer in trained_neurons),
     )
 
 

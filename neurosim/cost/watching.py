@@ -67,5 +67,5 @@ class Watch:
     def _event_energy(self, own: Effects) -> Doubles:
         """Of all that one event of each neuron sets off."""
         at_sender = sum(each * self._price(event) for event, each in (own.sending | own.travel).items())
-        by_row = np.sum([amounts.sum(axis=1) * self._price(event) for event, _, amounts in own.arrivals], axis=0)
+        by_row = np.sum([arrival.amounts.sum(axis=1) * self._price(arrival.event) for arrival in own.arrivals], axis=0)
         return np.asarray(at_sender + by_row[own.axons.row], float)

@@ -1,5 +1,6 @@
 """Where each neuron's packets go, and how many synapses each one reaches there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -13,6 +14,7 @@ from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.reservoir import bank_targets, is_in_bank
 from neurosim.deploy.signs import has_own_axon
 from neurosim.hardware.schema import Hardware
+from neurosim.network.algebra import are_equal, have_equal_weights
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Population, Projection
 
@@ -21,13 +23,47 @@ Operation = Storage | Literal["mac"]
 
 
 def storage(connectivity: Connectivity, hardware: Hardware) -> Storage:
-    """How the chip keeps the synapses, named by the price of using one."""
-    if isinstance(connectivity, Kernel) and connectivity.is_dense:
-        # Behind a pool, a dense layer is also a convolution that covers the image, and as such shares its axons.
-        sources = connectivity.n_synapses // connectivity.target_shape[0]
-        must_share = connectivity.unpooled_size and sources > (hardware.core.max_input_axons or sources)
-        return "conv_op" if must_share and hardware.core.shared_kernels else "dense_op"
-    return "conv_op" if isinstance(connectivity, Kernel) and hardware.core.shared_kernels else "sparse_op"
+    """How the chip lays out the synapses: as a matrix, as a list for each source, or as a kernel that sources share."""
+    if not isinstance(connectivity, Kernel):
+        return "sparse_op"
+    # Behind a pool, a dense layer is also a convolution that covers the image, and as such shares its axons.
+    is_shared = bool(connectivity.unpooled_size) or not connectivity.is_dense
+    if is_shared and hardware.core.shared_kernels:
+        return "conv_op"
+    return "dense_op" if connectivity.is_dense and not connectivity.is_listed else "sparse_op"
+
+
+def priced_as(connectivity: Connectivity, hardware: Hardware) -> Storage:
+    """The event that using one of the synapses is. Sharing axons changes neither a dense layer's price nor a list's."""
+    if connectivity.is_listed:
+        return "sparse_op"
+    return "dense_op" if isinstance(connectivity, Kernel) and connectivity.is_dense else storage(connectivity, hardware)
+
+
+def skips_zeros(connectivity: Connectivity, hardware: Hardware) -> bool:
+    """Whether some of the synapses in its `reach` may cost nothing, because their weights are zero."""
+    return hardware.core.synapses_read == "nonzero" or (isinstance(connectivity, Kernel) and connectivity.is_listed)
+
+
+def stored(projections: Sequence[Projection], hardware: Hardware) -> list[Projection]:
+    """Those that take synapse memory. Where axons can share weights, the addends of a sum point to one copy."""
+    if not hardware.core.shared_kernels:
+        return list(projections)
+    by_target: dict[str, list[Projection]] = {}
+    # A row of weights keeps the longest delay among its addends.
+    for projection in sorted(projections, key=lambda projection: -projection.delay):
+        copies = by_target.setdefault(projection.target, [])
+        if not any(_repeats(projection, copy, hardware) for copy in copies):
+            copies.append(projection)
+    return [projection for projection in projections if projection in by_target[projection.target]]
+
+
+def _repeats(projection: Projection, other: Projection, hardware: Hardware) -> bool:
+    if projection.is_added or not (projection.stages and other.stages):
+        return False
+    if hardware.core.pooling == "expand":
+        return are_equal(projection.connectivity, other.connectivity)
+    return have_equal_weights(projection.connectivity, other.connectivity)
 
 
 def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> "sparse.csr_array[np.int64]":
@@ -129,7 +165,7 @@ class Placement:
         if returns:
             _, representative, row = np.unique(endpoint, return_index=True, return_inverse=True)
         for projection in projections:
-            own_weights = hardware.core.synapses_read == "nonzero"
+            own_weights = skips_zeros(projection.connectivity, hardware)
             combined = row * source.size + (
                 np.arange(source.size) if own_weights else projection.connectivity.reach.source_class
             )
@@ -151,9 +187,13 @@ class Placement:
         site_to_core = incidence(target_site, cores, (class_to_site.shape[1], self.n_endpoints))
         synapses = (class_to_site @ site_to_core)[source_class[representative]]
         operations = synapses
-        if self.hardware.core.synapses_read == "nonzero":
+        if skips_zeros(projection.connectivity, self.hardware):
             operations = projection.connectivity.nonzero_per_part(cores, self.n_endpoints)[representative]
-        form = "sparse_op" if self.hardware.core.reservoir else storage(projection.connectivity, self.hardware)
+            if isinstance(projection.connectivity, Kernel) and projection.connectivity.is_listed:
+                # A core that holds none of a neuron's synapses gets none of its packets.
+                operations.eliminate_zeros()
+                synapses = operations
+        form = "sparse_op" if self.hardware.core.reservoir else priced_as(projection.connectivity, self.hardware)
         is_apart = has_own_axon(self.pipeline, self.hardware, projection)
         return Fan(projection, self._operation(projection.source, form), synapses, operations, has_own_axon=is_apart)
 

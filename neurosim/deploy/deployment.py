@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from neurosim.deploy.branches import skew_on_chip
+from neurosim.deploy.forms import CHEAPEST, Form, in_form, notes_on_form
 from neurosim.deploy.host import split_at_ports
 from neurosim.deploy.neuron_model import nearest_neurons, with_compartments
 from neurosim.deploy.neuron_settings import with_merged_settings
@@ -13,9 +12,9 @@ from neurosim.deploy.partial_sums import with_partial_sums
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.quantisation import quantise
 from neurosim.deploy.signs import with_axon_for_each_sign, with_stronger_signs
+from neurosim.deploy.sparsity import as_stored, notes_on_storage
 from neurosim.hardware.schema import Hardware
-from neurosim.network.connectivity import Kernel
-from neurosim.network.model import Network, Projection
+from neurosim.network.model import Network
 
 Numerics = Literal["chip", "float"]
 
@@ -28,12 +27,31 @@ class Deployment:
     """The network as `trained`, and after the `neuron_model`, the `weights` and the `state` have each been
     made the chip's. Where a step changes nothing, it has the same object as the one before."""
     notes: tuple[str, ...]
+    form: Form
+
+    def after(self, *notes: str) -> "Deployment":
+        """With these notes before its own."""
+        return replace(self, notes=(*notes, *self.notes))
+
+    def with_numerics(self, numerics: Numerics, hardware: Hardware) -> "Deployment":
+        """The same layers, with or without the chip's arithmetic."""
+        trained = self.stages["trained"]
+        form = Form(kept=frozenset(trained.network.index), only_kept=True, storage=self.form.storage)
+        return deploy(trained.network, hardware, trained.real_input, numerics, form)
 
 
-def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Numerics = "chip") -> Deployment:
+def in_stored_form(network: Network, hardware: Hardware, real_input: bool, form: Form) -> Network:
+    """The same function, with the layers and the storage that the chip will have."""
+    network = split_at_ports(in_form(network, real_input, hardware, form), hardware, real_input)
+    return as_stored(network, real_input, hardware, form.storage or hardware.core.synapse_storage)
+
+
+def deploy(
+    network: Network, hardware: Hardware, real_input: bool, numerics: Numerics = "chip", form: Form = CHEAPEST
+) -> Deployment:
     """Raises a `DoesNotFitError` if the network needs something that the chip lacks."""
-    network = split_at_ports(network, hardware, real_input)
-    network, notes = with_compartments(network, hardware.neuron)
+    written = network
+    network, notes = with_compartments(in_stored_form(written, hardware, real_input, form), hardware.neuron)
     modelled, changes = nearest_neurons(network, hardware)
     if numerics == "float":
         modelled = network
@@ -41,30 +59,20 @@ def deploy(network: Network, hardware: Hardware, real_input: bool, numerics: Num
     notes += changes
     skewed = skew_on_chip(modelled, hardware, real_input)
     networks = dict.fromkeys(("neuron_model", "weights", "state"), skewed.network)
+    final = skewed.network
     if numerics == "chip":
         signed, dropped = with_stronger_signs(skewed, hardware)
         quantised = quantise(signed, hardware)
-        integer, merges = with_merged_settings(quantised.integer, hardware)
-        networks |= {"weights": quantised.rounded_weights, "state": integer}
+        final, merges = with_merged_settings(quantised.integer, hardware)
+        networks |= {"weights": quantised.rounded_weights, "state": final}
         notes += [*dropped, *quantised.notes, *merges]
-    final = networks["state"]
-    # A max pool has windows, not weights, and the engine walks them only as a kernel.
-    stored = (p if final[p.target].takes_max else _smallest_form(p, hardware) for p in final.projections)
-    pruned = replace(final, projections=tuple(stored))
     pipelines = {id(network): Pipeline.unskewed(network, real_input)}
     pipelines |= {id(stage): replace(skewed, network=stage) for stage in networks.values()}
-    pipelines[id(final)] = replace(skewed, network=pruned)
+    if hardware.core.synapses_read == "nonzero" and networks["weights"] is not skewed.network:
+        # Rounding has made more zeros, which this chip does not read.
+        stored = as_stored(final, real_input, hardware, form.storage or hardware.core.synapse_storage)
+        pipelines[id(final)] = replace(skewed, network=stored)
     stages = {name: pipelines[id(stage)] for name, stage in {"trained": network, **networks}.items()}
+    notes = [*notes_on_form(written, network), *notes_on_storage(stages["state"].network, real_input), *notes]
     with_copies = with_axon_for_each_sign(stages["state"], hardware)
-    return Deployment(with_partial_sums(with_copies, hardware), stages, tuple(notes))
-
-
-def _smallest_form(projection: Projection, hardware: Hardware) -> Projection:
-    """A chip that skips zero weights stores a dense layer as a list, if that is smaller."""
-    kernel, bits = projection.connectivity, hardware.bits
-    if hardware.core.synapses_read != "nonzero" or hardware.core.whole_layers:
-        return projection
-    if not isinstance(kernel, Kernel) or not kernel.is_dense or kernel.unpooled_size:
-        return projection
-    is_smaller = np.count_nonzero(kernel.weights) * (bits.weight + bits.synapse_index) < kernel.n_synapses * bits.weight
-    return replace(projection, connectivity=kernel.to_sparse()) if is_smaller else projection
+    return Deployment(with_partial_sums(with_copies, hardware), stages, tuple(notes), form)

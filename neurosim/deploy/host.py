@@ -95,12 +95,13 @@ def _with_feeding_stages(network: Network, real_input: bool) -> Network:
 
 
 def _is_stage(pipeline: Pipeline, name: str) -> bool:
-    """Whether the layer only holds real values on their way to one other layer."""
+    """Whether the layer only holds real values, or pools the input, on the way to one other layer."""
     network = pipeline.network
     neuron = network[name].neuron
     targets = {p.target for p in network.projections if p.source == name}
     keeps_nothing = neuron is not None and neuron.syn_decay is None and not np.any(neuron.decay)
-    return keeps_nothing and pipeline.sends_values(name) and len(targets) == 1
+    pools_the_input = network[name].is_added and all(network[own].is_added for own in layers_before(network, name))
+    return keeps_nothing and (pipeline.sends_values(name) or pools_the_input) and len(targets) == 1
 
 
 def _with_encoding_layers(network: Network, hardware: Hardware, real_input: bool) -> Network:

@@ -35,6 +35,13 @@ class Mapping:
         parts = np.split(core, np.cumsum([len(layer) for layer in places.values()])[:-1])
         return cls(np.column_stack(np.unravel_index(used, extent)), dict(zip(places, parts, strict=True)))
 
+    def layer_names(self, network: Network) -> frozenset[str]:
+        """Like `for_network`, this lets a mapping stand in for a `MappingFile`."""
+        return frozenset(self.layers)
+
+    def for_network(self, network: Network) -> "Mapping":
+        return self
+
     def of_layers(self, network: Network) -> "Mapping":
         """Without the layers on the host, and the relays that the network does not have yet."""
         hosted = {layer.name for layer in network.host_layers}

@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Iterator
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,31 @@ from neurosim.network.model import Network
 from neurosim.tables import read_table
 
 
+class MappingFile(NamedTuple):
+    """Its rows, before they are matched with a network."""
+
+    path: PathLike
+    lines: list[int]
+    columns: list[list[str]]
+
+    @classmethod
+    def read(cls, path: PathLike) -> "MappingFile":
+        return cls(path, *_columns(path))
+
+    def layer_names(self, network: Network) -> frozenset[str]:
+        """Spelt as in the network, where it has them."""
+        return frozenset(_layer_named(written, network) for written in set(self.columns[0]))
+
+    def for_network(self, network: Network) -> Mapping:
+        return _as_mapping(self, network)
+
+
 def read_mapping(path: PathLike, network: Network) -> Mapping:
-    lines, (written, *columns) = _columns(path)
+    return MappingFile.read(path).for_network(network)
+
+
+def _as_mapping(file: MappingFile, network: Network) -> Mapping:
+    path, lines, (written, *columns) = file
     named = {own: _layer_named(own, network) for own in dict.fromkeys(written)}
     index = {name: i for i, name in enumerate(dict.fromkeys([*named.values(), *(p.name for p in network.layers)]))}
     layer = np.array([index[named[own]] for own in written], np.int64)

@@ -15,8 +15,9 @@ from neurosim.deploy.axons import storage
 from neurosim.deploy.pipeline import Pipeline, with_added
 from neurosim.deploy.usage import least_per_neuron
 from neurosim.hardware.schema import Hardware
+from neurosim.network.algebra import have_equal_weights
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse
-from neurosim.network.model import Neuron, Population, Projection
+from neurosim.network.model import HOLDER, Population, Projection
 
 _MAX_LEVELS = 8
 
@@ -41,6 +42,11 @@ def _load(inputs: list[Connectivity], hardware: Hardware) -> float:
     core, skips = hardware.core, hardware.core.synapses_read == "nonzero"
     limits = (core.synapse_memory, core.max_input_axons, core.max_fan_in)
     needs = [(*least_per_neuron(c, hardware), c.nonzero_fan_in() if skips else c.fan_in()) for c in inputs]
+    for i, connectivity in enumerate(inputs if core.shared_kernels else ()):
+        if any(have_equal_weights(connectivity, earlier) for earlier in inputs[:i]):
+            # The addends of a sum point to one copy of their weights.
+            bits, axons, fan_in = needs[i]
+            needs[i] = (0 * bits, axons, fan_in)
     return float((np.sum(needs, axis=0).max(axis=1) / [limit or np.inf for limit in limits]).max()) if inputs else 0.0
 
 
@@ -60,9 +66,9 @@ def _split(pipeline: Pipeline, hardware: Hardware, layer: Population, incoming: 
         return None
     taken = sum(name.startswith(f"{layer.name}.part") for name in network.index)
     names = [f"{layer.name}.part{taken + i}" for i in range(len(groups))]
-    parts = [Population(name, layer.shape, Neuron(decay=0.0), is_added=True) for name in names]
+    parts = [Population(name, layer.shape, HOLDER, is_added=True) for name in names]
     added = [replace(p, target=name) for name, group in zip(names, groups, strict=True) for p in group]
-    added += [Projection(name, layer.name, Sparse.one_to_one(np.ones(layer.size))) for name in names]
+    added += [Projection(name, layer.name, Sparse.one_to_one(np.ones(layer.size)), is_added=True) for name in names]
     note = f"{layer.name}: its fan-in is split over {len(parts)} layers of partial sums."
     return with_added(pipeline, parts, added, [p for p in incoming if p not in kept], note)
 

@@ -18,11 +18,10 @@ from neurosim.deploy.usage import measure_usage
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Sparse
-from neurosim.network.model import Neuron, Population, Projection
+from neurosim.network.model import COUNTER, HOLDER, Population, Projection
 from neurosim.result import Need
 
 _MAX_LEVELS = 8
-_REPEATER = Neuron(decay=0.0, threshold=1.0, fires_at_threshold=True, multi_spike=True)
 
 
 def can_relay(hardware: Hardware) -> bool:
@@ -68,12 +67,12 @@ def _relayed(
     relay, source_of, reached = _deal(sources, cores, hardware)
     size, ends = len(source_of), np.cumsum([synapses.nnz for synapses in lists])
     feed = Sparse.of(sparse.coo_array((np.ones(size), (source_of, np.arange(size))), (layer.size, size)))
-    added = [Projection(layer.name, name, feed)]
+    added = [Projection(layer.name, name, feed, is_added=True)]
     for p, synapses, own in zip(outgoing, lists, np.split(relay, ends[:-1]), strict=True):
         matrix = sparse.coo_array((synapses.data, (own, synapses.coords[1])), (size, synapses.shape[1]))
         added.append(replace(p, source=name, connectivity=Sparse.of(matrix)))
-    neuron = Neuron(decay=0.0) if pipeline.sends_values(layer.name) else _REPEATER
-    note = f"{layer.name}: its fan-out goes through {size:,} relay neurons, whose spikes are counted."
+    neuron = HOLDER if pipeline.sends_values(layer.name) else COUNTER
+    note = f"{layer.name}: its fan-out goes through {size:,} relay neurons."
     relayed = with_added(pipeline, [Population(name, (size,), neuron, is_added=True)], added, outgoing, note)
     if given is None or name not in given.layers:
         homes = _find_room(placement, layer, source_of, reached, max_cores)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurosim.arrays import Ints
-from neurosim.deploy.axons import incidence, storage
+from neurosim.deploy.axons import incidence, skips_zeros, storage, stored
 from neurosim.deploy.convolution_cores import as_kernels
 from neurosim.deploy.kernel_rows import kernel_rows, without_repeats
 from neurosim.deploy.pipeline import Pipeline
@@ -25,7 +25,7 @@ def in_synapse_memory(pipeline: Pipeline, hardware: Hardware) -> list[Projection
     held = [projection for projection in pipeline.routed if not is_in_bank(pipeline, hardware, projection)]
     if hardware.layer.one_convolution:
         held = as_kernels(pipeline.network, held)
-    return [replace(projection, delay=pipeline.chip_delay(projection)) for projection in held]
+    return stored([replace(projection, delay=pipeline.chip_delay(projection)) for projection in held], hardware)
 
 
 def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware, delay: int = 1) -> Ints:
@@ -37,7 +37,7 @@ def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware
     if hardware.rows.word:
         rows = kernel_rows(connectivity, cores, n_cores, hardware.rows.kernel_offsets)
         width = weight_width(hardware, delay) + index_width(rows.largest_index, hardware)
-        bits = row_bits(rows.synapses, width[rows.core], hardware)
+        bits = row_bits(_kept(rows.synapses, connectivity), width[rows.core], hardware)
         return np.bincount(rows.core, bits, n_cores).astype(np.int64)
     n_channels = connectivity.target_shape[0]
     channel = np.arange(len(cores)) // connectivity.target_pixels
@@ -55,14 +55,15 @@ def dense_bits(kernel: Kernel, neurons: Ints, hardware: Hardware, delay: int = 1
         n_rows = int(kernel.fan_in()[0]) if is_expanded else _weights_per_channel(kernel, hardware)
         return n_rows * row_bits(neurons, width, hardware)
     n_rows = len(np.unique(kernel.rows.entry)) * len(np.unique(kernel.columns.entry))
-    return n_rows * row_bits(neurons * len(kernel.weights), width + index_width(neurons - 1, hardware), hardware)
+    synapses = _kept(neurons * len(kernel.weights), kernel)
+    return n_rows * row_bits(synapses, width + index_width(neurons - 1, hardware), hardware)
 
 
 def bits_alone(connectivity: Connectivity, hardware: Hardware, delay: int = 1) -> Ints:
     """What each target neuron would take on a core of its own."""
     if isinstance(connectivity, Kernel) and hardware.rows.word and storage(connectivity, hardware) == "conv_op":
         n_rows = np.outer(_entries_by_target(connectivity.rows), _entries_by_target(connectivity.columns))
-        synapses = np.array(len(connectivity.weights) // connectivity.groups)
+        synapses = _kept(np.array(len(connectivity.weights) // connectivity.groups), connectivity)
         width = weight_width(hardware, delay) + index_width(np.array(0), hardware)
         return np.tile(n_rows.ravel() * row_bits(synapses, width, hardware), connectivity.target_shape[0])
     synapses = _listed_fan_in(connectivity, hardware)
@@ -147,6 +148,12 @@ def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
+def _kept(n_weights: Ints, kernel: Kernel) -> Ints:
+    """How many of so many weights of a shared kernel are stored. A pruned one's zeros are taken to be spread evenly."""
+    kept: Ints = np.ceil(n_weights * kernel.stored_share).astype(np.int64)
+    return kept
+
+
 def _without_padding(hardware: Hardware) -> Hardware:
     """With rows that have no headers and waste no part of a word."""
     rows = hardware.rows.model_copy(update={"word": 1, "block_header": 0})
@@ -167,7 +174,7 @@ def _listed_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware
     if not hardware.rows.word:
         synapses = np.bincount(cores, _listed_fan_in(connectivity, hardware), n_cores).astype(np.int64)
         return synapses * (hardware.bits.weight + hardware.bits.synapse_index)
-    if hardware.core.synapses_read == "nonzero":
+    if skips_zeros(connectivity, hardware):
         rows = connectivity.nonzero_per_part(cores, n_cores).tocoo()
         alike = np.ones(rows.shape[0], np.int64)
     else:
@@ -192,4 +199,5 @@ def _plain_kernel_bits(kernel: Kernel, channels_held: Ints, hardware: Hardware) 
         sources = len(kernel.weights)
         per_channel = sources * next_power_of_two(-(-per_channel * kernel.groups // sources))
         channels_held = np.array([next_power_of_two(n) if n else 0 for n in channels_held.tolist()])
-    return channels_held * per_channel * hardware.bits.weight
+    width = hardware.bits.weight + hardware.bits.synapse_index * kernel.is_listed
+    return channels_held * _kept(np.array(per_channel), kernel) * width

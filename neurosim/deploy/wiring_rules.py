@@ -7,6 +7,7 @@ from neurosim.deploy.capabilities import Capability, Obstacle
 from neurosim.deploy.convolution_cores import dense_kernel_shape, is_convolution, is_pool, trained_stages
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.hardware.schema import Hardware
+from neurosim.network.algebra import have_equal_weights
 from neurosim.network.connectivity import Kernel
 from neurosim.network.model import Network, Population, Projection
 
@@ -62,6 +63,8 @@ def _not_one_kernel(network: Network, incoming: list[Projection]) -> str | None:
         weights |= dict.fromkeys(stage.name for stage in own)
     if len(weights) > 1:
         return f"has {len(weights)} layers of weights ({', '.join(weights)})"
+    if not all(have_equal_weights(projection.connectivity, incoming[0].connectivity) for projection in incoming):
+        return f"scales the addends before '{next(iter(weights))}' differently"
     return None
 
 

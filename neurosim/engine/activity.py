@@ -58,6 +58,11 @@ class Activity:
             if not layer.is_input
         }
 
+    def trained_spikes(self) -> int:
+        """Those of all layers but the added ones."""
+        network = self.pipeline.network
+        return sum(spikes for name, spikes in self.layer_spikes().items() if not network[name].is_added)
+
     def classify(self) -> tuple[Ints, int, int]:
         """Each sample's class by the first output, and the numbers of ties and of silent outputs."""
         network = self.pipeline.network

@@ -44,7 +44,7 @@ class Program(NamedTuple):
     """Projections, grouped by source. `engine.routes` explains these and the tables below."""
     weights: Floats
     fan_outs: Indices
-    """For each route and source neuron, its weights that are not zero."""
+    """For each route and source neuron, its trained weights that are not zero."""
     spans: Ints
     """Where each source neuron begins in `sparse_targets`."""
     sparse_targets: Indices
@@ -89,8 +89,6 @@ class _Builder:
         ring_sizes = -(-self.layers["size"] // VECTOR) * VECTOR * self.layers["ring_length"]
         self.layers["ring"] = np.cumsum(ring_sizes) - ring_sizes
         routes = {name: table.array() for name, table in vars(self.routes).items()}
-        # Adding zero turns a weight of -0.0 into one that touches its accumulator.
-        routes["weights"] += 0
         biases = self.bias_starts.array(), self.biases.array()
         return Program(self.layers, self.parameters, neuron_of_slot, *biases, **routes)
 
@@ -142,7 +140,7 @@ class _Builder:
         for p in self.projections:
             if p.source == source.name:
                 target = self.network.index[p.target]
-                self.routes.add(p.connectivity, target, self.pipeline.chip_delay(p), self._local_slots(p.target))
+                self.routes.add(p, target, self.pipeline.chip_delay(p), self._local_slots(p.target))
         layer["end_route"] = self.routes.routes.length
 
 

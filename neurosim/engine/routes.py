@@ -11,7 +11,8 @@ import numpy as np
 
 from neurosim.arrays import Ints, Records
 from neurosim.engine.tables import Table, record
-from neurosim.network.connectivity import Connectivity, Kernel, Sparse, Taps
+from neurosim.network.connectivity import Kernel, Sparse, Taps
+from neurosim.network.model import Projection
 
 ROUTE = record(integers="target delay fan_outs weights spans unit_of units places n_units", flags="is_sparse")
 """Most fields are offsets into the tables of the same name. `n_units` is 0 where no neurons share a unit."""
@@ -19,6 +20,9 @@ ROUTE = record(integers="target delay fan_outs weights spans unit_of units place
 CHANNELS, FIRST_ROW, LAST_ROW, FIRST_COLUMN, LAST_COLUMN = range(5)
 VECTOR = 16
 """The floats that may be read past the end of a run."""
+
+# Added to a weight of -0.0, this gives +0.0, which marks an accumulator as reached. -0.0 is then free for "no synapse".
+_TOUCH = np.float32(0)
 
 
 class Routes:
@@ -28,10 +32,11 @@ class Routes:
         self.unit_of, self.unit_places, self.unit_weights = Table(np.uint32), Table(np.uint32), Table(np.uint32)
         self.places, self.runs = Table(np.uint32, 5), Table(np.uint64, 3)
 
-    def add(self, connectivity: Connectivity, target: int, delay: int, target_slots: Ints) -> None:
+    def add(self, projection: Projection, target: int, delay: int, target_slots: Ints) -> None:
+        connectivity = projection.connectivity
         route = np.zeros(1, ROUTE)
         route["target"], route["delay"] = target, delay
-        route["fan_outs"] = self.fan_outs.append(connectivity.nonzero_fan_out())
+        route["fan_outs"] = self.fan_outs.append(connectivity.nonzero_fan_out() * (not projection.is_added))
         if isinstance(connectivity, Sparse):
             self._add_sparse(route, connectivity, target_slots)
         else:
@@ -54,6 +59,7 @@ class Routes:
         )
         if kernel.is_dense and (np.diff(target_slots) < 0).any():
             weights = weights.take(np.argsort(target_slots), axis=3)
+        weights = np.where(weights == 0, -_TOUCH, weights) if kernel.is_listed else weights + _TOUCH
         route["weights"] = self.weights.append(weights.ravel())
         (_, height, width), (target_channels, _, target_width) = kernel.source_shape, kernel.target_shape
         channels = len(weights)

@@ -40,6 +40,8 @@ MEANINGS = {
     "core.max_fan_out": "The synapses out of one neuron.",
     "core.max_target_cores": "The cores that one neuron reaches.",
     "core.synapses_read": "What a packet costs: the stored synapses it reaches, the nonzero ones, or all neurons.",
+    "core.synapse_storage": "Whether weights are stored densely or as sparse lists, or which of the two is chosen.",
+    "core.max_sparse_density": "The share of non-zero weights up to which a sparse list is the cheaper form.",
     "core.shared_unit": "Whether one unit serves both neurons and synapses.",
     "core.whole_layers": "Whether each layer takes exactly one core.",
     "core.power_of_two": "Whether maps, kernels and channels are rounded up to powers of two in memory.",

@@ -21,6 +21,7 @@ from neurosim.hardware.values import (
 )
 
 Overflow = Word[Literal["saturate", "wrap"]]
+SynapseStorage = Literal["cheapest", "smallest", "dense", "sparse", "written"]
 Feature = Literal["floor", "refractory", "adaptation", "late_reset", "bias_into_current"]
 
 
@@ -65,6 +66,8 @@ class Core(Section):
     max_fan_out: Optional[Count] = None
     max_target_cores: Optional[Count] = None
     synapses_read: Word[Literal["stored", "nonzero", "all"]] = "stored"
+    synapse_storage: Word[SynapseStorage] = "cheapest"
+    max_sparse_density: Annotated[float, Field(ge=0, le=1)] = 0.5
     shared_unit: bool = False
     whole_layers: bool = False
     power_of_two: bool = False

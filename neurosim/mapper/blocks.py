@@ -105,7 +105,10 @@ class Blocks:
         _, height, width = self.shape
         by_rows = {n: [_band(kernel.rows, n) for kernel, _ in self._kernels] for n in _band_counts(height)}
         by_columns = {n: [_band(kernel.columns, n) for kernel, _ in self._kernels] for n in _band_counts(width)}
-        entry_bits = [len(kernel.weights) // kernel.groups * bits for kernel, bits in self._kernels]
+        entry_bits = [
+            math.ceil(len(kernel.weights) // kernel.groups * kernel.stored_share * bits)
+            for kernel, bits in self._kernels
+        ]
         rectangles = []
         for row_bands, rows in by_rows.items():
             for column_bands, columns in by_columns.items():

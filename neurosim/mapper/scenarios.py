@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from neurosim.arrays import Doubles, Ints
+from neurosim.deploy.forms import ASSUMED_RATE
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.profile import Profile
 
-_ASSUMED_RATE = 0.05
 _UNSEEN_SHARE = 0.1
 """Other samples may wake neurons that these left silent, so each rate moves this far towards its layer's."""
 _PRIOR_EVENTS = 4.0
@@ -34,7 +34,7 @@ class Scenarios:
     @classmethod
     def assumed(cls, pipeline: Pipeline) -> "Scenarios":
         populations = pipeline.network.populations
-        rates = [1.0 if pipeline.sends_values(p.name) else _ASSUMED_RATE for p in populations]
+        rates = [1.0 if pipeline.sends_values(p.name) else ASSUMED_RATE for p in populations]
         rate = np.repeat(rates, [p.size for p in populations])
         silence: Any = sparse.csr_array((len(rate), 1), dtype=np.float32)
         return cls(rate, np.ones(len(rate)), silence, np.zeros(1, np.int64))

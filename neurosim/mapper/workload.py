@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from neurosim.arrays import Doubles, Ints
-from neurosim.deploy.axons import storage
+from neurosim.deploy.axons import priced_as, skips_zeros, storage
 from neurosim.deploy.neuron_settings import table_share
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.signs import has_own_axon
@@ -109,9 +109,9 @@ class Workload:
     def _add_operations(self, projection: Projection) -> float:
         """Returns the mean cycles of one of its synapses."""
         wires, core, tariff = projection.connectivity, self.hardware.core, self.tariff
-        event = "mac" if self.pipeline.sends_values(projection.source) else storage(wires, self.hardware)
+        event = "mac" if self.pipeline.sends_values(projection.source) else priced_as(wires, self.hardware)
         read = 1.0
-        if core.synapses_read == "nonzero":
+        if core.synapses_read != "all" and skips_zeros(wires, self.hardware):
             read = np.count_nonzero(wires.weights) / max(wires.weights.size, 1)
         elif core.synapses_read == "all":
             read, source = 0.0, self.network.index[projection.source]

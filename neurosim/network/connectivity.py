@@ -7,7 +7,7 @@ listing synapses; `Sparse` lists them.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -146,7 +146,7 @@ class Kernel:
     @property
     def n_synapses(self) -> int:
         if self.is_listed:
-            return int(self.nonzero_fan_out().sum())
+            return int(self._listed_fan_out.sum())
         return len(self.rows) * len(self.columns) * len(self.weights) * int(self.weights.shape[3])
 
     def with_weights(self, weights: ArrayLike) -> Self:
@@ -198,17 +198,30 @@ class Kernel:
 
     def fan_in(self) -> Ints:
         if self.is_listed:
-            return self.nonzero_fan_in()
+            return self._listed_fan_in
         rows, columns = (np.bincount(taps.target, minlength=taps.n_target) for taps in (self.rows, self.columns))
         return np.tile(np.outer(rows, columns).ravel() * (len(self.weights) // self.groups), self.target_shape[0])
 
     def fan_out(self) -> Ints:
         if self.is_listed:
-            return self.nonzero_fan_out()
+            return self._listed_fan_out
         rows, columns = (np.bincount(taps.source, minlength=taps.n_source) for taps in (self.rows, self.columns))
         return self.over_all_sources(
             np.tile(np.outer(rows, columns).ravel() * self.weights.shape[3], len(self.weights)), 0
         )
+
+    @cached_property
+    def _listed_fan_in(self) -> Ints:
+        return self.nonzero_fan_in()
+
+    @cached_property
+    def _listed_fan_out(self) -> Ints:
+        return self.nonzero_fan_out()
+
+    @cached_property
+    def stored_share(self) -> float:
+        """The share of `weights` that are synapses."""
+        return int(np.count_nonzero(self.weights)) / self.weights.size if self.is_listed else 1.0
 
     def nonzero_fan_out(self) -> Ints:
         """For each source neuron, its synapses whose weight is not zero."""
@@ -287,6 +300,7 @@ class Sparse:
     """A [source, target] matrix whose stored entries are the synapses."""
 
     matrix: "sparse.csr_array[np.float32]"
+    is_listed: ClassVar[bool] = True
 
     @classmethod
     def of(cls, source_to_target: Any) -> Self:
@@ -357,6 +371,9 @@ class Sparse:
     def apply(self, values: Doubles) -> Doubles:
         """What each target neuron receives if the source neurons send these values."""
         return np.asarray(values @ self.matrix)
+
+    def to_dense(self) -> Kernel:
+        return Kernel.dense(self.matrix.toarray().T)
 
     def to_sparse(self) -> Self:
         return self

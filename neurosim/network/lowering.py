@@ -1,4 +1,8 @@
-"""From a NIR graph to a `Network`: shapes are inferred, and chains of linear nodes become projections."""
+"""From a NIR graph to a `Network`: shapes are inferred, and chains of linear nodes become projections.
+
+A projection has at most one layer of weights, and each layer of weights is applied once. Where that needs a linear
+node's values, an added layer holds them under the node's name. `deploy.forms` decides which of those a chip keeps.
+"""
 
 import math
 from contextlib import AbstractContextManager
@@ -9,13 +13,14 @@ import networkx as nx
 
 from neurosim.arrays import Doubles, Shape
 from neurosim.errors import InputError, at, suggest
+from neurosim.network.algebra import as_factors, count_weights
 from neurosim.network.conventions import Reading
-from neurosim.network.model import Network, Neuron, Operand, Population, Projection, TrainedLayer
+from neurosim.network.model import HOLDER, Network, Neuron, Operand, Population, Projection, TrainedLayer
 from neurosim.network.nir_file import Graph
 from neurosim.network.nir_linear import LINEAR_TYPES, Linear, input_shape
 from neurosim.network.nir_neurons import NEURON_TYPES, discretise, population_shape
 from neurosim.network.ordering import in_step_order
-from neurosim.network.stages import Pool, Stage, Weights, fold, pass_biases
+from neurosim.network.stages import Delay, Pool, Stage, Weights, fold, pass_biases
 
 MAX_PATHS = 10_000
 
@@ -53,6 +58,9 @@ class _Lowering:
         self.populations: dict[str, Population] = {}
         self.projections: list[Projection] = []
         self.trained: dict[str, TrainedLayer] = {}
+        self.neurons: dict[str, Neuron] = {}
+        self.behind_weights: set[str] = set()
+        """The linear nodes whose values have passed through weights since they left any neurons or max pool."""
 
     def network(self, name: str) -> Network:
         self._check_nodes()
@@ -61,16 +69,21 @@ class _Lowering:
         for node in self._of_type("Input"):
             self.populations[node] = Population(node, self.shapes[node])
         self.signals = {node: _Signal([_Path(node)]) for node in [*self.populations, *neurons]}
-        for node in self._linear_order():
-            with self._at(node):
-                self.signals[node] = self._pass_through(node)
         for node in neurons:
             with self._at(node):
                 rules = self.reading.for_node(node, self.nodes[node].type)
-                neuron = discretise(self.nodes[node], self.shapes[node], rules)
-            self._add_population(node, neuron, self._arriving(node))
+                self.neurons[node] = discretise(self.nodes[node], self.shapes[node], rules)
+        in_loops = {node for loop in nx.strongly_connected_components(self.wiring) if len(loop) > 1 for node in loop}
+        for node in self._linear_order():
+            with self._at(node):
+                self.signals[node] = self._pass_through(node)
+                # In a loop, another layer would move the step of delay that closes it.
+                if self.signals[node].has(Weights) and len(self.wiring[node]) > 1 and node not in in_loops:
+                    self._hold_values(node)
+        for node in neurons:
+            self._add_population(node, self.neurons[node], self._arriving(node))
         outputs = tuple(dict.fromkeys(self._output(node) for node in self._of_type("Output")))
-        populations, projections = in_step_order(list(self.populations.values()), self.projections)
+        populations, projections = in_step_order(*self._marked_as_added(outputs))
         conventions = self.reading.describe({node: self.nodes[node].type for node in neurons})
         return Network(populations, projections, outputs, tuple(self.trained.values()), name, conventions)
 
@@ -147,9 +160,9 @@ class _Lowering:
         if self.nodes[name].type == "MaxPool2d" and stage:
             return self._max_pool(name, stage)
         if isinstance(stage, Weights):
-            for source in self.wiring.predecessors(name):
-                if self.signals[source].has(Weights):
-                    self._hold_values(source)
+            self._hold_addends(name)
+        if isinstance(stage, Weights) or self.behind_weights.intersection(self.wiring.predecessors(name)):
+            self.behind_weights.add(name)
         signal = self._arriving(name)
         if stage is None:
             return signal
@@ -157,6 +170,23 @@ class _Lowering:
         if not isinstance(stage, Weights):
             return _Signal(paths, pass_biases(stage, signal.biases))
         return _Signal(paths, {0: bias} if bias is not None and bias.any() else {})
+
+    def _hold_addends(self, name: str) -> None:
+        """Hold what feeds a layer of weights if it has weights of its own, or is scaled into a sum of real values.
+
+        Each addend then meets the very same weights, so that the sum can be made first.
+        """
+        paths = self._arriving(name).paths
+        routes = {tuple(stage for stage in path.stages if not isinstance(stage, Delay)) for path in paths}
+        is_uneven_sum = len(routes) > 1 and not all(self._spikes(path.source) for path in paths)
+        for source in self.wiring.predecessors(name):
+            has_stages = any(path.stages for path in self.signals[source].paths)
+            if source not in self.populations and (source in self.behind_weights or (is_uneven_sum and has_stages)):
+                self._hold_values(source)
+
+    def _spikes(self, name: str) -> bool:
+        """False for an input, which may be real."""
+        return name in self.neurons and self.neurons[name].threshold is not None
 
     def _max_pool(self, name: str, windows: Stage) -> _Signal:
         """A maximum does not distribute over a sum, so it must be taken of one population's own values."""
@@ -172,14 +202,15 @@ class _Lowering:
 
     def _hold_values(self, name: str) -> None:
         """Give a linear node's values neurons without memory, as they must be computed somewhere."""
-        self._add_population(name, Neuron(decay=0.0), self.signals[name])
+        self._add_population(name, HOLDER, self.signals[name])
         self.signals[name] = _Signal([_Path(name)])
 
     def _output(self, name: str) -> str:
         sources = list(self.wiring.predecessors(name))
         node = sources[0] if len(sources) == 1 else name
         (first, *others) = self.signals[node].paths
-        if not others and not first.stages and first.source not in self._of_type("Input"):
+        is_plain = not others and not first.stages and first.source not in self._of_type("Input")
+        if is_plain and (first.source == node or node not in self.behind_weights):
             return first.source
         node = name if node in self.populations else node
         self._hold_values(node)
@@ -196,13 +227,29 @@ class _Lowering:
     def _add_trained_layers(self, path: _Path, target: str) -> None:
         operand: Operand | None = Operand(path.source)
         for stage in (stage for stage in path.stages if isinstance(stage, Weights | Pool)):
-            trained = self.trained.setdefault(stage.name, _as_trained(stage, target))
+            trained = self.trained[stage.name] = self.trained.get(stage.name) or _as_trained(stage, target)
             if operand and operand not in trained.operands:
                 self.trained[stage.name] = replace(trained, operands=(*trained.operands, operand))
             if operand and isinstance(stage, Pool):
                 operand = Operand(path.source, (stage.rows.n_target, stage.columns.n_target))
             else:
                 operand = None
+
+    def _marked_as_added(self, outputs: tuple[str, ...]) -> tuple[list[Population], list[Projection]]:
+        """The values that leave the network are its readout, whatever node gives them."""
+        added = {name for name, population in self.populations.items() if population.takes_max}
+        added |= self.populations.keys() - {*self._of_type("Input"), *self.neurons, *outputs}
+        weights = {name for name, linear in self.linear.items() if isinstance(linear.stage, Weights)}
+
+        def is_added(projection: Projection) -> bool:
+            if weights.isdisjoint(projection.stages):
+                return projection.source in added or projection.target in added
+            # A batch norm on a sum is written as a layer of weights, since in NIR only those have a bias.
+            is_held = projection.source in added and not self.populations[projection.source].takes_max
+            return is_held and as_factors(projection.connectivity) is not None
+
+        populations = [replace(p, is_added=p.name in added) for p in self.populations.values()]
+        return populations, [replace(p, is_added=is_added(p)) for p in self.projections]
 
 
 def _addable(first: Shape, second: Shape) -> bool:
@@ -212,8 +259,7 @@ def _addable(first: Shape, second: Shape) -> bool:
 
 def _as_trained(stage: Weights | Pool, target: str) -> TrainedLayer:
     if isinstance(stage, Pool):
-        return TrainedLayer(
-            stage.name, target, weights=0, macs=0, adds=stage.kernel().n_synapses, geometry=stage.geometry
-        )
-    synapses = stage.connectivity.n_synapses
-    return TrainedLayer(stage.name, target, stage.n_weights, macs=synapses, adds=synapses, geometry=stage.geometry)
+        adds = stage.kernel().n_synapses
+        return TrainedLayer(stage.name, target, 0, macs=0, adds=adds, geometry=stage.geometry, is_weighted=False)
+    weights, macs = count_weights(stage.connectivity, stage.repeats)
+    return TrainedLayer(stage.name, target, weights, macs=macs, adds=macs, geometry=stage.geometry)

@@ -181,6 +181,8 @@ class TrainedLayer:
     """Its channels, sides, stride and so on, for chips that limit them."""
     operands: tuple[Operand, ...] = ()
     """Several if it reads their sum, and none if it reads the weighted sums of the layer before."""
+    is_weighted: bool = True
+    """False for a pool."""
 
 
 @dataclass(frozen=True, eq=False)

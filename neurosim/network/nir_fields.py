@@ -24,7 +24,7 @@ _FIELDS = {
     "Threshold": ("threshold",),
     "Affine": ("weight", "bias"),
     "Linear": ("weight", "bias"),
-    "SparseAffine": ("weight", "bias", "indices", "indptr", "shape"),
+    "SparseAffine": ("weight", "bias", "indices", "indptr", "shape", "output_shape"),
     "Conv1d": _CONVOLUTION,
     "Conv2d": _CONVOLUTION,
     "SumPool2d": _POOL,

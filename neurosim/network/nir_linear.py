@@ -55,7 +55,7 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         raise InputError(f"'weight' has shape {list(weight.shape)}, but must be [outputs, inputs].")
     n_out, n_in = weight.shape
     if n_in == math.prod(shape):
-        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), weight.size, {"channels": n_out})
+        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), geometry={"channels": n_out})
         return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
     if n_in != shape[-1] and n_out == math.prod(shape):
         raise InputError(
@@ -68,7 +68,7 @@ def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     along_last_axis = Sparse.of(sparse.kron(sparse.eye_array(math.prod(shape[:-1])), weight.T))
     result = checked_shape((*shape[:-1], n_out))
     bias = per_neuron(node.numbers("bias", 0.0), result, "bias")
-    return Linear(result, Weights(name, along_last_axis, weight.size), bias)
+    return Linear(result, Weights(name, along_last_axis, repeats=math.prod(shape[:-1])), bias)
 
 
 def _sparse(name: str, node: Node, shape: Shape, dt: float) -> Linear:
@@ -85,7 +85,10 @@ def _sparse(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         raise InputError(f"its sparse matrix is damaged ({error}). Save the network again.") from None
     synapses = Sparse.of(matrix.T)
     bias = per_neuron(node.numbers("bias", 0.0), (n_out,), "bias")
-    return Linear((n_out,), Weights(name, synapses, synapses.n_synapses), bias)
+    out_shape = tuple(node.integers("output_shape", None, least=1)) if "output_shape" in node.fields else (n_out,)
+    if math.prod(out_shape) != n_out:
+        raise InputError(f"'output_shape' is {list(out_shape)}, but it has {n_out} outputs. Save the network again.")
+    return Linear(out_shape, Weights(name, synapses, geometry={"channels": n_out}), bias)
 
 
 def _as_image(shape: Shape, n_axes: int) -> Shape:
@@ -137,13 +140,16 @@ def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
         geometry[key] = geometry["kernel_side"] // 2 if is_named else int(node.numbers(key, key != "padding").max())
     geometry["least_stride"] = min(node.integers("stride", n_axes, least=1, default=1))
     geometry["is_square"] = kernel.weights.shape[1] == kernel.weights.shape[2]
-    return Linear(result, Weights(name, kernel, weight.size, geometry), bias)
+    return Linear(result, Weights(name, kernel, geometry=geometry), bias)
 
 
 def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     channels, *extent = _as_image(shape, 2)
     size = tuple(node.integers("kernel_size", 2, least=1))
     rows, columns = _windows(node, tuple(extent), checked_shape(size))
+    if size == (1, 1) and rows.is_identity and columns.is_identity and node.type != "MaxPool2d":
+        # An adaptive pool to the size that its input has.
+        return Linear((channels, *extent))
     scale = 1 / math.prod(size) if node.type == "AvgPool2d" else 1.0
     is_tiling = all(
         np.array_equal(taps.source, taps.target * side + taps.entry)

@@ -13,13 +13,15 @@ from neurosim.errors import InputError
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse, Taps
 
 MAX_DELAYS = 10_000
+_MOST_POOLED_WEIGHTS = 2**27
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     name: str
     connectivity: Connectivity
-    n_weights: int
+    repeats: int = 1
+    """How often a `Sparse` lists each trained weight, as a linear layer along an input's last axis does."""
     geometry: dict[str, int] = field(default_factory=dict)
 
 
@@ -37,6 +39,12 @@ class Pool:
     def kernel(self) -> Kernel:
         rows, columns = (replace(taps, entry=np.zeros_like(taps.entry)) for taps in (self.rows, self.columns))
         return Kernel(np.full((self.channels, 1, 1, 1), self.scale, np.float32), rows, columns, self.channels)
+
+    def beside(self, image: tuple[int, int, int]) -> "Pool":
+        """NIR has no 1-D pool, so one takes the channels as rows. Beside a 1-D convolution they are channels again."""
+        if self.channels == 1 and self.rows.is_identity and image[:2] == (self.rows.n_source, 1):
+            return replace(self, channels=self.rows.n_source, rows=Taps.whole())
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +69,7 @@ def fold(stages: Sequence[Stage], n_source: int) -> Iterator[tuple[int, Connecti
         linear = [stage for _, stage in choice if stage is not None]
         # Masked synapses must vanish, or each would be counted once per delay.
         masked = any(isinstance(stage, Delay) and np.ptp(stage.steps) > 0 for stage in stages)
-        connectivity = _fold_linear(linear, n_source, as_sparse=masked)
+        connectivity = fold_linear(linear, n_source, as_sparse=masked)
         if connectivity.n_synapses:
             yield sum(delay for delay, _ in choice), connectivity
 
@@ -71,7 +79,7 @@ def pass_biases(stage: Pool | Scale | Delay, biases: dict[int, Doubles]) -> dict
     passed: dict[int, Doubles] = {}
     for (onset, bias), (delay, linear) in itertools.product(biases.items(), _by_delay(stage)):
         if isinstance(linear, Pool):
-            bias = np.asarray(bias @ _as_matrix(linear))
+            bias = linear.kernel().apply(bias)
         elif isinstance(linear, Scale):
             bias = bias * linear.factors
         passed[onset + delay] = passed.get(onset + delay, 0.0) + bias
@@ -87,13 +95,18 @@ def _by_delay(stage: Stage) -> list[tuple[int, Weights | Pool | Scale | None]]:
     return [(delay, Scale((stage.steps == delay).astype(float))) for delay in delays]
 
 
-def _fold_linear(stages: list[Weights | Pool | Scale], n_source: int, as_sparse: bool) -> Connectivity:
+def fold_linear(stages: Sequence[Weights | Pool | Scale], n_source: int, as_sparse: bool = False) -> Connectivity:
+    """A chain without delays, and with at most one `Weights`, as one connectivity."""
     if not any(isinstance(stage, Weights | Pool) for stage in stages):
-        stages = [Weights("", Sparse.one_to_one(np.ones(n_source)), 0), *stages]
+        stages = [Weights("", Sparse.one_to_one(np.ones(n_source))), *stages]
     core = max(range(len(stages)), key=lambda i: (isinstance(stages[i], Weights), isinstance(stages[i], Pool)))
     folded = _connectivity(stages[core])
+    is_behind_pool = any(isinstance(stage, Pool) for stage in stages[:core])
     if as_sparse:
         folded = folded.to_sparse()
+    elif isinstance(folded, Sparse) and is_behind_pool and math.prod(folded.shape) <= _MOST_POOLED_WEIGHTS:
+        # Only as a kernel can the sources of a pool's window share their weights.
+        folded = replace(folded.to_dense(), is_listed=True)
     for stage in reversed(stages[:core]):
         kernel = _kernel_after(stage, folded) if isinstance(folded, Kernel) else None
         folded = kernel or Sparse.of(_as_matrix(stage) @ folded.to_sparse().matrix)
@@ -125,10 +138,11 @@ def _kernel_after(stage: Weights | Pool | Scale, kernel: Kernel) -> Kernel | Non
         return None if factors is None else kernel.with_weights(kernel.weights * factors[:, None, None, None])
     if not isinstance(stage, Pool):
         return None
+    stage = stage.beside(kernel.source_shape)
     pooled_shape = stage.kernel().target_shape
     if kernel.is_dense and kernel.source_shape == (math.prod(pooled_shape), 1, 1):
         weights = kernel.weights.reshape(*pooled_shape, -1)
-        kernel = Kernel(weights, Taps.whole(pooled_shape[1]), Taps.whole(pooled_shape[2]))
+        kernel = replace(kernel, weights=weights, rows=Taps.whole(pooled_shape[1]), columns=Taps.whole(pooled_shape[2]))
     return _pooled(kernel, stage, pool_first=True) if kernel.source_shape == pooled_shape else None
 
 
@@ -140,28 +154,21 @@ def _kernel_before(kernel: Kernel, stage: Weights | Pool | Scale) -> Kernel | No
             return None
         by_source = np.repeat(factors.reshape(kernel.groups, -1), len(kernel.weights) // kernel.groups, axis=0)
         return kernel.with_weights(kernel.weights * by_source[:, None, None, :])
-    if isinstance(stage, Pool) and kernel.target_shape == stage.kernel().source_shape:
-        return _pooled(kernel, stage, pool_first=False)
-    return None
+    if not isinstance(stage, Pool):
+        return None
+    stage = stage.beside(kernel.target_shape)
+    return _pooled(kernel, stage, pool_first=False) if kernel.target_shape == stage.kernel().source_shape else None
 
 
 def _pooled(kernel: Kernel, pool: Pool, pool_first: bool) -> Kernel:
-    rows, row_mix = _chain_taps(kernel.rows, pool.rows, kernel.weights.shape[1], pool_first)
-    columns, column_mix = _chain_taps(kernel.columns, pool.columns, kernel.weights.shape[2], pool_first)
-    weights = np.einsum("ai,bj,cijo->cabo", row_mix, column_mix, kernel.weights, optimize=True) * pool.scale
-    return Kernel(weights.astype(np.float32), rows, columns, kernel.groups, kernel.unpooled_size or kernel.weights.size)
-
-
-def _chain_taps(kernel: Taps, pool: Taps, n_entries: int, pool_first: bool) -> tuple[Taps, Doubles]:
-    """The taps through both, and each new entry as a sum of old ones.
-
-    Several routes may join the same two positions. They merge, as a chip has one synapse there.
-    """
-    first, second = (pool, kernel) if pool_first else (kernel, pool)
-    i, j = np.nonzero(first.target[:, None] == second.source)
-    pairs, pair = np.unique(first.source[i] * second.n_target + second.target[j], return_inverse=True)
-    mix = np.zeros((len(pairs), n_entries))
-    np.add.at(mix, (pair, kernel.entry[j if pool_first else i]), 1)
-    mix, entry = np.unique(mix, axis=0, return_inverse=True)
-    source, target = np.divmod(pairs, second.n_target)
-    return Taps(source, target, entry.ravel(), first.n_source, second.n_target), mix
+    windows = pool.kernel()
+    first, second = (windows, kernel) if pool_first else (kernel, windows)
+    rows, row_routes = first.rows.then(second.rows)
+    columns, column_routes = first.columns.then(second.columns)
+    # The pool has one entry, so each new entry is a sum of the kernel's own.
+    row_mix = row_routes.reshape(len(row_routes), -1)
+    column_mix = column_routes.reshape(len(column_routes), -1)
+    used = kernel.weights[:, : row_mix.shape[1], : column_mix.shape[1]]
+    weights = np.einsum("ai,bj,cijo->cabo", row_mix, column_mix, used, optimize=True) * pool.scale
+    unpooled_size = kernel.unpooled_size or kernel.weights.size
+    return replace(kernel.with_weights(weights), rows=rows, columns=columns, unpooled_size=unpooled_size)

@@ -9,6 +9,7 @@ from typing import Any
 from neurosim.details import Details
 from neurosim.errors import DoesNotFitError
 from neurosim.report import bottleneck, tables
+from neurosim.report.added_layers import added_table, has_added_layers
 from neurosim.report.cells import Table, quantity, share, whole
 from neurosim.report.document import Article, Chart, Section, Tile
 from neurosim.report.hardware import figures_table
@@ -125,6 +126,8 @@ def _memory_and_compute(result: Result) -> Section:
         "operations": Chart("Accumulates (ACs) against multiply-accumulates.", lazily("charts.operations", result)),
     }
     shown = {"memory": tables.memory_table(result), "operations": tables.compute_table(result)}
+    if has_added_layers(result):
+        shown["added_layers"] = added_table(result)
     if result.host:
         shown["host"] = host_table(result.host)
     return Section("Memory and compute", charts=charts, tables=shown)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from neurosim.hardware.units import render
+from neurosim.report.added_layers import added_lines
 from neurosim.report.bottleneck import bottleneck_lines
 from neurosim.report.cells import Table, number, quantity, share, size, whole
 from neurosim.report.host import host_lines
@@ -36,6 +37,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
         ("Accuracy", _accuracy(result)),
         *([("Loss", _loss(result))] if any(result.loss.values()) else []),
         ("Spikes", f"{spikes} per sample as deployed{as_trained}"),
+        *added_lines(result),
         ("Energy", "unknown" if energy.total is None else f"{render(energy.total, 'J')} per sample ({parts})"),
         *(
             [("", certainty_line(trust.energy_j, "J") + _unrated(result, "energy.", "power."))]

@@ -11,6 +11,7 @@ from rich.console import Console, ConsoleOptions, Group, JustifyMethod, Renderab
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from neurosim.report.added_layers import added_table, has_added_layers
 from neurosim.report.cells import Table
 from neurosim.report.host import host_table
 from neurosim.report.tables import (
@@ -106,6 +107,8 @@ def renderable(result: Result) -> Group:
     makers = (compute_table, memory_table, *([] if result.energy_j.total is None else [energy_table]), baseline_table)
     limited = [need for need in result.fit.needs if need.limit is not None]
     tables = [rich_table(fit_table(limited), has_total=False), *(rich_table(make(result)) for make in makers)]
+    if has_added_layers(result):
+        tables.insert(2, rich_table(added_table(result)))
     if result.host:
         tables.insert(1, rich_table(host_table(result.host)))
     spaced = [part for table in tables for part in (Text(), table)]

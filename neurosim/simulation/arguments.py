@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from neurosim.data.inputs import Dataset, Inputs
 from neurosim.deploy.mapping import Mapping
-from neurosim.deploy.mapping_file import read_mapping
+from neurosim.deploy.mapping_file import MappingFile
 from neurosim.errors import InputError
 from neurosim.example import example_data, example_network
 from neurosim.files import PathLike
@@ -47,8 +47,8 @@ def as_network(network: NetworkLike | None) -> Network:
     return network if isinstance(network, Network) else load_network(network)
 
 
-def as_mapping(mapping: Mapping | PathLike | None, network: Network) -> Mapping | None:
-    return mapping if mapping is None or isinstance(mapping, Mapping) else read_mapping(mapping, network)
+def as_mapping(mapping: Mapping | PathLike | None) -> Mapping | MappingFile | None:
+    return mapping if mapping is None or isinstance(mapping, Mapping) else MappingFile.read(mapping)
 
 
 def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:

@@ -27,7 +27,8 @@ def chip_changes(chip: Hardware, result: Result) -> dict[str, Settings]:
 
 def _candidates(chip: Hardware, result: Result) -> Iterator[tuple[str, float, Settings]]:
     def faster(times: dict[str, str]) -> Settings:
-        needed = {key: getattr(chip.time, key) for key, count in times.items() if result.counts[count]}
+        counts = result.counts | {"macs": result.counts["macs"] + result.counts["added_macs"]}
+        needed = {key: getattr(chip.time, key) for key, count in times.items() if counts[count]}
         if any(chip.cycles(time) == 1 for time in needed.values()):
             return {}
         return {f"time.{key}": _halved(chip, time) for key, time in needed.items() if time.amount}

@@ -1,16 +1,18 @@
-"""The ways in which a chip could run a network, the most accurate first.
+"""The ways in which a chip could run a network: the most accurate first, and of those the cheapest.
 
-A chip that subtracts the threshold with a second compartment can also reset to zero, in half the room. One whose
-axons have a single sign can do without second axons, if each source gives up its weaker sign.
+Equivalent forms of a network trade work for memory. A chip that subtracts the threshold with a second compartment
+can also reset to zero, in half the room. One whose axons have a single sign can do without second axons, if each
+source gives up its weaker sign.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from neurosim.data.inputs import Inputs
-from neurosim.deploy.deployment import Deployment, Numerics, deploy
+from neurosim.deploy.deployment import Deployment, Numerics, deploy, in_stored_form
+from neurosim.deploy.forms import Form, in_form
 from neurosim.deploy.neuron_model import subtracts_by_compartment
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.signs import mixed_sources
@@ -19,6 +21,7 @@ from neurosim.engine.dynamics import DivergenceError
 from neurosim.hardware.loading import load_hardware
 from neurosim.hardware.schema import Hardware
 from neurosim.network.model import Network
+from neurosim.network.rewriting import SUM
 
 Trial = Callable[[Deployment, Deployment, Inputs], bool]
 """As `zero_reset_is_as_near`, which a sweep wraps so as to run it once for many designs."""
@@ -29,6 +32,7 @@ _TRIAL_UPDATES = 2**29
 
 _NO_ROOM = "The network does not fit with the second compartment that a subtracting reset takes, so it resets to zero."
 _NO_SECOND_AXONS = "The network does not fit with the second axon that a source with weights of both signs takes."
+_NO_ROOM_FOR_CHEAPEST = "The network does not fit in its cheapest form, so it runs in a smaller one."
 _NO_GAIN = (
     "On this input a reset to zero gives the trained network's answers at least as well as a subtracting one, which "
     "would take a second compartment."
@@ -63,22 +67,43 @@ def deployments(
     inputs: Inputs | None,
     numerics: Numerics = "chip",
     trial: Trial = zero_reset_is_as_near,
+    *,
+    named: Iterable[str] = (),
+    mapped: frozenset[str] | None = None,
 ) -> Iterator[tuple[Deployment, Hardware]]:
-    """Each with the chip as it is set up for it. A later one is for when an earlier one does not fit."""
-    for deployment, chip in _by_reset(trained, hardware, inputs, numerics, trial):
+    """Each with the chip as it is set up for it. A later one is for when an earlier one does not fit.
+
+    Each has the layers that the user has `named`. With a given mapping, it has those that are `mapped`.
+    """
+    real_input = inputs is not None and inputs.data.real_valued
+    forms = _forms(trained, hardware, real_input, frozenset(named), mapped)
+    for deployment, chip in _by_reset(trained, hardware, inputs, numerics, trial, forms[0]):
         yield deployment, chip
+        yield from _in_other_forms(trained, deployment, chip, numerics, forms[1:])
     # As trained, the weights keep both signs whether or not there is room.
     if numerics == "chip" and chip.core.weight_signs == "two_axons" and mixed_sources(deployment.stages["state"]):
         chip = load_hardware(chip, {"core.weight_signs": "stronger"})
-        one_sign = deploy(trained, chip, deployment.pipeline.real_input, numerics)
-        yield replace(one_sign, notes=(_NO_SECOND_AXONS, *one_sign.notes)), chip
+        yield deploy(trained, chip, real_input, numerics, forms[0]).after(_NO_SECOND_AXONS), chip
+
+
+def _in_other_forms(
+    trained: Network, first: Deployment, chip: Hardware, numerics: Numerics, forms: list[Form]
+) -> Iterator[tuple[Deployment, Hardware]]:
+    """Those of the `forms` that differ from the first deployment's, and from one another."""
+    real_input = first.pipeline.real_input
+    tried = {_outline(first.stages["trained"].network)}
+    why_this_chip = [note for note in first.notes if note in (_NO_ROOM, _NO_GAIN)]
+    for form in forms:
+        if (outline := _outline(in_stored_form(trained, chip, real_input, form))) not in tried:
+            tried.add(outline)
+            yield deploy(trained, chip, real_input, numerics, form).after(*why_this_chip, _NO_ROOM_FOR_CHEAPEST), chip
 
 
 def _by_reset(
-    trained: Network, hardware: Hardware, inputs: Inputs | None, numerics: Numerics, trial: Trial
+    trained: Network, hardware: Hardware, inputs: Inputs | None, numerics: Numerics, trial: Trial, form: Form
 ) -> Iterator[tuple[Deployment, Hardware]]:
     real_input = inputs is not None and inputs.data.real_valued
-    preferred = deploy(trained, hardware, real_input, numerics)
+    preferred = deploy(trained, hardware, real_input, numerics, form)
     subtracting = [
         layer.name
         for layer in preferred.stages["trained"].network.layers
@@ -91,8 +116,7 @@ def _by_reset(
     def zeroing(note: str) -> tuple[Deployment, Hardware]:
         others = [behaviour for behaviour in hardware.neuron.second_compartment if behaviour != "subtract"]
         chip = load_hardware(hardware, {"neuron.second_compartment": others})
-        deployment = deploy(trained, chip, real_input, numerics)
-        return replace(deployment, notes=(note, *deployment.notes)), chip
+        return deploy(trained, chip, real_input, numerics, form).after(note), chip
 
     # A neuron that lost its bursts is not the trained one with either reset, so only a trial can tell the nearer.
     modelled = preferred.stages["neuron_model"].network
@@ -105,3 +129,31 @@ def _by_reset(
     # As trained, the neurons subtract whether or not there is room, and must be priced so.
     if numerics == "chip":
         yield zeroing(_NO_ROOM)
+
+
+def _forms(
+    trained: Network, hardware: Hardware, real_input: bool, named: frozenset[str], mapped: frozenset[str] | None
+) -> list[Form]:
+    """In the order in which they are tried."""
+    cheapest = Form(kept=named)
+    smallest = Form(smallest=True, kept=named)
+    may_choose_storage = hardware.core.synapse_storage == "cheapest"
+    if mapped is None:
+        if not may_choose_storage:
+            return [cheapest, smallest]
+        return [cheapest, replace(cheapest, storage="smallest"), replace(smallest, storage="smallest")]
+    form = Form(kept=mapped, only_kept=True)
+    added = {name for name in mapped if name.endswith(SUM) or (name in trained.index and trained[name].is_added)}
+    for own in (cheapest, smallest):
+        layers = in_form(trained, real_input, hardware, own).layers
+        if added == {layer.name for layer in layers if layer.is_added}:
+            form = own
+            break
+    if not may_choose_storage:
+        return [form]
+    return [form, replace(form, storage="smallest"), replace(form, storage="written")]
+
+
+def _outline(network: Network) -> tuple[object, ...]:
+    """Equal for two forms of one network if they have the same layers, stored in the same ways."""
+    return tuple((p.source, p.target, type(p.connectivity), p.connectivity.is_listed) for p in network.projections)

@@ -81,9 +81,11 @@ def deploy_and_place(
 ) -> tuple[Deployment, Fitted]:
     """The network on the chip. If the chip lacks something, the refusal says where the network would run."""
 
+    given = as_mapping(mapping)
+
     def placed(deployment: Deployment, chip: Hardware) -> tuple[Deployment, Fitted]:
-        given = as_mapping(mapping, deployment.pipeline.network)
-        return deployment, place(deployment, chip, goal, inputs, mapping=given)
+        own = None if given is None else given.for_network(deployment.pipeline.network)
+        return deployment, place(deployment, chip, goal, inputs, mapping=own)
 
     def fits(network: Network, chip: Hardware) -> bool:
         # Either reset will do, so there is no need to try them on the input.
@@ -95,8 +97,10 @@ def deploy_and_place(
         return True
 
     trial = partial(zero_reset_is_as_near, threads=threads)
+    mapped = None if given is None else given.layer_names(trained)
+    offered = deployments(trained, hardware, inputs, numerics, trial, named=dict(goal.pins), mapped=mapped)
     try:
-        return first_that_fits(deployments(trained, hardware, inputs, numerics, trial), placed)
+        return first_that_fits(offered, placed)
     except UnsupportedError as error:
         raise with_alternatives(error, trained, hardware, fits) from None
 
@@ -132,23 +136,22 @@ def place(
         from neurosim.mapper.whole_layers import assign_layers
 
         return judge(pipeline, hardware, assign_layers(pipeline, hardware, goal), "network")
-    trained = deployment.stages["trained"].network
     if hardware.core.synapses_read == "nonzero" and deployment.stages["weights"] is deployment.stages["neuron_model"]:
         # No weight was rounded, which on this chip could drop synapses. Use its own mapping, if that holds them all.
         with suppress(NeurosimError):
-            rounded = deploy(trained, hardware, pipeline.real_input).pipeline
-            own = _search(trained, rounded, hardware, goal, inputs, profile)
+            own = _search(deployment.with_numerics("chip", hardware), hardware, goal, inputs, profile)
             return judge(pipeline, hardware, own.mapping, "network", goal.max_cores)
-    return _search(trained, pipeline, hardware, goal, inputs, profile)
+    return _search(deployment, hardware, goal, inputs, profile)
 
 
 def _search(
-    trained: Network, pipeline: Pipeline, hardware: Hardware, goal: Goal, inputs: Inputs | None, profile: Profile | None
+    deployment: Deployment, hardware: Hardware, goal: Goal, inputs: Inputs | None, profile: Profile | None
 ) -> Fitted:
+    pipeline = deployment.pipeline
     fewest = refuse_hopeless(pipeline, hardware, goal.available(hardware))
     with announcing_compilation():
         if inputs is not None and not (profile and profile.suits(pipeline)):
-            as_trained = deploy(trained, hardware, pipeline.real_input, "float").pipeline
+            as_trained = deployment.with_numerics("float", hardware).pipeline
             profile = _unless_diverging(as_trained, inputs) if layout(as_trained) == layout(pipeline) else None
             profile = profile or measure_profile(pipeline, inputs)
         offered = candidates(pipeline, hardware, goal, profile if inputs else None, fewest)

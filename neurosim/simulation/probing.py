@@ -60,12 +60,15 @@ def probe(
     trained, inputs = network_and_inputs(network, data)
     numerics = choice("--numerics", numerics, get_args(Numerics))
     chip = load_hardware(hardware)
-    deployment, _ = next(deployments(keep_on_host(trained, host), chip, inputs, numerics))
+    goal = as_goal(mapper, inputs)
+    asked = [layers] if isinstance(layers, str) else list(layers or ())
+    named = [*asked, *dict(goal.pins)]
+    deployment, _ = next(deployments(keep_on_host(trained, host), chip, inputs, numerics, named=named))
     pipeline = deployment.pipeline
     deployed = pipeline.network
-    pinned_places(as_goal(mapper, inputs), deployed, chip)
+    pinned_places(goal, deployed, chip)
     every_layer = (layer.name for layer in deployed.populations if not layer.is_input)
-    names = [layers] if isinstance(layers, str) else list(layers or every_layer)
+    names = asked or list(every_layer)
     for name in (name for name in names if name not in deployed.index):
         raise InputError(f"--layer {name}: there is no such layer. {suggest(name, deployed.index)}")
     if (values := inputs.samples * inputs.steps * sum(deployed[name].size for name in set(names))) > MAX_VALUES:

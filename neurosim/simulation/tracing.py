@@ -2,6 +2,7 @@
 
 from neurosim.arrays import Doubles, Floats
 from neurosim.data.inputs import Inputs
+from neurosim.deploy.forms import in_form
 from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.engine.activity import simulate
@@ -52,11 +53,13 @@ def outputs(
 
 def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -> dict[str, int]:
     """The trained network's spikes and operations over all samples, under the names that a result's `counts` has."""
-    pipeline, inputs = _prepare(network, data, None)
-    activity, trained = simulate(pipeline, inputs, thread_count(threads))[0], pipeline.network
-    counts = {"spikes": sum(activity.layer_spikes().values()), "synaptic_ops": 0, "macs": 0}
+    written, inputs = network_and_inputs(network, data)
+    trained = in_form(written, inputs.data.real_valued)
+    pipeline = Pipeline.unskewed(trained, inputs.data.real_valued)
+    activity, _ = simulate(pipeline, inputs, thread_count(threads))
+    counts = {"spikes": activity.trained_spikes(), "synaptic_ops": 0, "macs": 0}
     counts["input_events"] = sum(int(activity.events[trained.span(p.name)].sum()) for p in trained.inputs)
-    for projection in pipeline.routed:
+    for projection in (p for p in pipeline.routed if not p.is_added):
         operations = activity.events[trained.span(projection.source)] @ projection.connectivity.fan_out()
         counts["macs" if pipeline.sends_values(projection.source) else "synaptic_ops"] += int(operations)
     return counts | {"effective_acs": int(activity.outcome.effective_acs.sum())}

@@ -200,10 +200,16 @@ class Evaluator:
         """Arithmetic is told apart by what deployment gives, so no list of the keys that it reads can go stale."""
         key = self._plan.workload_key(design)
         network, inputs, *_ = self._plan.workloads[key]
+        given = self._plan.workloads[key].mapping
         try:
+            chip = self._plan.hardware(design)
+            goal = self._plan.goal(design)
             trial = partial(self._try_resets, key)
-            offered = deployments(network, self._plan.hardware(design), inputs, self._plan.numerics, trial)
-            return first_that_fits(offered, partial(self._place_deployment, key, self._plan.goal(design)))
+            mapped = given.layer_names(network) if given else None
+            offered = deployments(
+                network, chip, inputs, self._plan.numerics, trial, named=dict(goal.pins), mapped=mapped
+            )
+            return first_that_fits(offered, partial(self._place_deployment, key, goal))
         except (DoesNotFitError, InputError) as error:
             return _Failed.of(error)
 
@@ -214,7 +220,7 @@ class Evaluator:
     def _place_deployment(self, key: tuple[int, int], goal: Goal, own: Deployment, chip: Hardware) -> _Placed:
         pipelines = (own.pipeline, *own.stages.values())
         digests = {pipeline: digest(pipeline) for pipeline in set(pipelines)}
-        deployment = self._deployments.get((own.notes, *map(digests.get, pipelines)), lambda: own)
+        deployment = self._deployments.get((own.notes, own.form, *map(digests.get, pipelines)), lambda: own)
         fitted = self._fit(key, deployment, chip, goal)
         if isinstance(fitted, _Failed):
             raise DoesNotFitError(fitted.reason)
@@ -235,7 +241,7 @@ class Evaluator:
                 return _Failed.of(error)
             return found[0].mapping
 
-        mapping = self._mappings.get((key, goal, chip.name, mapping_key(chip, goal)), search)
+        mapping = self._mappings.get((key, goal, deployment.form, chip.name, mapping_key(chip, goal)), search)
         if isinstance(mapping, _Failed):
             return mapping
         return found[0] if found else judge(deployment.pipeline, chip, mapping, "network", goal.max_cores)

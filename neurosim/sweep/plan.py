@@ -9,10 +9,10 @@ import numpy as np
 from neurosim.arrays import Indices
 from neurosim.cost.ann_input import AnnInput
 from neurosim.data.inputs import Inputs
-from neurosim.deploy.deployment import Numerics, deploy
+from neurosim.deploy.deployment import Numerics
 from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.mapping import Mapping as CoreMapping
-from neurosim.deploy.mapping_file import read_mapping
+from neurosim.deploy.mapping_file import MappingFile
 from neurosim.digests import digest
 from neurosim.errors import InputError
 from neurosim.files import PathLike
@@ -24,6 +24,7 @@ from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, n
 from neurosim.simulation.budget import Budget
 from neurosim.simulation.caveats import notes_on_reading
 from neurosim.simulation.cluster import code_version
+from neurosim.simulation.deployments import deployments
 from neurosim.simulation.spreading import batch_size, in_memory
 from neurosim.sweep.axes import OTHER_KEYS, Axis
 from neurosim.sweep.space import Space
@@ -115,8 +116,11 @@ class Plan:
         def read(own: Workload) -> CoreMapping:
             if isinstance(mapping, CoreMapping):
                 return mapping
-            deployed = deploy(own.network, chip, own.inputs.data.real_valued, self.numerics)
-            return read_mapping(mapping, deployed.pipeline.network)
+            file = MappingFile.read(mapping)
+            mapped = file.layer_names(own.network)
+            offered = deployments(own.network, chip, own.inputs, self.numerics, mapped=mapped)
+            deployment, _ = next(offered)
+            return file.for_network(deployment.pipeline.network)
 
         return replace(self, workloads={key: own._replace(mapping=read(own)) for key, own in self.workloads.items()})
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from neurosim.arrays import Shape
-from neurosim.errors import InputError
 from neurosim.network.loading import load_network
 from neurosim.network.model import Network
 from neurosim.torch_import.terms import Term, per_channel
 from neurosim.torch_import.wiring import INPUT, Wiring
+
+# Up to here, a diagonal matrix is written out, so that other tools can read it.
+_LARGEST_DIAGONAL = 2048
 
 
 class Tree:
@@ -122,10 +124,12 @@ def _elementwise(term: Term, shape: Shape) -> tuple[str, dict[str, Any]]:
     scale, offset = term.fields["scale"], term.fields["offset"]
     if not offset.any():
         return "Scale", {"scale": scale.reshape(shape)}
-    if len(shape) == 1:
+    if len(shape) == 1 and len(scale) <= _LARGEST_DIAGONAL:
         return "Affine", {"weight": np.diag(scale), "bias": offset}
     gains, shifts = per_channel(scale, shape[0]), per_channel(offset, shape[0])
-    if gains is None or shifts is None or math.prod(shape) != len(scale):
-        raise InputError(f"'{term.name}' adds a constant that differs between pixels. Use one for each channel.")
+    if len(shape) == 1 or gains is None or shifts is None or math.prod(shape) != len(scale):
+        diagonal = {"weight": scale, "indices": np.arange(len(scale)), "indptr": np.arange(len(scale) + 1)}
+        shapes = {"shape": np.array([len(scale)] * 2), "output_shape": np.array(shape)}
+        return "SparseAffine", {**diagonal, **shapes, "bias": offset}
     window = {"stride": 1, "padding": 0, "dilation": 1, "groups": shape[0], "input_shape": np.squeeze(shape[1:])}
     return f"Conv{len(shape) - 1}d", {"weight": gains.reshape(-1, *[1] * len(shape)), "bias": shifts, **window}

@@ -1,5 +1,6 @@
 """From the record of a pass to what feeds each layer. It reads the last step, in which every loop has closed."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from neurosim.arrays import Ints, Shape
 from neurosim.errors import InputError
 from neurosim.torch_import.neurons import doubles
 from neurosim.torch_import.passes import Pass
-from neurosim.torch_import.terms import Term, absorbing_offset, rescaled
+from neurosim.torch_import.terms import ConstantFolding, Term
 from neurosim.torch_import.values import (
     Emission,
     Example,
@@ -33,9 +34,12 @@ class Wiring:
         self._step, self._in_readout = recorded.steps - 1, False
         self._seen: dict[tuple[Value, int], tuple[Term, ...]] = {}
         self._frames: set[range] = set()
-        self.feeds = {layer.name: self._feed(layer) for layer in self.layers}
+        feeds = {layer.name: self._feed(layer) for layer in self.layers}
         self._in_readout = True
-        self.readouts = {i: self._readout(recorded.returned[i].value) for i in _chosen_outputs(recorded)}
+        readouts = {i: self._readout(recorded.returned[i].value) for i in _chosen_outputs(recorded)}
+        constants = ConstantFolding(itertools.chain(*feeds.values(), *readouts.values()))
+        self.feeds = {name: constants.folded(terms) for name, terms in feeds.items()}
+        self.readouts = {i: constants.folded(terms) for i, terms in readouts.items()}
         """Keyed by their place among the tensors that the model returns. The first classifies."""
         if len(self._frames) > 1:
             raise InputError("a step uses several parts of the input. Use one whole frame in each step.")
@@ -87,7 +91,7 @@ class Wiring:
         if isinstance(value, Rescale):
             where = np.unravel_index(elements, value.shape)
             factor, offset = (np.broadcast_to(doubles(x), value.shape)[where] for x in (value.factor, value.offset))
-            return rescaled(terms, value.place, factor, offset)
+            return (Term(value.place, "Scale", terms, {"scale": factor, "offset": offset}),)
         return terms
 
     def _operator(self, value: Operator, operand: Value, elements: Ints) -> tuple[Term, ...]:
@@ -98,7 +102,7 @@ class Wiring:
         if value.kind == "Conv1d" or value.kind == "Conv2d":
             term = term.changed(input_shape=np.squeeze(value.takes[1:]))
         if value.kind != "Affine":
-            return (absorbing_offset(replace(term, inputs=self._terms(operand, elements))),)
+            return (replace(term, inputs=self._terms(operand, elements)),)
         return tuple(self._columns(term, piece, i == 0) for i, piece in enumerate(pieces(operand, elements)))
 
     def _columns(self, dense: Term, piece: Piece, with_bias: bool) -> Term:
@@ -108,7 +112,7 @@ class Wiring:
             weight=dense.fields["weight"][:, piece.slots[order]], bias=dense.fields["bias"] * with_bias
         )
         inputs = self._terms(piece.value, piece.elements[order])
-        return absorbing_offset(replace(part, inputs=inputs, takes=(len(order),)))
+        return replace(part, inputs=inputs, takes=(len(order),))
 
     def _frame_shape(self, frame: range) -> Shape:
         shape, width = self._example_shape[: None if frame.step == 1 else -1], len(frame)

@@ -4,15 +4,17 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from neurosim.deploy.axons import storage
+from neurosim.deploy.axons import priced_as
 from tests.twins.interpreter import interpret
 from tests.twins.mesh import run_step
 
 
-def synapses(projection):
-    """[source, target]: whether there is a synapse, of any weight."""
+def synapses(projection, with_zeros=False):
+    """[source, target]: whether there is a synapse. In a list, a zero is none."""
     connectivity = projection.connectivity
-    return connectivity.with_weights(np.ones_like(connectivity.weights)).to_sparse().matrix.toarray() != 0
+    if with_zeros or not connectivity.is_listed:
+        connectivity = connectivity.with_weights(np.ones_like(connectivity.weights))
+    return connectivity.to_sparse().matrix.toarray() != 0
 
 
 def run_chip(graph, pipeline, chip, mapping):
@@ -23,6 +25,7 @@ def run_chip(graph, pipeline, chip, mapping):
     home = {name: [tuple(place) for place in mapping.places[cores].tolist()] for name, cores in mapping.layers.items()}
     home["input"] = [(*chip.io.input_tile, port)] * network["input"].size
     wires = {projection: synapses(projection) for projection in network.projections}
+    touching = {p: synapses(p, with_zeros=pipeline.sends_values(p.source)) for p in wires}
     weights = {projection: projection.connectivity.to_sparse().matrix.toarray() for projection in wires}
 
     def packets_of(name, neuron, step, spikes):
@@ -30,13 +33,14 @@ def run_chip(graph, pipeline, chip, mapping):
         for projection in pipeline.routed:
             if projection.source == name:
                 is_mac = pipeline.sends_values(name)
-                if not is_mac and step + projection.delay < graph.input.shape[1]:
+                if not is_mac and not projection.is_added and step + projection.delay < graph.input.shape[1]:
                     counts["effective_acs"] += spikes * np.count_nonzero(weights[projection][neuron])
                 for target in np.flatnonzero(wires[projection][neuron]):
                     is_read = chip.core.synapses_read == "stored" or weights[projection][neuron, target] != 0
-                    counts["macs" if is_mac else "synaptic_ops"] += is_read
+                    names = ("added_ops", "added_macs") if projection.is_added else ("synaptic_ops", "macs")
+                    counts[names[is_mac]] += is_read
                     work[home[projection.target][target]] += (
-                        is_read * time["mac" if is_mac else storage(projection.connectivity, chip)]
+                        is_read * time["mac" if is_mac else priced_as(projection.connectivity, chip)]
                     )
         leaving = [((*chip.io.output_tile, port), time["output_packet"])] if name in network.outputs else []
         deliveries = sorted([*work.items(), *leaving])
@@ -52,7 +56,7 @@ def run_chip(graph, pipeline, chip, mapping):
                 events = active = np.zeros(population.size, int)
                 if 0 <= step < len(sample):
                     events = outputs[name][step] != 0 if pipeline.sends_values(name) else outputs[name][step]
-                    active = active if population.is_input else _active(population, step, outputs, had_state, wires)
+                    active = active if population.is_input else _active(population, step, outputs, had_state, touching)
                 for neuron, sender in enumerate(home[name]):
                     if not population.is_input:
                         jobs[sender].append((time["neuron_update"] + active[neuron] * time["active_update"], None))

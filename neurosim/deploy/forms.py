@@ -1,0 +1,313 @@
+"""Which of a network's equivalent forms a chip runs.
+
+The same function can be written with its sums before or behind its weights, with two linear layers or their product,
+and with a scale on either side of a max pool. The choice goes by the work and the memory that a form takes, and never
+by a price, so that prices change no count.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from neurosim.arrays import Doubles, are_whole
+from neurosim.deploy.axons import stored
+from neurosim.deploy.pipeline import skew
+from neurosim.deploy.synapse_memory import least_bits
+from neurosim.hardware.schema import Hardware
+from neurosim.hardware.sections import SynapseStorage
+from neurosim.network.algebra import are_equal, as_factors, mixes, product_size, split_pool
+from neurosim.network.connectivity import Kernel
+from neurosim.network.model import Network, Projection
+from neurosim.network.rewriting import SUM, Rewriter
+
+ASSUMED_RATE = 0.05
+"""The share of steps in which a neuron is taken to spike, where no input shows it."""
+
+# A layer for a sum of spikes must save this share of their operations, since the true rate may be lower.
+_LEAST_SAVING = 0.25
+# The synaptic operations that a neuron's update is taken to be worth.
+_UPDATE_OPERATIONS = 3
+_MOST_PRODUCT_WEIGHTS = 2**27
+_LAYERS_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Form:
+    """Which form is wanted. By default, the one that takes the least work."""
+
+    smallest: bool = False
+    """Take the least synapse memory instead."""
+    kept: frozenset[str] = frozenset()
+    """Added layers that must stay as they were written, because the user names them."""
+    only_kept: bool = False
+    """Fold all others, and make no new ones."""
+    storage: SynapseStorage | None = None
+    """In place of the chip's `core.synapse_storage`."""
+
+
+CHEAPEST = Form()
+
+
+def in_form(network: Network, real_input: bool, hardware: Hardware | None = None, form: Form = CHEAPEST) -> Network:
+    """Without `hardware`, the form in which a framework counts its work: each layer of weights is applied once."""
+    chooser = _Chooser(network, real_input, hardware, form)
+    chooser.drop_needless_maxima()
+    chooser.fold_layers(chains=False)
+    if chooser.sends_real_values and not form.only_kept:
+        chooser.sum_real_values()
+        chooser.share_sums()
+    chooser.fold_layers(chains=True)
+    chooser.merge_parallel()
+    if hardware is not None and not form.only_kept and not hardware.core.whole_layers:
+        chooser.sum_spikes(hardware)
+    return chooser.rewriter.network()
+
+
+def notes_on_form(written: Network, network: Network) -> Iterator[str]:
+    if folded := [name for name in written.index if name not in network.index and name + SUM not in network.index]:
+        yield f"{_some(folded)}: folded into the weights or the sum beside it, which computes the same."
+    if sums := [name for name in network.index if name not in written.index]:
+        yield f"{_some(sums)}: added, so that a sum is made once before it is used."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _LAYERS_NAMED} more" if len(names) > _LAYERS_NAMED else ""
+    return ", ".join(names[:_LAYERS_NAMED]) + more
+
+
+class _Chooser:
+    def __init__(self, network: Network, real_input: bool, hardware: Hardware | None, form: Form) -> None:
+        self.rewriter = Rewriter(network)
+        self.real_input = real_input
+        self.outputs = network.outputs
+        self.form = form
+        self.sends_real_values = hardware is None or hardware.neuron.real_values
+        self.sends_counts = hardware is None or _sends_counts(hardware)
+        self.has_whole_layers = hardware is not None and hardware.core.whole_layers
+        # The compiler of a chip with whole layers takes each layer of weights as it is written.
+        self.may_join_weights = hardware is not None and not self.has_whole_layers
+        wiring = nx.DiGraph((p.source, p.target) for p in network.projections)
+        loops = (loop for loop in nx.strongly_connected_components(wiring) if len(loop) > 1)
+        self.loop_of = {name: name for name, _ in nx.selfloop_edges(wiring)}
+        self.loop_of |= {name: min(loop) for loop in loops for name in loop}
+        # Each layer of a loop takes a step on the chip, which changes the spikes unless the loop has one to spare.
+        has_layer_in_loop = any(network[name].is_added for name in self.loop_of)
+        self.loops_are_tight = has_layer_in_loop and bool(skew(network, real_input).notes)
+
+    def drop_needless_maxima(self) -> None:
+        for pool in list(self.rewriter.populations.values()):
+            if pool.takes_max and pool.name not in (*self.form.kept, *self.outputs):
+                (windows,) = self.rewriter.into(pool.name)
+                if windows.connectivity.fan_in().max() == 1:
+                    self.rewriter.drop_maximum(pool.name)
+
+    def fold_layers(self, chains: bool) -> None:
+        """With `chains`, also those between two layers of weights."""
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for name in self._holders():
+                readers = self.rewriter.out_of(name)
+                if any(self.rewriter.populations[reader.target].takes_max for reader in readers):
+                    has_changed |= self._pool_spikes(name)
+                elif self._should_fold(name, chains):
+                    self.rewriter.fold(name)
+                    has_changed = True
+
+    def sum_real_values(self) -> None:
+        """A sum or a pool of real values is made once, and then weighted."""
+        for addends in list(self._addends()):
+            if any(self._sends_values(addend.source) for addend in addends):
+                self.rewriter.sum_first(addends, as_spikes=False)
+
+    def share_sums(self) -> None:
+        """Where the same layers are added up in several places, as along a residual stream, one layer adds them."""
+        while found := self._layer_with_shared_readers():
+            self.rewriter.add_into(*found)
+            self.fold_layers(chains=False)
+
+    def merge_parallel(self) -> None:
+        for population in list(self.rewriter.populations.values()):
+            if not population.is_added and self.may_join_weights:
+                self.rewriter.merge_parallel(population.name)
+
+    def sum_spikes(self, hardware: Hardware) -> None:
+        """Give a pool or a sum of spikes a layer of its own, where that saves work or memory."""
+        for addends in list(self._addends()):
+            if any(self._sends_values(addend.source) for addend in addends):
+                continue
+            if self.form.smallest:
+                is_better = (self.sends_counts or self.sends_real_values) and _saves_memory(addends, hardware)
+            else:
+                is_better = self.sends_counts and hardware.neuron.graded_spikes and self._saves_work(addends)
+            if is_better:
+                self.rewriter.sum_first(addends, as_spikes=self.sends_counts)
+
+    def _holders(self) -> Iterator[str]:
+        """The added layers of real values that are still there, and may be changed."""
+        for name in list(self.rewriter.populations):
+            layer = self.rewriter.populations.get(name)
+            if layer and layer.holds_values and not layer.on_host and name not in self.form.kept:
+                yield name
+
+    def _sends_values(self, name: str) -> bool:
+        population = self.rewriter.populations[name]
+        if population.neuron is None:
+            return self.real_input
+        if population.takes_max:
+            return self._sends_values(self.rewriter.into(name)[0].source)
+        return population.neuron.threshold is None
+
+    def _should_fold(self, name: str, chains: bool) -> bool:
+        incoming = self.rewriter.into(name)
+        outgoing = self.rewriter.out_of(name)
+        weights_before = [p for p in incoming if self._has_weights(p)]
+        weights_behind = [p for p in outgoing if self._has_weights(p)]
+        has_one_reader = len({(p.target, p.delay) for p in outgoing}) <= 1
+        must_fold = self.form.only_kept or not self.sends_real_values or (self.loops_are_tight and name in self.loop_of)
+        if weights_before and weights_behind:
+            # Along a residual stream, every later layer would get a product of all the earlier ones.
+            if not chains or not (has_one_reader or self.form.only_kept):
+                return False
+            return self._may_multiply(weights_before, weights_behind) and (
+                must_fold or self._product_is_better(weights_before, weights_behind)
+            )
+        if must_fold or (has_one_reader and not weights_behind):
+            return True
+        if weights_before:
+            return False
+        is_only_a_scale = len(incoming) == 1 and as_factors(incoming[0].connectivity) is not None
+        if not any(self._sends_values(p.source) for p in incoming):
+            return chains or is_only_a_scale
+        # Before the sums are made, a scale keeps its layer, so that its weights stay those of the other addends.
+        return is_only_a_scale and (chains or not weights_behind)
+
+    def _has_weights(self, projection: Projection) -> bool:
+        if self.has_whole_layers:
+            # Such a core has only some pools, so a convolution that acts as one is not taken for one.
+            return not projection.is_added and as_factors(projection.connectivity) is None
+        return mixes(projection.connectivity)
+
+    def _may_multiply(self, before: list[Projection], behind: list[Projection]) -> bool:
+        if not self.may_join_weights:
+            return False
+        pairs = itertools.product(before, behind)
+        return all(product_size(a.connectivity, b.connectivity)[0] <= _MOST_PRODUCT_WEIGHTS for a, b in pairs)
+
+    def _product_is_better(self, before: list[Projection], behind: list[Projection]) -> bool:
+        """A sum of several layers of weights is made once, so only a chain of two is weighed."""
+        first, second = before[0], behind[0]
+        if len(behind) > 1 or not all(are_equal(p.connectivity, first.connectivity) for p in before):
+            return False
+        n_weights, n_synapses = product_size(first.connectivity, second.connectivity)
+        if self.form.smallest:
+            return n_weights <= first.connectivity.weights.size + second.connectivity.weights.size
+        rate = sum(1.0 if self._sends_values(p.source) else ASSUMED_RATE for p in before)
+        updates = _UPDATE_OPERATIONS * second.connectivity.shape[0]
+        return rate * n_synapses <= rate * first.connectivity.n_synapses + updates + second.connectivity.n_synapses
+
+    def _pool_spikes(self, name: str) -> bool:
+        """Move a scale and a bias behind the max pools that read this layer, which then take whole spike counts."""
+        rewriter = self.rewriter
+        incoming = rewriter.into(name)
+        is_only_a_scale = len(incoming) == 1 and as_factors(incoming[0].connectivity) is not None
+        are_counts = self.sends_counts and not any(self._sends_values(p.source) for p in incoming)
+        if not (is_only_a_scale or (are_counts and incoming)) or (unit := self._unit_of_counts(name)) is None:
+            return False
+        if np.any(unit != 1) or rewriter.populations[name].biases:
+            if any(window.target in self.outputs or window.delay for window in rewriter.out_of(name)):
+                return False
+            rewriter.scale_behind_pool(name, unit)
+        if is_only_a_scale and all(_is_identity(p) for p in rewriter.into(name)):
+            rewriter.bypass(name)
+        elif are_counts:
+            rewriter.count_spikes(name)
+        return True
+
+    def _unit_of_counts(self, name: str) -> Doubles | None:
+        """For each neuron before a max pool, a value of which all its weights are whole multiples, if there is one."""
+        incoming = [p.connectivity for p in self.rewriter.into(name)]
+        windows = self.rewriter.out_of(name)
+        if not all(self.rewriter.populations[window.target].takes_max for window in windows):
+            return None
+        if any(mixes(wire) or wire.weights.min(initial=0) < 0 for wire in incoming):
+            return None
+        pool = windows[0].connectivity
+        assert isinstance(pool, Kernel)
+        # A 1-D pool takes the channels as rows.
+        n_channels = pool.groups * (pool.rows.n_source if pool.rows.is_identity else 1)
+        weights = np.array([wire.largest_weights() for wire in incoming], float).reshape(len(incoming), n_channels, -1)
+        smallest = np.where(weights > 0, weights, np.inf).min(axis=(0, 2))
+        unit = np.repeat(np.where(np.isfinite(smallest), smallest, 1.0), weights.shape[2])
+        for bias in self.rewriter.populations[name].biases.values():
+            if np.ptp(bias.reshape(n_channels, -1), axis=1).any():
+                return None
+        return unit if all(are_whole(wire.weights / wire.for_each_weight(unit)).all() for wire in incoming) else None
+
+    def _addends(self) -> Iterator[list[Projection]]:
+        """Groups of projections into one layer with the same weights, where several sources share each weight."""
+        for target in self.rewriter.populations.values():
+            groups: list[list[Projection]] = []
+            for projection in self.rewriter.into(target.name) if not target.on_host else ():
+                is_in_loop = self.loop_of.get(projection.source, "") == self.loop_of.get(target.name)
+                weights = split_pool(projection.connectivity)[1]
+                if is_in_loop or not mixes(weights):
+                    continue
+                alike = (group for group in groups if are_equal(split_pool(group[0].connectivity)[1], weights))
+                if (group := next(alike, None)) is None:
+                    groups.append(group := [])
+                group.append(projection)
+            yield from (group for group in groups if len(group) > 1 or split_pool(group[0].connectivity)[0])
+
+    def _layer_with_shared_readers(self) -> tuple[str, str, list[Projection]] | None:
+        """A layer, another whose several projections it has too, and its own copies of those."""
+        readers = {name: self.rewriter.out_of(name) for name in self._holders() if name not in self.loop_of}
+        names = sorted((name for name in readers if len(readers[name]) > 1), key=lambda name: -len(readers[name]))
+        for place, name in enumerate(names):
+            for other in names[place + 1 :]:
+                if shared := _copies(readers[other], among=readers[name]):
+                    return name, other, shared
+        return None
+
+    def _saves_work(self, addends: list[Projection]) -> bool:
+        """A graded spike carries a whole sum through the weights at once. The layer adds a step to the pipeline."""
+        weights = split_pool(addends[0].connectivity)[1]
+        n_sums = weights.shape[0]
+        n_sources = sum(addend.connectivity.shape[0] for addend in addends)
+        apart = ASSUMED_RATE * sum(addend.connectivity.n_synapses for addend in addends)
+        summed = (1 - (1 - ASSUMED_RATE) ** (n_sources / n_sums)) * weights.n_synapses
+        summed += ASSUMED_RATE * n_sources + _UPDATE_OPERATIONS * n_sums
+        extra_step = sum(layer.size for layer in self.rewriter.populations.values() if not layer.off_chip)
+        return bool(summed + extra_step <= (1 - _LEAST_SAVING) * apart)
+
+
+def _sends_counts(hardware: Hardware) -> bool:
+    """Whether a neuron can pass on any number of spikes in the step in which they arrive."""
+    neuron = hardware.neuron
+    return neuron.max_spikes is None and neuron.current != "decays_after_input" and not hardware.core.whole_layers
+
+
+def _saves_memory(addends: list[Projection], hardware: Hardware) -> bool:
+    apart = sum(least_bits(addend.connectivity, hardware) for addend in stored(addends, hardware))
+    weights = split_pool(addends[0].connectivity)[1]
+    n_sources = sum(addend.connectivity.shape[0] for addend in addends)
+    return least_bits(weights, hardware) + n_sources * (hardware.bits.weight + hardware.bits.synapse_index) < apart
+
+
+def _is_identity(projection: Projection) -> bool:
+    factors = as_factors(projection.connectivity)
+    return factors is not None and bool((factors == 1).all())
+
+
+def _copies(projections: list[Projection], among: list[Projection]) -> list[Projection] | None:
+    """For each projection, one with the same target, delay and weights; or None if any has none."""
+    copies: list[Projection] = []
+    for own in projections:
+        alike = (p for p in among if (p.target, p.delay) == (own.target, own.delay) and p not in copies)
+        if (copy := next((p for p in alike if are_equal(p.connectivity, own.connectivity)), None)) is None:
+            return None
+        copies.append(copy)
+    return copies

@@ -1,0 +1,258 @@
+"""Connectivities as linear maps: their products and sums, and what kind of map one is.
+
+All of it goes by the weights alone, so it does not matter which nodes a network was written with.
+"""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from neurosim.arrays import Doubles, Floats, Ints
+from neurosim.network.connectivity import Connectivity, Kernel, Sparse, Taps
+from neurosim.network.stages import Pool, Scale, Weights, fold_linear
+
+_ABSENT = -1
+# Among fewer weights than this, zeros are no sign of pruning.
+_SMALLEST_PRUNED = 64
+# Along one axis, the taps of a product times the pairs of entries that each may take.
+_MOST_ROUTES = 2**24
+
+
+def count_weights(connectivity: Connectivity, repeats: int = 1) -> tuple[int, int]:
+    """A layer's trained weights, and the synapses that use them. If most are zero it was pruned: zeros do not count.
+
+    A `Sparse` may hold so many `repeats` of its weights along its diagonal.
+    """
+    n_nonzero = int(np.count_nonzero(connectivity.weights)) // repeats
+    if isinstance(connectivity, Sparse):
+        n_synapses = math.prod(connectivity.shape) // repeats
+        n_weights = n_synapses // repeats
+    else:
+        n_weights = connectivity.weights.size
+        n_synapses = connectivity.n_synapses
+    if n_weights >= _SMALLEST_PRUNED and 0 < 2 * n_nonzero < n_weights:
+        return n_nonzero, int(connectivity.nonzero_fan_out().sum())
+    return n_weights, n_synapses
+
+
+def are_equal(first: Connectivity, second: Connectivity) -> bool:
+    """Whether they have the same synapses, with the same weights."""
+    if first.shape != second.shape or not have_equal_weights(first, second):
+        return False
+    if isinstance(first, Kernel) and isinstance(second, Kernel):
+        if is_flat(first) and is_flat(second):
+            return True
+        return _same_taps(first.rows, second.rows) and _same_taps(first.columns, second.columns)
+    return True
+
+
+def have_equal_weights(first: Connectivity, second: Connectivity) -> bool:
+    """Whether one table of weights would serve both. Kernels may differ in the pools before them."""
+    if first is second:
+        return True
+    if first.weights.size != second.weights.size or first.shape[1] != second.shape[1]:
+        return False
+    if isinstance(first, Kernel) and isinstance(second, Kernel):
+        is_alike = (first.groups, first.target_shape) == (second.groups, second.target_shape)
+    elif isinstance(first, Sparse) and isinstance(second, Sparse):
+        is_alike = np.array_equal(first.matrix.indptr, second.matrix.indptr)
+        is_alike = is_alike and np.array_equal(first.matrix.indices, second.matrix.indices)
+    else:
+        return False
+    return is_alike and np.array_equal(first.weights.ravel(), second.weights.ravel())
+
+
+def as_factors(connectivity: Connectivity) -> Doubles | None:
+    """Each neuron's factor, if each reaches only the target with its own number."""
+    n_source, n_target = connectivity.shape
+    if n_source != n_target or np.count_nonzero(connectivity.weights) > n_target:
+        return None
+    if connectivity.nonzero_fan_in().max() > 1:
+        return None
+    factors = connectivity.apply(np.ones(n_source))
+    numbers = np.arange(1.0, n_source + 1)
+    return factors if np.array_equal(connectivity.apply(numbers), factors * numbers) else None
+
+
+def as_stages(connectivity: Connectivity) -> list[Weights | Pool | Scale]:
+    """The plainest stages that do the same: a scale, a pool and a scale, or else a layer of weights."""
+    if (factors := as_factors(connectivity)) is not None:
+        return [Scale(factors)]
+    if isinstance(connectivity, Kernel) and connectivity.groups == connectivity.source_shape[0]:
+        weights = connectivity.weights
+        if weights.shape[3] == 1 and (weights == weights[:, :1, :1]).all():
+            pool = Pool("", connectivity.groups, connectivity.rows, connectivity.columns, scale=1.0)
+            return [pool, Scale(np.repeat(weights[:, 0, 0, 0].astype(float), connectivity.target_pixels))]
+    return [Weights("", connectivity)]
+
+
+def mixes(connectivity: Connectivity) -> bool:
+    """Whether it is more than a scale or a pool."""
+    return isinstance(as_stages(connectivity)[0], Weights)
+
+
+def product(first: Connectivity, second: Connectivity) -> Connectivity:
+    """`first` and then `second`, with nothing between them."""
+    if not (mixes(first) and mixes(second)):
+        return fold_linear([*as_stages(first), *as_stages(second)], first.shape[0])
+    if kernels := _chained_kernels(first, second):
+        return _kernel_product(*kernels)
+    return Sparse.of(first.to_sparse().matrix @ second.to_sparse().matrix)
+
+
+def product_size(first: Connectivity, second: Connectivity) -> tuple[int, int]:
+    """The most weights and synapses that the product of two layers of weights can have, without making it."""
+    if kernels := _chained_kernels(first, second):
+        before, after = kernels
+        rows, row_mix = before.rows.then(after.rows)
+        columns, column_mix = before.columns.then(after.columns)
+        channel_pairs = before.source_shape[0] * after.target_shape[0] // _common_groups(before, after)
+        return channel_pairs * len(row_mix) * len(column_mix), channel_pairs * len(rows) * len(columns)
+    routes = int(first.nonzero_fan_in() @ second.nonzero_fan_out())
+    n_synapses = min(routes, first.shape[0] * second.shape[1])
+    return n_synapses, n_synapses
+
+
+def parallel_sum(first: Connectivity, second: Connectivity) -> Connectivity | None:
+    """Two connectivities between the same neurons as one, or None if that would be larger than both."""
+    first = _wire_as_kernel(first, like=second)
+    second = _wire_as_kernel(second, like=first)
+    if isinstance(first, Kernel) and isinstance(second, Kernel):
+        if is_flat(first) and is_flat(second):
+            return first.with_weights(first.weights + second.weights.reshape(first.weights.shape))
+        if (first.source_shape, first.target_shape) == (second.source_shape, second.target_shape):
+            return _kernel_sum(first, second)
+    if all(isinstance(own, Sparse) or is_flat(own) for own in (first, second)):
+        return Sparse.of(first.to_sparse().matrix + second.to_sparse().matrix)
+    return None
+
+
+def split_pool(connectivity: Connectivity) -> tuple[Kernel | None, Connectivity]:
+    """A sum pool over the sources that have the very same synapses, if there are any, and the weights behind it."""
+    if not isinstance(connectivity, Kernel) or not connectivity.unpooled_size:
+        return None, connectivity
+    pool_rows, rows = _windows_of(connectivity.rows)
+    pool_columns, columns = _windows_of(connectivity.columns)
+    if len(pool_rows) == rows.n_source and len(pool_columns) == columns.n_source:
+        return None, connectivity
+    pool = Pool("", len(connectivity.weights), pool_rows, pool_columns, scale=1.0)
+    has_another_pool = connectivity.weights.size > connectivity.unpooled_size
+    unpooled_size = connectivity.unpooled_size if has_another_pool else None
+    return pool.kernel(), replace(connectivity, rows=rows, columns=columns, unpooled_size=unpooled_size)
+
+
+def _windows_of(taps: Taps) -> tuple[Taps, Taps]:
+    """From each position to the window of those with the same taps, and from each window onwards."""
+    bounds = np.searchsorted(taps.source, np.arange(taps.n_source + 1))
+    windows: dict[bytes, int] = {}
+    window = np.full(taps.n_source, _ABSENT)
+    for position, (start, end) in enumerate(pairwise(bounds)):
+        if start < end:
+            signature = taps.target[start:end].tobytes() + taps.entry[start:end].tobytes()
+            window[position] = windows.setdefault(signature, len(windows))
+    used = np.flatnonzero(window != _ABSENT)
+    pool = Taps(used, window[used], np.zeros_like(used), taps.n_source, len(windows))
+    first_of_window = used[np.unique(window[used], return_index=True)[1]]
+    kept = np.isin(taps.source, first_of_window)
+    return pool, Taps(window[taps.source[kept]], taps.target[kept], taps.entry[kept], len(windows), taps.n_target)
+
+
+def is_flat(kernel: Kernel) -> bool:
+    """Whether its weights, in their order, are a plain [source, target] matrix."""
+    taps = (kernel.rows, kernel.columns)
+    is_in_order = all(np.array_equal(own.entry, np.arange(own.n_source)) for own in taps)
+    return kernel.is_dense and is_in_order and kernel.weights.size == math.prod(kernel.shape)
+
+
+def _same_taps(first: Taps, second: Taps) -> bool:
+    pairs = ((first.source, second.source), (first.target, second.target), (first.entry, second.entry))
+    return all(np.array_equal(*pair) for pair in pairs)
+
+
+def _chained_kernels(first: Connectivity, second: Connectivity) -> tuple[Kernel, Kernel] | None:
+    """Both as kernels that see the same image between them, if they can be."""
+    if not isinstance(first, Kernel) or not isinstance(second, Kernel):
+        return None
+    if is_flat(second):
+        channels, height, width = first.target_shape
+        second = Kernel(second.weights.reshape(channels, height, width, -1), Taps.whole(height), Taps.whole(width))
+    if first.target_shape != second.source_shape:
+        return None
+    for before, after in ((first.rows, second.rows), (first.columns, second.columns)):
+        if len(before) * (before.entry.max() + 1) * (after.entry.max() + 1) > _MOST_ROUTES:
+            return None
+    return first, second
+
+
+def _common_groups(first: Kernel, second: Kernel) -> int:
+    return first.groups if first.groups == second.groups else 1
+
+
+def _in_groups(kernel: Kernel, groups: int) -> Floats:
+    """Its weights with its own number of groups, or with one, in which the other groups' channels are zeros."""
+    if groups == kernel.groups:
+        return kernel.weights
+    channels, height, width, per_group = kernel.weights.shape
+    weights = np.zeros((channels, height, width, kernel.groups, per_group), np.float32)
+    weights[np.arange(channels), :, :, np.arange(channels) // (channels // kernel.groups)] = kernel.weights
+    return weights.reshape(channels, height, width, -1)
+
+
+def _kernel_product(first: Kernel, second: Kernel) -> Kernel:
+    groups = _common_groups(first, second)
+    rows, row_mix = first.rows.then(second.rows)
+    columns, column_mix = first.columns.then(second.columns)
+    before = _in_groups(first, groups).astype(np.float64)
+    after = _in_groups(second, groups)[:, : row_mix.shape[2], : column_mix.shape[2]]
+    per_group = after.shape[3]
+    weights = np.zeros((groups, len(before) // groups, len(row_mix) * len(column_mix) * per_group))
+    for row, column in np.ndindex(row_mix.shape[1], column_mix.shape[1]):
+        onward = np.einsum("ai,bj,mijo->mabo", row_mix[:, row], column_mix[:, column], after, optimize=True)
+        entry = before[:, row, column].reshape(groups, len(before) // groups, -1)
+        weights += entry @ onward.reshape(groups, len(after) // groups, -1)
+    weights = weights.reshape(len(before), len(row_mix), len(column_mix), per_group)
+    return Kernel(weights.astype(np.float32), rows, columns, groups, first.unpooled_size and weights.size)
+
+
+def _wire_as_kernel(connectivity: Connectivity, like: Connectivity) -> Connectivity:
+    """A shortcut beside a convolution, as the kernel of one entry that does the same."""
+    if isinstance(connectivity, Kernel) or not isinstance(like, Kernel) or like.source_shape != like.target_shape:
+        return connectivity
+    if like.is_dense or (factors := as_factors(connectivity)) is None:
+        return connectivity
+    channels, height, width = like.source_shape
+    rows, columns = (Taps.window(side, 1, 1, (0, 0), 1) for side in (height, width))
+    return fold_linear([Pool("", channels, rows, columns, scale=1.0), Scale(factors)], len(factors))
+
+
+def _taps_of_either(first: Taps, second: Taps) -> tuple[Taps, Ints]:
+    """The taps of both; and [new entry, 2], the entries of the first and the second that it adds up."""
+    codes = [taps.source * taps.n_target + taps.target for taps in (first, second)]
+    pairs = np.union1d(*codes)
+    entries = np.full((len(pairs), 2), _ABSENT)
+    for side, taps in enumerate((first, second)):
+        entries[np.searchsorted(pairs, codes[side]), side] = taps.entry
+    entries, entry = np.unique(entries, axis=0, return_inverse=True)
+    source, target = np.divmod(pairs, first.n_target)
+    return Taps(source, target, entry.ravel(), first.n_source, first.n_target), entries
+
+
+def _kernel_sum(first: Kernel, second: Kernel) -> Kernel | None:
+    groups = _common_groups(first, second)
+    rows, row_entries = _taps_of_either(first.rows, second.rows)
+    columns, column_entries = _taps_of_either(first.columns, second.columns)
+    channel_pairs = first.source_shape[0] * first.target_shape[0] // groups
+    n_weights = channel_pairs * len(row_entries) * len(column_entries)
+    if n_weights > first.weights.size + second.weights.size:
+        return None
+    if channel_pairs * len(rows) * len(columns) > first.n_synapses + second.n_synapses:
+        return None
+    parts = []
+    for side, kernel in enumerate((first, second)):
+        # An absent entry is the last, which is added here as zeros.
+        padded = np.pad(_in_groups(kernel, groups), ((0, 0), (0, 1), (0, 1), (0, 0)))
+        parts.append(padded[:, row_entries[:, side]][:, :, column_entries[:, side]])
+    unpooled_size = first.unpooled_size and second.unpooled_size and max(first.unpooled_size, second.unpooled_size)
+    return Kernel(np.ascontiguousarray(parts[0] + parts[1]), rows, columns, groups, unpooled_size)
