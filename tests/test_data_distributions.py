@@ -85,7 +85,7 @@ def test_a_real_table_of_gestures(tmp_path, reference):
     [
         ("b_labels.csv", None, "the labels of b.aedat are missing"),
         ("b.aedat", None, "names b.aedat, which is missing"),
-        ("b_labels.csv", b"class,startTime_usec,endTime_usec\n0,1,2\n", "b_labels.csv, line 2: .*counting from 1"),
+        ("b_labels.csv", b"class,startTime_usec,endTime_usec\n0,1,2\n", "b_labels.csv, line 2: .*count from 1"),
         ("b_labels.csv", b"class,start,end\n1,1,2\n", "b_labels.csv: no header row"),
         ("b_labels.csv", b"class,startTime_usec,endTime_usec\n1,1,2\n", "b.aedat: none of its events lies within"),
     ],

@@ -101,6 +101,8 @@ def test_text_as_people_save_it(tmp_path, content):
         ("a.csv", "t,x,y,p\nn/a,?,?,1\n5,1,2,1\n", "line 2"),
         ("a.csv", "t,x,y,p\n5,1,2,1\n#DIV/0!,1,2,1\n", "line 3"),
         ("a.txt", "Title\nn/a 1 2 1\n5 1 2 1\n", "line 2"),
+        ("a.csv", "t,x,y,p\nnan,1,2,1\n", "a time is nan"),
+        ("a.csv", "t (ms);x;y;p\n5;1;2;1\n1.250;1;2;1\n", "decimals or thousands"),
         ("a.csv", "t,x,y,p\n0,1,2,7\n", "a polarity is 7"),
         ("a.csv", "t,x,y,p\n0,1.5,2,1\n", "whole pixel"),
         ("a.csv", "t,x,y,p\n1600000000000000000,1,2,1\n", "--time-unit"),

@@ -196,6 +196,14 @@ def test_class_folders_that_sort_in_two_ways(tmp_path):
         stills(tmp_path, (1,), classes="class_1,class_2")
 
 
+def test_a_folder_within_a_split_is_not_always_a_class(tmp_path):
+    files = {f"{split}/{split}/{digit}/a.png": png([[digit]]) for split in ("Train", "Test") for digit in (3, 7)}
+    assert stills(tree(tmp_path / "wrapped", files), (1,))[1].labels.tolist() == [3, 7]
+    files = dict.fromkeys(["train/cat/a.png", "train/dog/a.png", "val/images/a.png"], png([[1]]))
+    with pytest.raises(InputError, match="'train' has the folders cat, dog and 'val' has images"):
+        stills(tree(tmp_path / "unsorted", files), (1,))
+
+
 # A fair draw
 
 

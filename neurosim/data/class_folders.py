@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,8 @@ def _roots(files: list[Member], split: str | None) -> tuple[dict[Folder, bool], 
     """The folders that hold the classes, and whether each is used; notes; and whether they are splits."""
     shared = _shared_folders(files)
     children = {file.folders[len(shared)] for file in files if len(file.folders) > len(shared)}
-    splits = {(*shared, name): SPLIT_NAMES[name.lower()] for name in sorted(children) if name.lower() in SPLIT_NAMES}
+    named_as_splits = [name for name in sorted(children) if name.lower() in SPLIT_NAMES]
+    splits = {_unwrapped((*shared, name), files): SPLIT_NAMES[name.lower()] for name in named_as_splits}
     # Alone among other folders, 'train' is a class.
     if len(splits) < 2:
         named = [SPLIT_NAMES[name.lower()] for name in shared if name.lower() in SPLIT_NAMES]
@@ -152,7 +154,29 @@ def _roots(files: list[Member], split: str | None) -> tuple[dict[Folder, bool], 
     if not splits:
         return {shared: True}, [], False
     chosen, note = choose_splits(set(splits.values()), split)
+    _check_classes_are_shared(files, list(splits))
     return {root: name in chosen for root, name in splits.items()}, [note], True
+
+
+def _unwrapped(root: Folder, files: list[Member]) -> Folder:
+    """Test.zip may have been unpacked into a folder Test, which then only wraps another."""
+    below = [file.folders[len(root) :] for file in files if file.folders[: len(root)] == root]
+    is_wrapper = min(map(len, below)) >= 2 and len({folders[0] for folders in below}) == 1
+    return _unwrapped((*root, below[0][0]), files) if is_wrapper else root
+
+
+def _check_classes_are_shared(files: list[Member], roots: list[Folder]) -> None:
+    """A folder such as val/images, beside the classes of train, would be numbered as one more class."""
+    classes: dict[Folder, set[str]] = {root: set() for root in roots}
+    for file in files:
+        if (root := _root_of(file, roots)) and (name := _class_of(file, root)):
+            classes[root].add(name)
+    for (one, its_classes), (other, others) in combinations(classes.items(), 2):
+        if its_classes and others and its_classes.isdisjoint(others):
+            raise InputError(
+                f"'{one[-1]}' has the folders {listed(sorted(its_classes), 3)} and '{other[-1]}' has "
+                f"{listed(sorted(others), 3)}, so they are not the same classes. Name them alike, or give the path of one."
+            )
 
 
 def _root_of(member: Member, roots: list[Folder]) -> Folder:

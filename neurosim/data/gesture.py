@@ -4,6 +4,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ from neurosim.tables import parse_table
 ARCHIVE = "dvsgesture.tar.gz"
 LABELS_ENDING = "_labels.csv"
 _TRIAL_LISTS = {"trials_to_train.txt": "train", "trials_to_test.txt": "test"}
-_COLUMNS = ("class", "starttime_usec", "endtime_usec")
+_COLUMNS = ("class", "starttimeusec", "endtimeusec")
+_LARGEST_NUMBER = 2**50
 _SENSOR = (128, 128)
 _RECORDINGS_KEPT = 3
 """Threads take neighbouring samples, so they work on only a few recordings at a time."""
@@ -108,18 +110,27 @@ def _trial(stem: str, recordings: dict[str, Member], beside: dict[str, Member]) 
             f"the labels of {recordings[stem].file_name} are missing. Put {stem}{LABELS_ENDING} beside it."
         )
     remedy = "It needs the columns class, startTime_usec and endTime_usec."
-    header, rows = parse_table(table.place, _text(table), set(_COLUMNS).issubset, remedy)
+    header, rows = parse_table(table.place, _text(table), lambda cells: set(_COLUMNS) <= set(_names(cells)), remedy)
+    places = [_names(header).index(column) for column in _COLUMNS]
     gestures = []
     for line, row in rows:
-        cells = [row[header.index(column)] for column in _COLUMNS]
-        if not all(re.fullmatch("[0-9]{1,15}", cell) for cell in cells) or int(cells[0]) < 1:
-            raise InputError(
-                f"{table.place}, line {line}: it needs a class, counting from 1, and two whole numbers of "
-                f"microseconds, not {', '.join(cells)}."
-            )
-        number, start, end = map(int, cells)
+        with at(f"{table.place}, line {line}"):
+            number, start, end = (_whole_number(row[place]) for place in places)
+            if number < 1:
+                raise InputError(f"its class is {number}, but this data set's count from 1.")
         gestures.append(_Gesture(number - 1, start, end, line))
     return _Trial(recordings[stem], tuple(gestures))
+
+
+def _names(header: list[str]) -> list[str]:
+    return [re.sub("[^a-z]", "", cell) for cell in header]
+
+
+def _whole_number(cell: str) -> int:
+    with suppress(ValueError):
+        if float(cell).is_integer() and 0 <= float(cell) < _LARGEST_NUMBER:
+            return int(float(cell))
+    raise InputError(f"'{cell}' is not a whole number, as a class and its times in microseconds are.")
 
 
 class _Cutter:

@@ -15,7 +15,7 @@ from neurosim.data.events.binning import Recording, Recordings
 from neurosim.data.events.columns import read_columns
 from neurosim.data.events.records import Events
 from neurosim.data.found import SPLIT_NAMES, Found, choose_splits, listed
-from neurosim.data.hdf5_files import HDF5_SUFFIXES, Hdf5File, explaining_hdf5_damage
+from neurosim.data.hdf5_files import HDF5_SUFFIXES, Hdf5File, RaggedRows, explaining_hdf5_damage
 from neurosim.data.members import Member, within
 from neurosim.data.options import EventOptions
 from neurosim.errors import InputError, suggest
@@ -43,49 +43,48 @@ def _spikes(times: Rows, neurons: Rows, n_neurons: int | None, index: int, given
 
 
 def is_heidelberg(file: Hdf5File) -> bool:
-    return _TIMES in file.items and _UNITS in file.items
+    with within(_place(file)):
+        return _TIMES in file.items and _UNITS in file.items
 
 
 def open_heidelberg(members: list[Member], split: str | None) -> Found | None:
     """SHD, SSC and others in their layout, with a file for each split. None if the members are something else."""
     candidates = [member for member in members if member.suffix in HDF5_SUFFIXES]
-    by_split: dict[str, Member] = {}
-    sets = set()
     # Where a file lies both packed and unpacked, the unpacked one comes last and is used.
-    for member in sorted(candidates, key=lambda member: member.is_plain):
-        if named := _SPLIT_FILE.fullmatch(member.name):
-            by_split[SPLIT_NAMES[named["split"]]] = member
-            sets.add(named["set"])
-    chosen, notes = candidates if len(candidates) == 1 else [], []
-    if by_split and not _are_recordings(candidates):
-        names, note = choose_splits(by_split, split)
-        chosen, notes = [by_split[name] for name in names], [note]
-    files = [Hdf5File(member) for member in chosen]
-    parts = [_heidelberg_file(file) for file in files]
-    if not parts or None in parts:
+    candidates.sort(key=lambda member: member.is_plain)
+    named = [(found, member) for member in candidates if (found := _SPLIT_FILE.fullmatch(member.name))]
+    by_split = {SPLIT_NAMES[found["split"]]: member for found, member in named}
+    # Among many files, one whose name ends in 'test' is a recording and not a split.
+    is_split = bool(named) and 2 * len(named) >= len(candidates)
+    if is_split:
+        splits, note = choose_splits(by_split, split)
+        files = [Hdf5File(by_split[name]) for name in splits]
+    else:
+        files = [Hdf5File(member) for member in candidates] if len(candidates) == 1 else []
+    if not files or not all(map(is_heidelberg, files)):
         return None
-    if len(sets) > 1:
-        raise InputError(f"it holds several data sets: {listed(sorted(sets))}. Give the path of one.")
-    return _joined([part for part in parts if part])._replace(notes=tuple(notes), is_split=bool(notes))
+    if len(sets := sorted({found["set"] for found, _ in named})) > 1:
+        raise InputError(f"it holds several data sets: {listed(sets)}. Give the path of one.")
+    recordings = [recording for file in files for recording in _heidelberg_samples(file)]
+    labels = [file.read(_LABELS).ravel() for file in files if _LABELS in file.items]
+    return Found(
+        Recordings(recordings), np.concatenate(labels) if labels else None, (note,) if is_split else (), is_split
+    )
 
 
-def _are_recordings(candidates: list[Member]) -> bool:
-    """Among many files, one whose name ends in 'test' is a sample and not a split."""
-    return 2 * sum(bool(_SPLIT_FILE.fullmatch(member.name)) for member in candidates) < len(candidates)
+def _place(file: Hdf5File) -> str:
+    """Empty if the file is the whole data set."""
+    return file.member.place if file.member.folders else ""
 
 
-def _heidelberg_file(file: Hdf5File) -> tuple[list[Recording], NDArray[Any] | None] | None:
-    place = file.member.place if file.member.folders else ""
-    with within(place):
-        if not is_heidelberg(file):
-            return None
+def _heidelberg_samples(file: Hdf5File) -> list[Recording]:
+    with within(_place(file)):
         n_samples = _n_rows(file.samples(_TIMES), file.samples(_UNITS))
-        labels = file.read(_LABELS) if _LABELS in file.items else None
     is_official = file.member.name.startswith(("shd", "ssc")) or "extra/keys" in file.items
     channels = _HEIDELBERG_CHANNELS if is_official else None
-    read = partial(_spikes, partial(file.read, _TIMES), partial(file.read, _UNITS), channels)
-    prefix = f"{place}, " if place else ""
-    return [Recording(f"{prefix}sample {i}", partial(read, i), starts_at_zero=True) for i in range(n_samples)], labels
+    read = partial(_spikes, RaggedRows(file, _TIMES), RaggedRows(file, _UNITS), channels)
+    names = (f"{_place(file)}, sample {i}".removeprefix(", ") for i in range(n_samples))
+    return [Recording(name, partial(read, i), starts_at_zero=True) for i, name in enumerate(names)]
 
 
 def _n_rows(times: Any, neurons: Any) -> int:
@@ -95,12 +94,6 @@ def _n_rows(times: Any, neurons: Any) -> int:
             "for each sample. Save it again."
         )
     return int(times.shape[0])
-
-
-def _joined(parts: list[tuple[list[Recording], NDArray[Any] | None]]) -> Found:
-    recordings = [recording for own, _ in parts for recording in own]
-    labels = [own.ravel() for _, own in parts if own is not None]
-    return Found(Recordings(recordings), np.concatenate(labels) if labels else None)
 
 
 def is_nir_data(source: Any) -> bool:

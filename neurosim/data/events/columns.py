@@ -89,6 +89,8 @@ class Header:
         """The usual order in which time runs forwards and the other columns are pixels and polarities."""
         if rows.shape[1] != len(_NAMES):
             raise InputError(f"it has {rows.shape[1]} columns, and nothing says which is which. {NAME_THE_COLUMNS}")
+        if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+            raise InputError(f"a value is {rows[~np.isfinite(rows)][0]}. Mend or remove that event.")
         orders = [order for order in _USUAL_ORDERS if _could_be_events(dict(zip(order, rows.T, strict=True)))]
         if not orders:
             raise InputError(f"its columns are not t x y p, x y p t or x y t p, in order of time. {NAME_THE_COLUMNS}")
@@ -196,6 +198,8 @@ def _microseconds(t: NDArray[Any], unit: str) -> Ints:
 
 def _check_times(t: NDArray[Any], unit: str) -> None:
     farthest = max(-float(t.min(initial=0)), float(t.max(initial=0)))
+    if not np.isfinite(farthest):
+        raise InputError(f"a time is {farthest}. Mend or remove that event.")
     if not farthest * MICROSECONDS_PER[unit] < _LATEST_US:
         raise InputError(f"its times run from {t.min():g} to {t.max():g} {unit}. Check them, or add --time-unit.")
 

@@ -113,7 +113,7 @@ def _read_lines(text: IO[str], given: EventOptions) -> Iterator[Events]:
         header = Header.deduced(np.column_stack(list(numbered.rows(rows, start + 1, n_fields).values())))
     layout = _Layout(delimiter, header.places)
     unit = given.time_unit or header.unit
-    _check_points(rows[:_MAX_TITLE_LINES], layout, unit)
+    _check_points(rows[:_MAX_TITLE_LINES], layout, given.time_unit)
 
     def chunks(block: list[str], number: int) -> Iterator[Columns]:
         while block:
@@ -166,9 +166,9 @@ def _check_titles_name_no_other_unit(titles: list[str], likely_unit: str) -> Non
                 )
 
 
-def _check_points(rows: list[str], layout: _Layout, unit: str | None) -> None:
+def _check_points(rows: list[str], layout: _Layout, given_unit: str | None) -> None:
     """Where semicolons part the columns, a spreadsheet may write a thousand as 1.000."""
-    if layout.separator != ";" or unit in ("s", "ms"):
+    if layout.separator != ";" or given_unit in ("s", "ms"):
         return
     times = [cell.strip(_FILLER) for row in rows for cell in row.split(";")[layout.columns["t"] :][:1] if "." in cell]
     if times and all(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", time) for time in times):
