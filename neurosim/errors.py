@@ -35,7 +35,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     nearest = get_close_matches(name, choices, n=1)
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+    return f"Choose from: {listed(choices, 20)}."
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
 def choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:

@@ -177,6 +177,8 @@ def test_blosc_as_in_dsec(tmp_path):
     script = f"import neurosim; print(neurosim.read_events({str(tmp_path / 'events.h5')!r}).x.sum())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert int(printed) == 20 * sum(x for _, x, _, _ in EVENTS)
+    data = neurosim.load_data(tmp_path / "events.h5", bin="1s", sensor="34x34")
+    assert seen(data, [2, 34, 34]).sum() == 20 * len(EVENTS) and "These arrays were not used: t_offset." in data.notes
 
 
 def test_an_unknown_compression_is_not_called_damage(tmp_path):

@@ -19,10 +19,10 @@ from neurosim.data.events.columns import holds_events
 from neurosim.data.events.formats import BINARY_SUFFIXES, NUMPY_SUFFIXES, TEXT_SUFFIXES, stream_events
 from neurosim.data.events.records import Events
 from neurosim.data.fair_draw import is_grouped
-from neurosim.data.found import SPLIT_NAMES, Found, choose_splits, listed
+from neurosim.data.found import SPLIT_NAMES, Found, choose_splits
 from neurosim.data.members import Member, is_tar
 from neurosim.data.options import EventOptions, ReadOptions
-from neurosim.errors import InputError, at, suggest
+from neurosim.errors import InputError, at, listed, suggest
 
 Folder = tuple[str, ...]
 Classes = dict[str, list[Member]]
@@ -175,7 +175,7 @@ def _check_classes_are_shared(files: list[Member], roots: list[Folder]) -> None:
         if its_classes and others and its_classes.isdisjoint(others):
             raise InputError(
                 f"'{one[-1]}' has the folders {listed(sorted(its_classes), 3)} and '{other[-1]}' has "
-                f"{listed(sorted(others), 3)}, so they are not the same classes. Name them alike, or give the path of one."
+                f"{listed(sorted(others), 3)}, which are other classes. Name them alike, or give the path of one."
             )
 
 

@@ -1,6 +1,6 @@
 """What a loader finds, and the choice of a split."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from neurosim.arrays import Ints
 from neurosim.data.dense import Arrays
 from neurosim.data.events.binning import Recordings
-from neurosim.errors import InputError
+from neurosim.errors import InputError, listed
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -46,5 +46,10 @@ def choose_splits(present: Collection[str], requested: str | None) -> tuple[list
     return [chosen], f"The {chosen} split was used{'; --split chooses another' if len(ordered) > 1 else ''}."
 
 
-def listed(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+def note_on_unused(names: list[str], inputs: list[str]) -> tuple[str, ...]:
+    """`output` and `spikes.<node>` are known: they are there for `--verify`."""
+    unused = [name for name in names if name not in (*inputs, "labels", "output") and not name.startswith("spikes.")]
+    if not unused:
+        return ()
+    hint = "" if "labels" in names else " Classes are read from an array named 'labels'."
+    return (f"These arrays were not used: {listed(unused)}.{hint}",)

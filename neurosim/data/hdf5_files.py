@@ -61,6 +61,10 @@ class Hdf5File:
             self.root.visititems(found.__setitem__)
         return {name: item for name, item in found.items() if isinstance(name, str)}
 
+    @cached_property
+    def arrays(self) -> dict[str, Any]:
+        return {name: item for name, item in self.items.items() if hasattr(item, "shape")}
+
     def __getitem__(self, name: str) -> Any:
         """A group or array, checked and ready to be read."""
         from neurosim.hdf5 import check_stored

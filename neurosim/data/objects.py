@@ -15,14 +15,14 @@ from neurosim.data import fair_draw, pictures
 from neurosim.data.array_files import Samples
 from neurosim.data.dense import UNNAMED, Arrays, stacked
 from neurosim.data.events.binning import Recording, Recordings
-from neurosim.data.events.columns import are_events, column_header, read_table, roles
+from neurosim.data.events.columns import are_events, named_columns, read_table, roles
 from neurosim.data.events.records import Events, Sensor
-from neurosim.data.found import Found
+from neurosim.data.found import Found, note_on_unused
 from neurosim.data.options import EventOptions, ReadOptions
-from neurosim.data.paths import input_names, note_on_unused
+from neurosim.data.paths import input_names
 from neurosim.data.spike_lists import is_nir_data, open_nir_object
 from neurosim.data.spool import Spool
-from neurosim.errors import InputError, at
+from neurosim.errors import InputError, at, suggest
 
 
 def open_object(source: Any, options: ReadOptions, labels: NDArray[Any] | None = None) -> Found:
@@ -30,7 +30,7 @@ def open_object(source: Any, options: ReadOptions, labels: NDArray[Any] | None =
     if is_nir_data(source):
         return open_nir_object(source, options.key)
     if isinstance(source, Mapping) and not roles(map(str, source)):
-        return _open_mapping(source)
+        return _open_mapping(source, options.key)
     if isinstance(source, Events | Mapping) or _is_picture(source):
         return _open_samples([source], options)
     if _is_array(source):
@@ -44,12 +44,15 @@ def open_object(source: Any, options: ReadOptions, labels: NDArray[Any] | None =
     return _open_iterable(source, options, labels)
 
 
-def _open_mapping(source: Mapping[Any, Any]) -> Found:
+def _open_mapping(source: Mapping[Any, Any], key: str | None) -> Found:
+    """Its keys are the names of the network's inputs, or those of the arrays in an `.npz` file."""
     nodes = {name: str(name) for name in source if name != "labels"}
-    if any(name.startswith("input.") for name in nodes.values()) or ("input" in nodes and "output" in nodes):
+    if key and key not in nodes:
+        raise InputError(f"it has no array '{key}'. {suggest(key, nodes.values())}")
+    if key:
+        nodes = {key: UNNAMED}
+    elif any(name.startswith("input.") for name in nodes.values()) or set(nodes) - {"output"} == {"input"}:
         nodes = input_names(list(nodes.values()))
-    elif list(nodes) == ["input"]:
-        nodes = {"input": UNNAMED}
     parts = {node: Samples.in_memory(as_array(source[name])) for name, node in nodes.items()}
     return Found(Arrays(parts), source.get("labels"), note_on_unused(list(map(str, source)), list(map(str, nodes))))
 
@@ -148,8 +151,7 @@ def _stored(sample: Any, options: ReadOptions) -> NDArray[Any]:
     if isinstance(sample, Events):
         sample = _columns_of(sample)
     if isinstance(sample, Mapping) and roles(map(str, sample)):
-        names, header = column_header(sample)
-        arrays = {names[place]: as_array(sample[names[place]]) for place in header.places.values()}
+        arrays = {name: as_array(column) for name, column in named_columns(sample)[1].items()}
         sample = np.rec.fromarrays(list(arrays.values()), [(name, array.dtype) for name, array in arrays.items()])
     if _is_picture(sample):
         return pictures.pixels(sample, pictures.is_grey(sample, options.alpha), options.alpha)

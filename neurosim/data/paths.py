@@ -11,12 +11,12 @@ from neurosim.data.dense import UNNAMED, Arrays
 from neurosim.data.events.binning import Recording, Recordings
 from neurosim.data.events.columns import holds_events
 from neurosim.data.events.formats import BINARY_SUFFIXES, NUMPY_SUFFIXES, TEXT_SUFFIXES, stream_events
-from neurosim.data.found import Found, listed
+from neurosim.data.found import Found, note_on_unused
 from neurosim.data.hdf5_files import HDF5_MAGIC, Hdf5File
 from neurosim.data.image_sets import CIFAR_BATCH, IDX_IMAGES, IDX_LABELS, open_cifar, open_mnist
 from neurosim.data.members import Member, is_collection, list_members, start_of
 from neurosim.data.options import ReadOptions
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, listed, suggest
 from neurosim.files import claim
 
 _CIFAR_ARCHIVE, _CIFAR_FOLDER = "cifar-10-binary.tar.gz", "cifar-10-batches-bin"
@@ -92,7 +92,7 @@ def _open_hdf5(file: Hdf5File, options: ReadOptions) -> Found:
         return spike_lists.open_nir_file(file, options.key)
     if spike_lists.is_heidelberg(file) and (found := spike_lists.open_heidelberg([file.member], options.split)):
         return found
-    openers = {name: partial(file.samples, name) for name, item in file.items.items() if hasattr(item, "dtype")}
+    openers = {name: partial(file.samples, name) for name in file.arrays}
     names_an_array = options.key in openers if options.key else input_names(list(openers))
     if names_an_array and not holds_events(openers, options):
         return _open_arrays(openers, options.key)
@@ -117,12 +117,3 @@ def _open_arrays(openers: _Openers, key: str | None) -> Found:
     arrays = Arrays({node: openers[name]() for name, node in nodes.items()})
     labels = openers["labels"]().whole() if "labels" in openers else None
     return Found(arrays, labels, note_on_unused(list(openers), list(nodes)))
-
-
-def note_on_unused(names: list[str], inputs: list[str]) -> tuple[str, ...]:
-    """`output` and `spikes.<node>` are known: they are there for `--verify`."""
-    unused = [name for name in names if name not in (*inputs, "labels", "output") and not name.startswith("spikes.")]
-    if not unused:
-        return ()
-    hint = "" if "labels" in names else " Classes are read from an array named 'labels'."
-    return (f"These arrays were not used: {listed(unused)}.{hint}",)

@@ -14,11 +14,11 @@ from neurosim.data.dense import UNNAMED, Arrays
 from neurosim.data.events.binning import Recording, Recordings
 from neurosim.data.events.columns import read_columns
 from neurosim.data.events.records import Events
-from neurosim.data.found import SPLIT_NAMES, Found, choose_splits, listed
+from neurosim.data.found import SPLIT_NAMES, Found, choose_splits, note_on_unused
 from neurosim.data.hdf5_files import HDF5_SUFFIXES, Hdf5File, RaggedRows, explaining_hdf5_damage
 from neurosim.data.members import Member, within
 from neurosim.data.options import EventOptions
-from neurosim.errors import InputError, suggest
+from neurosim.errors import InputError, listed, suggest
 
 Rows = Callable[[int], NDArray[Any]]
 """Gives one sample's row of an array."""
@@ -56,8 +56,10 @@ def open_heidelberg(members: list[Member], split: str | None) -> Found | None:
     by_split = {SPLIT_NAMES[found["split"]]: member for found, member in named}
     # Among many files, one whose name ends in 'test' is a recording and not a split.
     is_split = bool(named) and 2 * len(named) >= len(candidates)
+    split_notes = []
     if is_split:
         splits, note = choose_splits(by_split, split)
+        split_notes.append(note)
         files = [Hdf5File(by_split[name]) for name in splits]
     else:
         files = [Hdf5File(member) for member in candidates] if len(candidates) == 1 else []
@@ -67,9 +69,10 @@ def open_heidelberg(members: list[Member], split: str | None) -> Found | None:
         raise InputError(f"it holds several data sets: {listed(sets)}. Give the path of one.")
     recordings = [recording for file in files for recording in _heidelberg_samples(file)]
     labels = [file.read(_LABELS).ravel() for file in files if _LABELS in file.items]
-    return Found(
-        Recordings(recordings), np.concatenate(labels) if labels else None, (note,) if is_split else (), is_split
-    )
+    # The group 'extra' describes the speakers and the words.
+    arrays = [name for name in files[0].arrays if not name.startswith("extra/")]
+    notes = (*split_notes, *note_on_unused(arrays, [_TIMES, _UNITS]))
+    return Found(Recordings(recordings), np.concatenate(labels) if labels else None, notes, is_split)
 
 
 def _place(file: Hdf5File) -> str:

@@ -62,6 +62,7 @@ def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tu
     if dataset.labels is not None and dataset.labels.max() >= output.size:
         raise InputError(
             f"{dataset.name}: a label is {dataset.labels.max()}, but the output '{output.name}' has {output.size} "
-            "neuron(s). Labels count from 0; leave them out if the network does not classify."
+            "neuron(s). Labels count from 0: for class folders numbered from 1, add --classes numeric. Leave labels "
+            "out if the network does not classify."
         )
     return loaded, inputs

@@ -239,7 +239,7 @@ def holds_events(arrays: Mapping[str, Callable[[], Samples]], options: ReadOptio
 def read_table(table: Any, given: EventOptions, sensor: Sensor | None = None) -> Iterator[Events]:
     """A mapping of names to columns, a structured array or a plain one, in memory or in an HDF5 file."""
     if not hasattr(table, "dtype"):
-        header, n_rows, cut = _named_columns(table)
+        header, n_rows, cut = _arrays(table)
     elif table.dtype.names:
         header, n_rows, cut = _fields(table, given)
     else:
@@ -252,22 +252,22 @@ _Table = tuple[Header, int, Callable[[slice], Columns]]
 """Its header, its number of rows, and a function that gives some of them."""
 
 
-def column_header(table: Any) -> tuple[list[str], Header]:
-    """Of a mapping of names to arrays: the names of those that could be columns of the events, and their header."""
+def named_columns(table: Any) -> tuple[Header, dict[str, Any]]:
+    """Of a mapping of names to arrays: its header, and the arrays of t, x, y and p under their own names."""
     names = [name for name in table if isinstance(name, str)]
-    named = roles(names)
-    shapes = {np.shape(table[name]) for name in named.values()}
+    columns = {name: table[name] for name in roles(names).values()}
+    shapes = {np.shape(column) for column in columns.values()}
     if len(shapes) > 1 or any(len(shape) != 1 for shape in shapes):
         raise InputError("its t, x, y and p must be columns of one length. Save them so.")
-    if 0 < len(named) < len(_NAMES):
+    if 0 < len(columns) < len(_NAMES):
         # Only an array as long as the events could be a column that is missing.
-        names = [name for name in names if name in named.values() or np.shape(table[name]) in shapes]
-    return names, Header(names, "Name its arrays t, x, y and p.")
+        names = [name for name in names if name in columns or np.shape(table[name]) in shapes]
+    return Header(names, "Name its arrays t, x, y and p."), columns
 
 
-def _named_columns(table: Any) -> _Table:
-    names, header = column_header(table)
-    columns = {role: table[names[place]] for role, place in header.places.items()}
+def _arrays(table: Any) -> _Table:
+    header, named = named_columns(table)
+    columns = {role: named[name] for role, name in roles(named).items()}
     return header, len(columns["t"]), lambda rows: {role: column[rows] for role, column in columns.items()}
 
 

@@ -59,18 +59,22 @@ def stream_events(member: Member, key: str | None, given: EventOptions) -> Itera
 
 def _decoder(member: Member, file: IO[bytes], key: str | None, given: EventOptions) -> Iterator[Events]:
     start = start_of(file)
+    if start.startswith(HDF5_MAGIC) or member.suffix in HDF5_SUFFIXES:
+        return read_hdf5(member, key, given)
+    if start.startswith((b"\x93NUMPY", b"PK\x03\x04")):
+        return read_numpy(file, key, given)
+    if key:
+        raise InputError("it holds one set of events, and --key is for HDF5 and .npz files. Leave it out.")
+    if member.suffix in TEXT_SUFFIXES and not start.startswith(b"#!AER-DAT"):
+        return read_text(file, given)
+    if given.columns:
+        raise InputError("its format says which field is which, so --columns is no use. Leave it out.")
     if start.startswith(b"#!AER-DAT2"):
         return read_aedat2(file, given.sensor)
     if start.startswith(b"#!AER-DAT3.1"):
         return read_aedat3(file)
     if start.startswith(b"#!AER-DAT4"):
         return read_aedat4(file)
-    if start.startswith(HDF5_MAGIC) or member.suffix in HDF5_SUFFIXES:
-        return read_hdf5(member, key, given)
-    if start.startswith((b"\x93NUMPY", b"PK\x03\x04")):
-        return read_numpy(file, key, given)
-    if member.suffix in TEXT_SUFFIXES:
-        return read_text(file, given)
     if member.suffix == ".bin":
         return read_bin(file, member.name)
     if member.suffix == ".bs1":

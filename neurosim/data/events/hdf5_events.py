@@ -10,7 +10,7 @@ from neurosim.data.events.records import Events
 from neurosim.data.hdf5_files import Hdf5File, explaining_hdf5_damage
 from neurosim.data.members import Member
 from neurosim.data.options import EventOptions
-from neurosim.errors import InputError
+from neurosim.errors import InputError, listed
 from neurosim.tables import time_unit_named
 
 _MILLISECOND_INDEX = "ms_to_idx"
@@ -28,7 +28,16 @@ def read_hdf5(member: Member, key: str | None, given: EventOptions) -> Iterator[
         unit = given.time_unit or _stated_unit(unit_holders)
         if unit is None and _MILLISECOND_INDEX in file.items:
             unit = "us"
-        yield from read_table(table, replace(given, time_unit=unit))
+        remark = _remark_on_others(file, name.strip("/"))
+        for events in read_table(table, replace(given, time_unit=unit)):
+            yield replace(events, assumed=f"{events.assumed} {remark}".strip())
+
+
+def _remark_on_others(file: Hdf5File, table: str) -> str:
+    """The arrays outside the table, which is '' for the root."""
+    outside = [path for path in file.arrays if table not in (path, path.rpartition("/")[0])]
+    others = [path for path in outside if path != _MILLISECOND_INDEX]
+    return f"These arrays were not used: {listed(others)}." if others else ""
 
 
 def _names(item: Any) -> list[str]:
@@ -39,14 +48,13 @@ def _names(item: Any) -> list[str]:
 
 def _only_table(file: Hdf5File, given: EventOptions) -> str:
     named = [name for name, item in file.items.items() if roles(_names(item))]
-    arrays = {name: item for name, item in file.items.items() if hasattr(item, "shape")}
-    tables = named or [name for name, array in arrays.items() if has_event_rows(array, given)]
+    tables = named or [name for name, array in file.arrays.items() if has_event_rows(array, given)]
     if len(tables) > 1:
-        raise InputError(f"it holds several sets of events: {', '.join(tables[:5])}. Name one with --key.")
+        raise InputError(f"it holds several sets of events: {listed(tables)}. Name one with --key.")
     if not tables:
         raise InputError(
             "it has no group or table with t, x, y and p, and no array named 'input', only: "
-            f"{', '.join(list(arrays)[:10]) or 'nothing'}. Rename them, or name an array with --key."
+            f"{listed(list(file.arrays)) or 'nothing'}. Rename them, or name an array with --key."
         )
     return tables[0]
 
