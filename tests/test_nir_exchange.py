@@ -8,7 +8,7 @@ import pytest
 
 import neurosim
 from neurosim.errors import InputError
-from tests.graphs import chain, linear, neurons
+from tests.graphs import RandomGraph, chain, linear, neurons
 
 TEN_SPIKES = np.ones((1, 10, 1), bool)
 
@@ -149,3 +149,15 @@ def test_what_nir_cannot_express_survives_saving(tmp_path):
 def test_a_lava_network_is_named(reference):
     with pytest.raises(InputError, match="lava-dl's own format"):
         neurosim.load_network(reference / "cases/lava/tiny.net")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_network_is_the_same_after_saving(tmp_path, seed):
+    graph = RandomGraph(seed)
+    rules = {"decay": "exact", "gain": "zoh", "syn_gain": "decay"} if seed % 2 else {}
+    network = graph.load(**graph.conventions | rules)
+    saved = neurosim.load_network(network.save(tmp_path / "model.nir"))
+    expected, found = neurosim.trace(network, graph.data()), neurosim.trace(saved, graph.data())
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_array_equal(found[name], expected[name])
