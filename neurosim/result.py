@@ -385,6 +385,11 @@ class Result(Counted):
         return self.mean_steps + self.chip_steps - self.steps
 
     @property
+    def is_silent(self) -> bool:
+        """Whether the deployed network was silent on all its input, so that its costs are those of doing nothing."""
+        return any(question.topic == "silent" for question in self.ann.open_questions)
+
+    @property
     def estimate(self) -> Timed | None:
         """`timed`, if some samples were not."""
         return self.timed if self.timed and self.timed.samples < self.samples else None

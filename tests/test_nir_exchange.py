@@ -161,3 +161,17 @@ def test_any_network_is_the_same_after_saving(tmp_path, seed):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_array_equal(found[name], expected[name])
+
+
+@pytest.mark.parametrize("has_readout", [False, True])
+def test_a_network_that_is_silent_on_all_its_input_gets_no_verdict(has_readout):
+    """The readout has a bias, so its output is not 0 though no neuron ever fires."""
+    readout = {"out": linear([[1.0]], [0.5])} if has_readout else {}
+    network = neurosim.load_network(chain(1, w=linear([[0.6]]), cell=leaky(10.0, 10.0), **readout), "snntorch", dt=1e-4)
+    result = neurosim.run(network, TEN_SPIKES, "generic", numerics="float")
+    assert result.layers["cell"].spikes == 0
+    assert (result.ann.verdict, result.agreement, result.ann.break_even.steps.value) == ("unknown", None, None)
+    text = " ".join(neurosim.summary(result).split())
+    assert "Verdict none, as the network is silent on all its input" in text
+    assert "agree" not in text
+    assert neurosim.run_sweep(network, TEN_SPIKES, "generic", vary={"bits.weight": [4, 8]}).best is None

@@ -17,6 +17,11 @@ _ACCUMULATES = ("dense_op", "sparse_op", "conv_op")
 # The values of `snn_lead` for each winner.
 SNN = 1
 ANN = -1
+SILENT = OpenQuestion(
+    topic="silent",
+    reason="the network is silent on all its input",
+    remedy="Check --from, --dt, the input's encoding and scale, and the chip's bits.",
+)
 
 
 class Snn(NamedTuple):
@@ -30,6 +35,7 @@ class Snn(NamedTuple):
     """Of the latency, spent on synapses and packets."""
     steps: float
     chip_steps: float
+    is_silent: bool
 
     @property
     def accumulates(self) -> float:
@@ -70,9 +76,9 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
         ),
         steps=Span.of(snn.steps * ann.customary_energy_j / customary_snn if customary_snn else None),
     )
-    verdict = judge(workload, snn.energy.total, snn.certainty)
+    verdict = judge(workload, snn.energy.total, snn.certainty, snn.is_silent)
     break_even = BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
-    if (known := snn.certainty) and (total := snn.energy.total) is not None:
+    if (known := snn.certainty) and (total := snn.energy.total) is not None and not snn.is_silent:
         # A dearer SNN breaks even where this one would against a cheaper ANN.
         least = verdict.energy_low_j * _ratio(total, known.high)
         most = verdict.energy_high_j * _ratio(total, known.low)
@@ -90,9 +96,11 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
     )
 
 
-def judge(workload: Workload, snn_j: float | None, certainty: Certainty | None) -> Verdict:
+def judge(workload: Workload, snn_j: float | None, certainty: Certainty | None, is_silent: bool) -> Verdict:
     """Name a winner only if it needs less energy over the whole of both ranges, and nothing makes that unfair."""
     low, high = workload.energy_range()
+    if is_silent:
+        return Verdict(low, high, Span.of(None), snn_lead=None, open_questions=[SILENT])
     if snn_j is None or certainty is None:
         return Verdict(low, high, Span.of(None), snn_lead=None, open_questions=[])
     obstacles = list(_obstacles(workload))

@@ -128,6 +128,7 @@ class Breakdown:
             traffic,
             self.activity.mean_steps,
             self.activity.mean_chip_steps,
+            self.activity.is_silent(),
         )
 
     def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> Counted:

@@ -63,6 +63,13 @@ class Activity:
         network = self.pipeline.network
         return sum(spikes for name, spikes in self.layer_spikes().items() if not network[name].is_added)
 
+    def is_silent(self) -> bool:
+        """Whether, over all the samples, the output stays at 0, or no neuron fires although some could."""
+        layers = [p for p in self.pipeline.network.populations if p.neuron and p.neuron.threshold is not None]
+        spikes = self.layer_spikes()
+        never_fires = bool(layers) and not any(spikes[layer.name] for layer in layers)
+        return never_fires or not self.outcome.outputs.any()
+
     def classify(self) -> tuple[Ints, int, int]:
         """Each sample's class by the first output, and the numbers of ties and of silent outputs."""
         network = self.pipeline.network

@@ -102,7 +102,7 @@ def _steps(result: Result) -> str:
 def _accuracy(result: Result) -> str:
     if result.agreement is None:
         own = "no labels" if result.accuracy is None else f"{result.accuracy:.1%} as deployed"
-        text = f"{own}; as trained, the network diverges"
+        text = f"{own}; as trained, the network {'diverges' if result.trained.spikes is None else 'is silent'}"
     elif result.accuracy is None or result.trained.accuracy is None:
         text = f"no labels; {result.agreement:.1%} of the answers agree with the trained network's"
     else:

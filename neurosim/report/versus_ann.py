@@ -45,7 +45,7 @@ def ratio_range(ann: Baseline) -> str:
 
 def verdict_line(ann: Baseline) -> str:
     if ann.verdict == "unknown":
-        return "unknown, as the SNN's energy is"
+        return f"none, as {ann.reasons}" if ann.open_questions else "unknown, as the SNN's energy is"
     if ann.verdict == "undecided":
         verdict = f"undecided, as {_reasons(ann)}"
     else:

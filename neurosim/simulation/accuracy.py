@@ -52,5 +52,6 @@ def _stage(own: Activity | None, trained: Activity | None, labels: Ints | None) 
         return Stage(accuracy=None, spikes=None, layer_spikes={}, agreement=None)
     classes, spikes = own.classify()[0], own.layer_spikes()
     accuracy = None if labels is None else float((classes == labels).mean())
-    agreement = None if trained is None else float((classes == trained.classify()[0]).mean())
+    # A silent network gives no answers to agree with.
+    agreement = None if trained is None or trained.is_silent() else float((classes == trained.classify()[0]).mean())
     return Stage(accuracy=accuracy, spikes=own.trained_spikes(), layer_spikes=spikes, agreement=agreement)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from neurosim.cost.ann_verdict import SILENT
 from neurosim.cost.estimates import CONFIDENCE
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.axons import Placement
@@ -58,6 +59,8 @@ def _on_chip(pipeline: Pipeline, chip: Hardware) -> Iterator[str]:
 
 def _on_figures(placement: Placement, result: Result) -> Iterator[str]:
     chip = placement.hardware
+    if result.is_silent:
+        yield f"As deployed, {SILENT.reason}, so its costs are those of doing nothing. {SILENT.remedy}"
     if result.energy_j.total is None:
         yield f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
     yield from notes_on_overflows(chip, result.counts["overflows"])

@@ -64,9 +64,7 @@ FLAWS = {
         lambda figures: figures["counts.overruns"] > 0,
         "steps overrun the tick",
     ),
-    "silent": Flaw(
-        ("silent",), lambda figures: figures["silent"] == figures["samples"], "the output is silent on every sample"
-    ),
+    "silent": Flaw(("silent",), lambda figures: figures["is_silent"] == 1, "the network is silent on all its input"),
     # `Verdict` lets this pass where no rival design runs more of the same network itself.
     "host": Flaw(
         ("host.neurons",),
@@ -74,7 +72,7 @@ FLAWS = {
         "their costs leave out layers on the host that another design runs itself",
     ),
 }
-FLAW_FIGURES = ("counts.overruns", "silent", "samples", "host.neurons")
+FLAW_FIGURES = ("counts.overruns", "is_silent", "host.neurons")
 
 
 def names(given: str | Iterable[str]) -> list[str]:

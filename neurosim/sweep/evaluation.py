@@ -301,7 +301,8 @@ class Evaluator:
         ]
         mapping = mapping_path(placement.mapping)
         open_questions = {"ann.reasons": result.ann.reasons, "ann.remedies": result.ann.remedies}
-        return {"status": "ok", "reason": ""} | result.flat() | open_questions | {"notes": notes, "mapping": mapping}
+        last = {"is_silent": result.is_silent, "notes": notes, "mapping": mapping}
+        return {"status": "ok", "reason": ""} | result.flat() | open_questions | last
 
 
 def _timing_key(fitted: Fitted) -> str:

@@ -46,7 +46,7 @@ class Sweep:
     counts: dict[str, int]
     """The `points`, those that are `ok`, those that meet the constraints, and those on the front."""
     flawed: dict[str, int]
-    """The number of points that are ruled out as their steps overrun the tick, or as their output is silent."""
+    """The number of points that are ruled out as their steps overrun the tick, or as the network is silent."""
     notes: list[str]
     """What `run` would note of the designs."""
     _table: Table = field(repr=False)
@@ -87,7 +87,16 @@ class Sweep:
         return self._rows(self._table.flags["on_front"])
 
     def _summarise(self) -> Summary:
-        names = [*self.keys, "status", "reason", "timing", "timed.samples", *FLAW_FIGURES, *self._table.flags]
+        names = [
+            *self.keys,
+            "status",
+            "reason",
+            "timing",
+            "samples",
+            "timed.samples",
+            *FLAW_FIGURES,
+            *self._table.flags,
+        ]
         names += [key for metric in METRICS.values() for key in metric.keys]
         names += [f"trust.{figure}.{part}" for figure in Trust.model_fields for part in Certainty.model_fields]
         names += [

@@ -14,7 +14,7 @@ from neurosim.sweep.store import Rows, Store
 from neurosim.tables import cell, line
 
 Row = dict[str, Any]
-_LAST_COLUMNS = ("notes", "timing", "mapping")
+_LAST_COLUMNS = ("is_silent", "notes", "timing", "mapping")
 _BETWEEN_NOTES = " | "
 
 

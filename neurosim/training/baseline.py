@@ -96,10 +96,15 @@ class MeasuredAnn:
         hosted = list(snn.host.layers) if snn.host else []
         on_chip = {name: layer for name, layer in whole.layers.items() if name not in hosted}
         if on_chip and set(hosted) <= whole.layers.keys():
-            verdict = judge(replace(whole, layers=on_chip, host_layers=hosted), snn.energy_j.total, snn.trust.energy_j)
+            verdict = judge(
+                replace(whole, layers=on_chip, host_layers=hosted),
+                snn.energy_j.total,
+                snn.trust.energy_j,
+                snn.is_silent,
+            )
         else:
             # This ANN has other layers, so no part of it stands for the chip's work.
-            verdict = judge(whole, None, None)
+            verdict = judge(whole, None, None, snn.is_silent)
         return snn.ann.model_copy(update=verdict._asdict())
 
     def _beside(self, snns: Iterable[Result]) -> Workload:
