@@ -107,7 +107,7 @@ def test_the_customary_estimate():
 def steady(steps, settings, active=4):
     data = np.zeros((1, steps, 4), int)
     data[..., :active] = 1
-    return neurosim.run(mlp(4, 3, weight=0).load(), data, chip(FREE_CHIP | settings))
+    return neurosim.run(mlp(4, 3, weight=2).load(), data, chip(FREE_CHIP | settings))
 
 
 def test_the_snn_costs_as_much_as_the_ann_at_the_break_even():

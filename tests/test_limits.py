@@ -55,7 +55,7 @@ def test_nir_values_that_were_never_written(tmp_path, shape, dtype):
 def test_zeros_packed_as_tightly_as_gzip_can_are_believed(tmp_path):
     with h5py.File(mlp(2, 3).save(tmp_path / "a.nir"), "a") as file:
         file.create_dataset("node/zeros", data=np.zeros(2**20), chunks=2**20, compression=9)
-    assert neurosim.load_network(tmp_path / "a.nir", "snntorch").layers
+    assert "not read: zeros" in neurosim.load_network(tmp_path / "a.nir", "nir", dt=1).notes[0]
     np.savez_compressed(tmp_path / "a.npz", input=np.zeros((2**10, 2**13), np.uint8))
     assert neurosim.load_data(tmp_path / "a.npz").samples == 2**10
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from neurosim.errors import InputError, suggest
 from neurosim.network.conventions import Conventions
-from neurosim.network.nir_file import OWN_METADATA, Graph
+from neurosim.network.nir_file import Graph
 from neurosim.network.nir_neurons import NEURON_TYPES
 
 _EVERY_NODE = ("type", "metadata", "input_type", "output_type")
@@ -84,7 +84,7 @@ def _unread_fields(graph: Graph) -> list[tuple[str, str]]:
 
 def _unread_metadata(graph: Graph) -> dict[str, object]:
     """By key for the graph's, and by `node.key` for a node's."""
-    found = {key: value for key, value in graph.metadata.items() if key not in OWN_METADATA}
+    found = dict(graph.other_entries)
     for name, node in graph.nodes.items():
         metadata = node.fields.get("metadata")
         for key, value in metadata.items() if isinstance(metadata, Mapping) else ():

@@ -25,7 +25,8 @@ FORMAT_VERSION = 1
 METADATA_KEY = "neurosim"
 _DATA_KEY = "neurosim_data"
 _EXAMPLE_KEY = "neurosim_example"
-OWN_METADATA = (METADATA_KEY, _DATA_KEY, _EXAMPLE_KEY)
+_GRAPH_FIELDS = ("type", "nodes", "edges", "metadata", "input_type", "output_type", "type_check")
+_OWN_METADATA = (METADATA_KEY, _DATA_KEY, _EXAMPLE_KEY)
 _NIR_VERSION = "1.0.8"
 
 
@@ -69,6 +70,8 @@ class Graph:
     nodes: dict[str, Node] = field(default_factory=dict)
     edges: list[tuple[str, str]] = field(default_factory=list)
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    other_entries: dict[str, Any] = field(default_factory=dict)
+    """What it and its nested graphs hold beside nodes and edges, their metadata included, by dotted key."""
 
 
 def read_tree(path: Path) -> dict[str, Any]:
@@ -190,6 +193,10 @@ def _add_graph(graph: Graph, tree: Mapping[str, Any], prefix: str) -> None:
     if not isinstance(children, Mapping) or edges.ndim != 2 or edges.shape[1] != 2:
         what = f"node '{prefix[:-1]}'" if prefix else "it"
         raise InputError(f"{what} is not a graph with nodes and edges. Save a whole nir.NIRGraph.")
+    others = {key: value for key, value in tree.items() if key not in _GRAPH_FIELDS}
+    if isinstance(tree.get("metadata"), Mapping):
+        others |= tree["metadata"]
+    graph.other_entries |= {prefix + key: value for key, value in others.items() if key not in _OWN_METADATA}
     for name, child in children.items():
         if not isinstance(child, Mapping) or not isinstance(child.get("type"), str):
             raise InputError(f"node '{prefix}{name}' has no type. Export the network again.")

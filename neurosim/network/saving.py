@@ -8,8 +8,8 @@ import numpy as np
 from neurosim.arrays import Doubles, Shape
 from neurosim.digests import digest
 from neurosim.errors import InputError
-from neurosim.network.conventions import Conventions, Gain, as_overrides
-from neurosim.network.loading import Source
+from neurosim.network.conventions import Conventions, Gain, Reading, as_overrides
+from neurosim.network.lowering import lower
 from neurosim.network.model import Network
 from neurosim.network.nir_file import Node, flatten, nir_bytes, with_conventions
 from neurosim.network.nir_neurons import NEURON_TYPES, integrator_gain, leaky_step
@@ -41,9 +41,9 @@ def _refuse_if_edited(network: Network) -> None:
         return digest(own.populations, own.projections, own.outputs)
 
     if network.tree and network.conventions:
-        tree = {**network.tree, "metadata": {}}
-        source = Source(network.name, network.name, tree, flatten(tree))
-        if contents(source.read(network.conventions["from"], as_overrides(network.conventions))) == contents(network):
+        graph = flatten(network.tree)
+        reading = Reading(network.conventions["from"], as_overrides(network.conventions), graph)
+        if contents(lower(graph, reading, network.name)) == contents(network):
             return
     raise InputError(
         f"{network.name} was changed after it was loaded or built, and its file would not have the change. Make the "
