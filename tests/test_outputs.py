@@ -176,3 +176,35 @@ def test_an_option_is_never_passed_over(cli, command, cause):
     done = cli(*command.split())
     assert done.status == 2
     assert cause in done.err
+
+
+@pytest.mark.parametrize("max_neurons", [2, 4])
+def test_a_probe_shows_the_neurons_that_run_has_room_for(max_neurons):
+    """On Loihi a subtracting reset takes two compartments. With 0.75 for 8 steps it fires 5 times, and else 4."""
+    network = chain(1, w=linear([[0.75], [0.75]]), cell=neurons(1.0)).load(reset="subtract")
+    one_core = {"mesh.width": 1, "mesh.height": 1, "mesh.cores_per_tile": 1, "core.max_neurons": max_neurons}
+    chip = neurosim.load_hardware("loihi", one_core)
+    data = np.ones((1, 8, 1), bool)
+    result = neurosim.run(network, data, chip)
+    probed = neurosim.probe(network, data, chip)
+    assert result.counts["spikes"] == {2: 8, 4: 10}[max_neurons]
+    assert probed["cell.spikes"].sum() == neurosim.outputs(network, data, chip).sum() == result.counts["spikes"]
+    assert probed.notes == result.notes
+
+
+@pytest.mark.parametrize("command", ["run --no-advice", "sweep --vary noc.buffer_packets=1 --out out"])
+@pytest.mark.parametrize(
+    ("text", "status", "message"),
+    [
+        ("layer,neuron,x,y,core,remark\ncell,0,0,0,0,mine", 0, "These columns of mapping.csv are not read: remark."),
+        ("layer,neuron,x,y,core,Chip ID\ncell,0,0,0,0,1", 2, "column 'chip id' may say where a neuron is"),
+        ("layer,neuron,x,y,core,core\ncell,0,0,0,0,1", 2, "column 'core' may say where a neuron is"),
+        ("layer,neuron,x,y,core\ncell,0,0,0,0,1", 2, "line 2: it has more cells than the header"),
+    ],
+)
+def test_no_part_of_a_mapping_is_skipped_in_silence(cli, monkeypatch, command, text, status, message):
+    monkeypatch.setattr("neurosim.sweep.plots.Plots.figures", lambda self, keys: [])
+    Path("mapping.csv").write_text(text)
+    done = cli(*command.split(), *SMALL, "--effort", "default", "--mapping", "mapping.csv")
+    assert done.status == status
+    assert message in done.err

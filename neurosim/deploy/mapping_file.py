@@ -1,6 +1,7 @@
 """Reading a mapping's CSV file, as people save it."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator
 from operator import itemgetter
@@ -16,6 +17,9 @@ from neurosim.hardware.schema import MAX_CORES
 from neurosim.network.model import Network
 from neurosim.tables import read_table
 
+_ON_PLACES = re.compile(r"(?<![a-z])(chip|board|die|tile|core|node|x|y|z)(?![a-z])")
+"""In the name of a column that may say where a neuron is."""
+
 
 class MappingFile(NamedTuple):
     """Its rows, before they are matched with a network."""
@@ -23,6 +27,7 @@ class MappingFile(NamedTuple):
     path: PathLike
     lines: list[int]
     columns: list[list[str]]
+    notes: tuple[str, ...]
 
     @classmethod
     def read(cls, path: PathLike) -> "MappingFile":
@@ -41,7 +46,7 @@ def read_mapping(path: PathLike, network: Network) -> Mapping:
 
 
 def _as_mapping(file: MappingFile, network: Network) -> Mapping:
-    path, lines, (written, *columns) = file
+    path, lines, (written, *columns), _ = file
     named = {own: _layer_named(own, network) for own in dict.fromkeys(written)}
     index = {name: i for i, name in enumerate(dict.fromkeys([*named.values(), *(p.name for p in network.layers)]))}
     layer = np.array([index[named[own]] for own in written], np.int64)
@@ -115,12 +120,24 @@ def _whole(text: str) -> float:
     return number if number.is_integer() and number >= 0 else math.nan
 
 
-def _columns(path: PathLike) -> tuple[list[int], list[list[str]]]:
-    """The number of each line below the header, and the cells of each of the `COLUMNS`."""
+def _columns(path: PathLike) -> tuple[list[int], list[list[str]], tuple[str, ...]]:
+    """The number of each line below the header, the cells of each of the `COLUMNS`, and a note on any others."""
     header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
-    lines, cells, chosen = [], list[str](), itemgetter(*map(header.index, COLUMNS))
+    own = [header.index(name) for name in COLUMNS]
+    others = [name for i, name in enumerate(header) if name and i not in own]
+    for name in (name for name in others if name in COLUMNS or _ON_PLACES.search(name)):
+        raise InputError(
+            f"{path}: its further column '{name}' may say where a neuron is, but only {', '.join(COLUMNS)} are read, "
+            "with x and y counted over all chips. Remove or rename it."
+        )
+    lines = []
     # One flat list, as a list for each row would keep the garbage collector busy.
+    cells: list[str] = []
+    chosen = itemgetter(*own)
     for number, row in rows:
+        if len(row) > len(header) and any(row[len(header) :]):
+            raise InputError(f"{path}, line {number}: it has more cells than the header. Write numbers in digits only.")
         lines.append(number)
         cells += chosen(row)
-    return lines, [cells[i :: len(COLUMNS)] for i in range(len(COLUMNS))]
+    notes = (f"These columns of {path} are not read: {', '.join(others)}.",) if others else ()
+    return lines, [cells[i :: len(COLUMNS)] for i in range(len(COLUMNS))], notes

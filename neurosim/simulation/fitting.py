@@ -1,9 +1,10 @@
 """Putting a network on a chip, and the verdict on it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TypeVar, Unpack
 
 from neurosim.data.inputs import Inputs
@@ -13,6 +14,7 @@ from neurosim.deploy.deployment import Deployment, Numerics, deploy
 from neurosim.deploy.host import HostLayers, keep_on_host
 from neurosim.deploy.limits import mapping_needs, network_needs, refuse_unmet
 from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.mapping_file import MappingFile
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import with_relays
 from neurosim.deploy.usage import Usage, measure_usage
@@ -26,6 +28,7 @@ from neurosim.mapper.feasibility import refuse_hopeless
 from neurosim.mapper.goal import Goal
 from neurosim.mapper.profile import Profile, layout, measure_profile
 from neurosim.mapper.search import candidates
+from neurosim.mapper.slicing import slice_layers
 from neurosim.network.model import Network
 from neurosim.result import Fit
 from neurosim.simulation.alternatives import with_alternatives
@@ -100,9 +103,36 @@ def deploy_and_place(
     mapped = None if given is None else given.layer_names(trained)
     offered = deployments(trained, hardware, inputs, numerics, trial, named=dict(goal.pins), mapped=mapped)
     try:
-        return first_that_fits(offered, placed)
+        deployment, fitted = first_that_fits(offered, placed)
     except UnsupportedError as error:
         raise with_alternatives(error, trained, hardware, fits) from None
+    return deployment.after(*given.notes) if isinstance(given, MappingFile) else deployment, fitted
+
+
+def deployment_of_run(offered: Iterator[tuple[Deployment, Hardware]], goal: Goal, inputs: Inputs) -> Deployment:
+    """The one that `run` would take, or the first if none fits. The mapper is asked only if there is no quicker way."""
+    first, chip = next(offered)
+    second = next(offered, None)
+    if second is None or (not goal.pins and _fits_in_slices(first.pipeline, chip, goal)):
+        return first
+
+    def placed(deployment: Deployment, chip: Hardware) -> Deployment:
+        place(deployment, chip, goal, inputs)
+        return deployment
+
+    try:
+        return first_that_fits(chain([(first, chip), second], offered), placed)
+    except DoesNotFitError:
+        return first
+
+
+def _fits_in_slices(pipeline: Pipeline, hardware: Hardware, goal: Goal) -> bool:
+    """If so the mapper succeeds, as slices are its last resort."""
+    try:
+        judge(pipeline, hardware, slice_layers(pipeline, hardware, goal.available(hardware)), "network", goal.max_cores)
+    except NeurosimError:
+        return False
+    return True
 
 
 def first_that_fits(

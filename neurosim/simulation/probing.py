@@ -26,6 +26,7 @@ from neurosim.simulation.arguments import (
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_overflows, notes_on_reading
 from neurosim.simulation.deployments import deployments
+from neurosim.simulation.fitting import deployment_of_run
 
 MAX_VALUES = 2**28
 
@@ -53,7 +54,7 @@ def probe(
     """`LAYER.spikes` and `LAYER.potentials` as [samples, steps, ...], which `out` gets as an `.npz`.
 
     Potentials are those after each step, in the trained network's units. A layer that does not spike has only them.
-    The `mapper`'s options are checked, but change no spike.
+    The neurons are those that `run` would take with the same options of the `mapper`.
     """
     if out is not None:
         check_writable(Path(out), overwrite)
@@ -63,7 +64,8 @@ def probe(
     goal = as_goal(mapper, inputs)
     asked = [layers] if isinstance(layers, str) else list(layers or ())
     named = [*asked, *dict(goal.pins)]
-    deployment, _ = next(deployments(keep_on_host(trained, host), chip, inputs, numerics, named=named))
+    offered = deployments(keep_on_host(trained, host), chip, inputs, numerics, named=named)
+    deployment = deployment_of_run(offered, goal, inputs)
     pipeline = deployment.pipeline
     deployed = pipeline.network
     pinned_places(goal, deployed, chip)

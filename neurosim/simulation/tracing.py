@@ -10,8 +10,9 @@ from neurosim.engine.dynamics import Dynamics
 from neurosim.engine.observers import Recorder
 from neurosim.engine.runner import stream, thread_count
 from neurosim.hardware.loading import load_hardware
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
+from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, as_goal, network_and_inputs
 from neurosim.simulation.deployments import deployments
+from neurosim.simulation.fitting import deployment_of_run
 
 
 def trace(
@@ -71,5 +72,5 @@ def _prepare(
     trained, inputs = network_and_inputs(network, data)
     if hardware is None:
         return Pipeline.unskewed(trained, inputs.data.real_valued), inputs
-    deployment, _ = next(deployments(keep_on_host(trained, host), load_hardware(hardware), inputs))
-    return deployment.pipeline, inputs
+    offered = deployments(keep_on_host(trained, host), load_hardware(hardware), inputs)
+    return deployment_of_run(offered, as_goal({}, inputs), inputs).pipeline, inputs

@@ -227,8 +227,8 @@ class Evaluator:
         return _Placed(key, deployment, digest(fitted.placement.pipeline), fitted)
 
     def _fit(self, key: tuple[int, int], deployment: Deployment, chip: Hardware, goal: Goal) -> Fitted | _Failed:
-        network, inputs, _, given, _ = self._plan.workloads[key]
-        if given:
+        network, inputs, *_ = self._plan.workloads[key]
+        if given := self._plan.workloads[key].mapping:
             return place(deployment, chip, goal, inputs, mapping=given)
         found: list[Fitted] = []
 

@@ -113,21 +113,21 @@ class Plan:
         for objective in _values(self.axes, "objective", self.base_goal.objective):
             replace(self.base_goal, objective=objective).refuse_beside_mapping()
 
-        def read(own: Workload) -> CoreMapping:
+        def mapped_by_it(own: Workload) -> Workload:
             if isinstance(mapping, CoreMapping):
-                return mapping
+                return own._replace(mapping=mapping)
             file = MappingFile.read(mapping)
             mapped = file.layer_names(own.network)
             offered = deployments(own.network, chip, own.inputs, self.numerics, mapped=mapped)
             deployment, _ = next(offered)
-            return file.for_network(deployment.pipeline.network)
+            return own._replace(mapping=file.for_network(deployment.pipeline.network), notes=file.notes)
 
-        return replace(self, workloads={key: own._replace(mapping=read(own)) for key, own in self.workloads.items()})
+        return replace(self, workloads={key: mapped_by_it(own) for key, own in self.workloads.items()})
 
     def with_notes(self) -> "Plan":
         """With each workload's notes. Call this after `fingerprint`, as some need a pass over the input."""
         noted = {
-            key: own._replace(notes=tuple(notes_on_reading(own.network, own.inputs)))
+            key: own._replace(notes=(*notes_on_reading(own.network, own.inputs), *own.notes))
             for key, own in self.workloads.items()
         }
         return replace(self, workloads=noted)
