@@ -84,15 +84,16 @@ def run(
         inputs = replace(inputs, data=inputs.data.described(step_time, sample_kind))
         chip, goal = load_hardware(hardware), as_goal(mapper, inputs)
         budget = Budget.of(timed_samples, goal.seed)
-    with clock.phase("map"):
-        split = keep_on_host(trained, host)
-        deployment, fitted = deploy_and_place(split, chip, goal, inputs, numerics, mapping, n_threads)
-        placement = fitted.placement
-    with clock.phase("load"):
-        ann_input = AnnInput.of(trained, inputs)
-        ann_basis = basis(ann_workload(placement, ann_input))
 
+    # A broken cluster is found before the mapper works, which may take minutes.
     with nullcontext() if scheduler is None else connect(scheduler) as cluster:
+        with clock.phase("map"):
+            split = keep_on_host(trained, host)
+            deployment, fitted = deploy_and_place(split, chip, goal, inputs, numerics, mapping, n_threads)
+            placement = fitted.placement
+        with clock.phase("load"):
+            ann_input = AnnInput.of(trained, inputs)
+            ann_basis = basis(ann_workload(placement, ann_input))
 
         def one_pass(pipeline: Pipeline, *fabrics: AnyFabric) -> tuple[Activity, list[Timing]]:
             if cluster:
