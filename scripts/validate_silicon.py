@@ -1,6 +1,7 @@
 """Compare neurosim with chips and their reference simulators, and write docs/silicon.md.
 
     pip install nir xylosim                            # the second is optional, and needs a C++ compiler
+    pip install --no-deps nengo nengo-loihi rockpool bitstruct sinabs nirtorch     # and torch, for the section `fits`
     python scripts/validate_silicon.py [SECTION ...]   # the other sections stay as they are
 
 NEUROSIM_REFERENCE_DIR names the folder that holds cases/. The section `truenorth` takes minutes and 8 GB.
@@ -12,7 +13,7 @@ import re
 import sys
 from pathlib import Path
 
-from silicon import accuracy, booksim, loihi, neighbours, odin, speed, truenorth, xylo
+from silicon import accuracy, booksim, fits, loihi, neighbours, odin, speed, truenorth, xylo
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/silicon.md"
@@ -24,6 +25,7 @@ SECTIONS = {
     "truenorth": ("TrueNorth: calibration", truenorth.section),
     "odin": ("ODIN: calibration", odin.section),
     "loihi-energy": ("Loihi 1: a prediction", neighbours.section),
+    "fits": ("Fits, against the vendors' tools", fits.section),
     "booksim": ("Routers", booksim.section),
     "accuracy": ("Accuracy as deployed", accuracy.section),
     "speed": ("The speed of chip arithmetic", speed.section),

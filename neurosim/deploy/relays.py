@@ -14,6 +14,7 @@ from neurosim.deploy.axons import Placement
 from neurosim.deploy.limits import RESOURCES
 from neurosim.deploy.mapping import RELAY, Mapping
 from neurosim.deploy.pipeline import with_added
+from neurosim.deploy.synapse_memory import row_bits
 from neurosim.deploy.usage import measure_usage
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.schema import Hardware
@@ -110,7 +111,8 @@ def _find_room(placement: Placement, layer: Population, source_of: Ints, reached
     others, centre = np.argwhere(free), mapping.places[mapping.layers[layer.name]].mean(axis=0)
     others = others[np.argsort(np.abs(others - centre)[:, :2].sum(axis=1), kind="stable")]
     places = np.vstack([mapping.places, others])[: max(max_cores or mesh.n_cores, mapping.n_cores)]
-    usage, bits = measure_usage(placement), hardware.bits.weight + hardware.bits.synapse_index
+    usage = measure_usage(placement)
+    bits = int(row_bits(np.array(1), hardware.bits.weight + hardware.bits.synapse_index, hardware))
     names = ("neurons", "synapse_bits", "input_axons", "output_axons")
     room = np.column_stack([RESOURCES[name].limits(hardware, places) for name in names])
     room[: mapping.n_cores] -= np.column_stack([usage[name] for name in names])

@@ -25,6 +25,8 @@ from neurosim.network.model import Population, Projection
 from neurosim.result import Need
 
 _POURING_ROUNDS = 16
+_HOPELESS = 2
+"""A layer in so many times more pieces than there are cores is not cut further."""
 _WHOLE_LAYERS_NEEDS = ("target_cores", "thresholds", "decays")
 """Cutting a layer finer does nothing for these."""
 
@@ -145,7 +147,7 @@ class _Search:
         refined = False
         for name, cut in self.cuts.items():
             resource, _, share = self._tightest(mapping.layers[name], usage)
-            if share > 1 and cut.count <= 2 * self.available:
+            if share > 1 and cut.count <= _HOPELESS * self.available:
                 refined |= cut.refine(resource, share)
         return refined
 
@@ -168,7 +170,9 @@ class _Search:
         """No mapping was found: name the limit that a piece still breaks, or else the lack of cores."""
         _, *per_core = mapping_needs(Placement(self.pipeline, self.hardware, mapping), usage)
         needs = [need.model_copy(update={"remedy": "Shrink the layers"}) for need in per_core]
-        refuse_unmet("network", needs, self.hardware)
+        # A layer that already takes far too many cores was not cut further, so its pieces prove nothing.
+        if all(cut.count <= _HOPELESS * self.available for cut in self.cuts.values()):
+            refuse_unmet("network", needs, self.hardware)
         tightest = max(needs, key=lambda need: need.use)
         largest = max(self.cuts, key=lambda name: self.cuts[name].count)
         remedy = (

@@ -50,7 +50,8 @@ class Connection:
 class Case:
     """A seeded network, cut into blocks of about the size at which one of a core's limits is reached."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, fullness=(0.93, 1.12)):
+        self.fullness = fullness
         self.rng = np.random.default_rng(seed)
         self.kind = KINDS[seed % len(KINDS)]
         self.shapes, self.settings, self.connections, self.cores = {}, {}, [], {}
@@ -63,7 +64,7 @@ class Case:
             self._draw_dense()
 
     def _near(self, size):
-        return max(1, round(size * self.rng.uniform(0.93, 1.12)))
+        return max(1, round(size * self.rng.uniform(*self.fullness)))
 
     def _place(self, name, block):
         self.cores[name] = self.n_cores + np.unique(block, return_inverse=True)[1].ravel()
@@ -268,7 +269,8 @@ def compare_mapper(seed):
 
     If the mapper finds a mapping, nengo-loihi judges that. If it finds none, nengo-loihi must refuse the blocks too.
     """
-    case = Case(seed)
+    # Fuller blocks, as the mapper has more freedom than they use.
+    case = Case(seed, fullness=(1.0, 2.5))
     try:
         found = neurosim.map_network(case.network(), CHIP, max_cores=int(case.n_cores), effort="low").layers
     except neurosim.DoesNotFitError:
