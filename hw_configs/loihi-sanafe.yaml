@@ -23,6 +23,7 @@ rows:
   word: {value: none, standing: assumed, source: unmodelled}
 
 neuron:
+  max_refractory_steps: {value: unlimited, standing: assumed, source: unmodelled}
   second_compartment: {value: [], standing: assumed, source: unmodelled}
 
 io:

@@ -68,6 +68,7 @@ neuron:
   reset: {value: zero, standing: specified, source: lava}
   compare: {value: ">", standing: specified, source: lava}
   max_spikes: {value: 1, standing: specified, source: lava}
+  max_refractory_steps: {value: 62, standing: specified, source: "a setting of up to 63, which counts the spike's own step; github.com/nengo/nengo-loihi"}
   real_values: {value: false, standing: specified, source: davies}
   leak: {value: multiply, standing: specified, source: lava}
   current: {value: decays_before_input, standing: specified, source: lava}

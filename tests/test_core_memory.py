@@ -143,3 +143,9 @@ def test_a_delay_takes_bits_of_each_synapse():
     # 10 + 6 x 8 bits fill one word; with the two bits for 3 further steps they need two.
     networks = [one_layer(1, 6, delay=delay) for delay in (1, 4)]
     assert [usage(network, on_one_core(network))[0]["synapse_bits"] for network in networks] == [64, 128]
+
+
+def test_a_refractory_period_must_fit_its_counter():
+    neurosim.map_network(one_layer(1, 1, refractory_steps=62), "loihi")
+    with pytest.raises(DoesNotFitError, match=r"'cells' needs 63 refractory steps.*is 62"):
+        neurosim.map_network(one_layer(1, 1, refractory_steps=63), "loihi")

@@ -85,6 +85,7 @@ def network_needs(pipeline: Pipeline, hardware: Hardware) -> list[Need]:
         *_delay_needs(pipeline, hardware),
         *_connection_needs(pipeline, hardware),
         *_room_needs(pipeline, hardware),
+        *_refractory_needs(pipeline, hardware),
         *_port_needs(pipeline, hardware),
         *_shape_needs(pipeline, hardware),
     ):
@@ -105,6 +106,13 @@ def _delay_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
             # Without steps a packet takes none, so no branch waits, and every trained delay must be held in full.
             remedy = "The chip has no steps: train without the delay"
             yield Need.of("steps of delay", key, route, projection.delay, longest - 1, remedy)
+
+
+def _refractory_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
+    for layer in pipeline.network.layers:
+        if (longest := hardware.neuron.max_refractory_steps) and layer.neuron and layer.neuron.refractory_steps:
+            key, steps = "neuron.max_refractory_steps", layer.neuron.refractory_steps
+            yield Need.of("refractory steps", key, f"'{layer.name}'", steps, longest, "Train with a longer step")
 
 
 def _room_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:

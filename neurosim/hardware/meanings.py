@@ -82,6 +82,7 @@ MEANINGS = {
     "neuron.max_spikes": "The spikes of one neuron in one step.",
     "neuron.real_values": "Whether a packet can carry a real value.",
     "neuron.graded_spikes": "Whether a neuron's spikes of one step travel as one packet.",
+    "neuron.max_refractory_steps": "The longest refractory period, on a chip that has one.",
     "neuron.compare": "How the potential is compared with the threshold.",
     "neuron.leak": "multiply and round towards zero; shift: subtract v >> k, and at least 1; or only a constant.",
     "neuron.current": "Whether there is a synaptic current, and when it decays.",

@@ -122,6 +122,7 @@ class NeuronModel(Section):
     max_spikes: Optional[Count]
     real_values: bool
     graded_spikes: bool = False
+    max_refractory_steps: Optional[Count] = None
     compare: Word[Literal["any", ">", ">="]] = "any"
     leak: Word[Literal["multiply", "shift", "constant"]] = "multiply"
     current: Word[Literal["none", "decays_before_input", "decays_after_input"]] = "decays_before_input"
