@@ -2,8 +2,8 @@ format_version: 1
 name: xylo
 description: SynSense Xylo Audio 2 (28 nm), one clocked core of 1,000 hidden neurons. Its dynamic energy is unknown.
 caveat: >-
-  Xylo is modelled with one synaptic current for each neuron, not two, and without aliases or its audio front end. Steps
-  follow one another at once, not in real time.
+  Xylo is modelled with one synaptic current for each neuron, not two, and without its audio front end. An aliased spike
+  is timed as if it had synapses of its own. Steps follow one another at once, not in real time.
 
 sources:
   rockpool: docs/devices of github.com/synsense/rockpool
@@ -28,6 +28,7 @@ core:
   # 1,000 hidden neurons and 8 outputs.
   max_neurons: {value: 1008, standing: specified, source: rockpool}
   reservoir: {value: true, standing: specified, source: rockpool}
+  aliases: {value: true, standing: specified, source: rockpool}
   # A mean fan-out of 32 between hidden neurons, without the addresses. The second synaptic current has as many again.
   synapse_memory: {value: 32000 B, standing: specified, source: rockpool}
   max_input_axons: {value: unlimited, standing: assumed, source: by_neurons}

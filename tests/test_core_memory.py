@@ -149,3 +149,14 @@ def test_a_refractory_period_must_fit_its_counter():
     neurosim.map_network(one_layer(1, 1, refractory_steps=62), "loihi")
     with pytest.raises(DoesNotFitError, match=r"'cells' needs 63 refractory steps.*is 62"):
         neurosim.map_network(one_layer(1, 1, refractory_steps=63), "loihi")
+
+
+def test_synapses_with_delays_of_their_own_share_a_row():
+    builder = neurosim.NetworkBuilder()
+    builder.input("input", 1)
+    builder.neurons("cells", 4)
+    for delay, weights in enumerate(np.eye(4), start=1):
+        builder.connect("input", "cells", sparse.csr_array(weights[:, None]), delay=delay)
+    network = builder.build("cells")
+    # 10 + 4 x (8 + 2) bits.
+    assert usage(network, on_one_core(network))[0]["synapse_bits"] == 64

@@ -140,3 +140,8 @@ def test_odins_inputs_and_spiking_neurons_share_its_rows():
 def test_each_spike_reads_one_row_of_odin():
     counts = neurosim.run(recurrent((1, 2, 1), np.eye(2)).load(), [[[1], [0], [0]]], "odin").counts
     assert counts["spikes"] > 3 and counts["synaptic_ops"] == 256 * (1 + counts["spikes"])
+
+
+def test_a_shortcut_on_xylo_is_an_alias_and_takes_no_synapses():
+    fitted = fit_network(with_edges(mlp(2, 40, 40, 40, 2), ("n1", "w3")).load(), "xylo")
+    assert fitted.usage["synapse_bits"].tolist() == [2 * 40 * 40 * 8]

@@ -10,7 +10,7 @@ from neurosim.deploy.axons import Placement, returning_layers
 from neurosim.deploy.branches import in_loops
 from neurosim.deploy.convolution_cores import dense_kernel_shape, pool_side
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.reservoir import hidden_layers, is_in_bank
+from neurosim.deploy.reservoir import hidden_layers, listed_projections
 from neurosim.deploy.usage import Usage
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
@@ -141,11 +141,12 @@ def _connection_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
     core, skips = hardware.core, hardware.core.synapses_read == "nonzero"
     fans_in: dict[str, Ints] = {}
     fans_out: dict[str, Ints] = {}
+    listed = set(listed_projections(pipeline, hardware))
     for p in pipeline.routed:
         wires = p.connectivity
         fans_in[p.target] = fans_in.get(p.target, 0) + (wires.nonzero_fan_in() if skips else wires.fan_in())
         # The host can send an input as often as it likes.
-        if not pipeline.network[p.source].off_chip and not is_in_bank(pipeline, hardware, p):
+        if not pipeline.network[p.source].off_chip and p in listed:
             fans_out[p.source] = fans_out.get(p.source, 0) + (wires.nonzero_fan_out() if skips else wires.fan_out())
     for side, fans, limit in (("in", fans_in, core.max_fan_in), ("out", fans_out, core.max_fan_out)):
         for name, synapses in fans.items():

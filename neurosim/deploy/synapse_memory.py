@@ -14,18 +14,49 @@ from neurosim.deploy.axons import incidence, skips_zeros, storage, stored
 from neurosim.deploy.convolution_cores import as_kernels
 from neurosim.deploy.kernel_rows import kernel_rows, without_repeats
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.reservoir import is_in_bank
+from neurosim.deploy.reservoir import listed_projections
 from neurosim.hardware.schema import Hardware
-from neurosim.network.connectivity import Connectivity, Kernel, Taps
+from neurosim.network.connectivity import Connectivity, Kernel, Sparse, Taps
 from neurosim.network.model import Projection
 
 
 def in_synapse_memory(pipeline: Pipeline, hardware: Hardware) -> list[Projection]:
     """The projections that a core's synapse memory holds, each with its delay on the chip."""
-    held = [projection for projection in pipeline.routed if not is_in_bank(pipeline, hardware, projection)]
+    held = listed_projections(pipeline, hardware)
     if hardware.layer.one_convolution:
         held = as_kernels(pipeline.network, held)
-    return stored([replace(projection, delay=pipeline.chip_delay(projection)) for projection in held], hardware)
+    held = stored([replace(projection, delay=pipeline.chip_delay(projection)) for projection in held], hardware)
+    return _with_delays_joined(held) if hardware.rows.word else held
+
+
+def _with_delays_joined(projections: list[Projection]) -> list[Projection]:
+    """A network has a projection for each delay between two layers, but a row keeps each synapse with its own delay."""
+    joined = []
+    by_route: dict[tuple[str, str], list[Projection]] = {}
+    for projection in projections:
+        wires = projection.connectivity
+        if isinstance(wires, Sparse) or (wires.is_dense and not wires.unpooled_size):
+            by_route.setdefault((projection.source, projection.target), []).append(projection)
+        else:
+            joined.append(projection)
+    for parallel in by_route.values():
+        union = _union([p.connectivity.to_sparse() for p in parallel]) if len(parallel) > 1 else None
+        if union is None:
+            joined += parallel
+        else:
+            joined.append(replace(parallel[0], connectivity=union, delay=max(p.delay for p in parallel)))
+    return joined
+
+
+def _union(lists: list[Sparse]) -> Connectivity | None:
+    """The synapses of them all, without their weights. None if two of them join the same neurons."""
+    first, *others = (own.with_weights(np.ones(own.n_synapses)).matrix for own in lists)
+    union = Sparse(sum(others, first))
+    if union.n_synapses < sum(own.n_synapses for own in lists):
+        return None
+    n_sources, n_targets = union.shape
+    is_full = union.n_synapses == n_sources * n_targets
+    return Kernel.dense(np.ones((n_targets, n_sources), np.float32)) if is_full else union
 
 
 def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, hardware: Hardware, delay: int = 1) -> Ints:

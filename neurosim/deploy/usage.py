@@ -1,5 +1,7 @@
 """What each core of a mapping spends."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from neurosim.arrays import Doubles, Ints
@@ -7,13 +9,25 @@ from neurosim.deploy.axons import Axons, Placement, incidence, storage
 from neurosim.deploy.convolution_cores import image_shape
 from neurosim.deploy.neuron_settings import table_entries
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.signs import has_own_axon
 from neurosim.deploy.synapse_memory import bits_alone, in_synapse_memory, next_power_of_two, synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.network.connectivity import Connectivity, Kernel
-from neurosim.network.model import Network
+from neurosim.network.model import Network, Projection
 
 Usage = dict[str, Ints]
 """For each resource, what each core in use needs."""
+
+
+class AxonKind(NamedTuple):
+    """The projections of a source reach a core through the same axons if they are of one kind."""
+
+    pixels: int
+    """Of the source, whose neurons share their axons. Without sharing, every neuron is a pixel."""
+    target: str | None = None
+    """Where an axon points to a row, which is one layer's."""
+    is_inhibitory: bool = False
+    """Where an axon has one sign."""
 
 
 def measure_usage(placement: Placement) -> Usage:
@@ -92,11 +106,11 @@ def _table_usage(placement: Placement) -> Usage:
 def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
     hardware = placement.hardware
     n_neurons, n_rows = len(axons.row), axons.targets.shape[0]
-    reached = {(n_neurons, False): axons.to_output}
+    reached = {AxonKind(n_neurons): axons.to_output}
     for fan in axons.fans:
-        kind = axon_pixels(fan.projection.connectivity, n_neurons, hardware), fan.has_own_axon
+        kind = axon_kind(placement.pipeline, hardware, fan.projection)
         reached[kind] = reached[kind] + fan.synapses if kind in reached else fan.synapses
-    for (pixels, _), targets in reached.items():
+    for (pixels, _, _), targets in reached.items():
         if pixels == n_neurons:
             np.add.at(usage["output_axons"], axons.endpoint, np.diff(targets.indptr)[axons.row])
             usage["input_axons"] += np.asarray(np.bincount(axons.row, minlength=n_rows) @ targets.sign())
@@ -111,11 +125,13 @@ def _add_axons(usage: Usage, axons: Axons, placement: Placement) -> None:
         usage["input_axons"] += shared.sum(axis=0)
 
 
-def axon_pixels(connectivity: Connectivity, n_sources: int, hardware: Hardware) -> int:
-    """The pixels of the source, whose neurons share their axons. Without sharing, every neuron is a pixel."""
-    if isinstance(connectivity, Kernel) and storage(connectivity, hardware) == "conv_op":
-        return connectivity.rows.n_source * connectivity.columns.n_source
-    return n_sources
+def axon_kind(pipeline: Pipeline, hardware: Hardware, projection: Projection) -> AxonKind:
+    wires = projection.connectivity
+    pixels = pipeline.network[projection.source].size
+    if isinstance(wires, Kernel) and storage(wires, hardware) == "conv_op":
+        pixels = wires.rows.n_source * wires.columns.n_source
+    target = projection.target if hardware.rows.word else None
+    return AxonKind(pixels, target, has_own_axon(pipeline, hardware, projection))
 
 
 def axon_slots(channels: int, hardware: Hardware) -> int:

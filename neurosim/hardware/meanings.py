@@ -52,6 +52,7 @@ MEANINGS = {
     "core.shared_axon_channels": "The channels that share one output axon into a convolution. More need two axons.",
     "core.short_branches": "Whether a shortcut's spikes are delayed, arrive early, or are untimed, with no steps.",
     "core.reservoir": "Whether the readout is a layer apart, and its and the inputs' weights are full matrices.",
+    "core.aliases": "Whether a hidden neuron's spikes can be copied onto the output of one other.",
     "core.closed_loop": "Whether every spiking neuron takes an input axon of its core, once any feeds another.",
     "core.loops": "Whether layers may be recurrent.",
     "core.weight_signs": "Whether a source's signs are free, take two axons, or are cut down to the stronger one.",

@@ -78,6 +78,7 @@ class Core(Section):
     shared_axon_channels: Optional[Count] = None
     short_branches: Word[Literal["delayed", "early", "untimed"]] = "delayed"
     reservoir: bool = False
+    aliases: bool = False
     closed_loop: bool = False
     loops: bool = True
     weight_signs: Word[Literal["free", "two_axons", "stronger"]] = "free"

@@ -1,7 +1,7 @@
 """What a network asks of a chip, neuron by neuron, before anything is placed."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,13 +10,12 @@ from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import priced_as, skips_zeros, storage
 from neurosim.deploy.neuron_settings import table_share
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.signs import has_own_axon
 from neurosim.deploy.synapse_memory import dense_bits, in_synapse_memory, least_bits, most_bits, synapse_bits
-from neurosim.deploy.usage import axon_pixels, axon_slots, delay_factors
+from neurosim.deploy.usage import AxonKind, axon_kind, axon_slots, delay_factors
 from neurosim.hardware.schema import Hardware
 from neurosim.mapper.scenarios import Scenarios
 from neurosim.mapper.tariff import Tariff
-from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.connectivity import Kernel
 from neurosim.network.model import Population, Projection
 
 Matrix = Any
@@ -32,15 +31,6 @@ def matrix(values: Doubles | float, rows: Ints, columns: Ints, shape: tuple[int,
 
 def _joined(parts: list[Any]) -> Any:
     return np.concatenate([np.zeros(0, np.int64), *parts])
-
-
-class _Way(NamedTuple):
-    """How some of a source's projections keep their axons and their rows."""
-
-    pixels: int
-    """The source's neurons share an axon if their numbers are equal modulo this. With 0 they take none."""
-    has_listed_rows: bool = False
-    has_own_axon: bool = False
 
 
 class Workload:
@@ -71,7 +61,7 @@ class Workload:
         """For each population, the rows of its dense projections on a core that has 0, 1, ... of its neurons."""
         self.usual_bits = np.zeros(len(self.layer))
         """A neuron's `own_bits`, and its part of the `dense_bits` of a well-filled core."""
-        self._row_bits: dict[Connectivity, Ints] = {}
+        self._row_bits: dict[tuple[str, str | None], Ints] = {}
         self.packet_cycles = np.full(len(network.populations), float(tariff.cycles["packet_receive"]))
         self.fixed_energy = self.port_cycles = self.events = 0.0
         self._first_class: dict[Projection, int] = {}
@@ -146,7 +136,9 @@ class Workload:
             table += dense_bits(wires, counts, self.hardware, projection.delay)
             self.usual_bits[span] += least_bits(wires, self.hardware, projection.delay) / target.size
         else:
-            per_target, self._row_bits[wires] = most_bits(wires, self.hardware, projection.delay)
+            per_target, per_source = most_bits(wires, self.hardware, projection.delay)
+            route = projection.source, projection.target
+            self._row_bits[route] = per_source + self._row_bits.get(route, 0)
             self.own_bits[span] += per_target
 
     def _add_senders(self) -> None:
@@ -159,8 +151,7 @@ class Workload:
                 axons.append(start + own % way.pixels if way.pixels else np.full(source.size, -1))
                 channels = source.size // (way.pixels or source.size)
                 slots.append(np.full(source.size, axon_slots(channels, self.hardware)))
-                listed = [self._row_bits[p.connectivity] for p in projections if way.has_listed_rows]
-                bits.append(sum(listed, np.zeros_like(own)))
+                bits.append(self._row_bits.get((source.name, way.target), np.zeros_like(own)))
                 carries.append(np.full(source.size, i == 0))
                 senders += [n_senders + own] * len(projections)
                 classes += [self._first_class[p] + p.connectivity.reach.source_class for p in projections]
@@ -175,18 +166,17 @@ class Workload:
         shape = (n_senders, self.class_to_site.shape[0])
         self.sender_to_class = matrix(1.0, _joined(senders), _joined(classes), shape)
 
-    def _ways_out(self, source: Population) -> Iterator[tuple[_Way, list[Projection]]]:
+    def _ways_out(self, source: Population) -> Iterator[tuple[AxonKind, list[Projection]]]:
+        """Its projections by their kind of axon. A kind of 0 pixels takes no axons."""
         core = self.hardware.core
         has_few_axons = core.max_input_axons or core.max_output_axons or core.variants
-        ways: dict[_Way, list[Projection]] = {}
+        ways: dict[AxonKind, list[Projection]] = {}
         for projection in self.pipeline.routed:
             if projection.source == source.name:
-                pixels = axon_pixels(projection.connectivity, source.size, self.hardware) if has_few_axons else 0
-                is_apart = has_own_axon(self.pipeline, self.hardware, projection)
-                way = _Way(pixels, has_listed_rows=projection.connectivity in self._row_bits, has_own_axon=is_apart)
-                ways.setdefault(way, []).append(projection)
+                kind = axon_kind(self.pipeline, self.hardware, projection)
+                ways.setdefault(kind if has_few_axons else kind._replace(pixels=0), []).append(projection)
         if len(ways) > 1:
-            yield _Way(0), [projection for way in ways.values() for projection in way]
+            yield AxonKind(pixels=0), [projection for way in ways.values() for projection in way]
         yield from ways.items()
 
     def _add_neurons(self, population: Population) -> None:

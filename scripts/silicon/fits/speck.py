@@ -121,7 +121,12 @@ def draw(seed):
     """A seeded model and the shape of its input. Each keeps the limits of shape that only samna checks."""
     torch.manual_seed(seed)
     makers = (_fills_neuron_memory, _fills_kernel_memory, _ends_in_a_dense_layer, _has_many_layers, _has_a_layout)
-    return makers[seed % len(KINDS)](np.random.default_rng(seed))
+    model, shape = makers[seed % len(KINDS)](np.random.default_rng(seed))
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            # Every layer must fire, or the import cannot check itself.
+            nn.init.uniform_(module.weight, 0, 3 / module.weight[0].numel())
+    return model, shape
 
 
 def their_memory(model, shape):
@@ -138,7 +143,7 @@ def their_memory(model, shape):
 
 
 def our_memory(model, shape):
-    spikes = (torch.rand(2, *shape) < 0.3).float()
+    spikes = (torch.rand(4, *shape) < 0.8).float()
     try:
         usage = fit_network(neurosim.from_torch(model, spikes), "speck").usage
     except neurosim.DoesNotFitError:

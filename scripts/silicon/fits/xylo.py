@@ -50,7 +50,9 @@ class Case:
             if layout == "no hidden layer":
                 hidden, is_recurrent = [], [False]
             elif layout == "shortcut":
-                hidden, is_recurrent, self.has_shortcut = [hidden[0]] * 2, [False] * 3, True
+                # Without an alias, the first layer's fan-out would be twice as large.
+                hidden, is_recurrent, self.has_shortcut = [70] * 3, [False] * 4, True
+                fan_out = int(rng.integers(61, 66))
         self.sizes = [n_inputs, *hidden, n_outputs]
         pairs = list(itertools.pairwise(self.sizes))
         is_between_hidden = [0 < i < len(pairs) - 1 for i in range(len(pairs))]
