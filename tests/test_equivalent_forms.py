@@ -345,6 +345,12 @@ def test_spike_counts_reach_a_max_pool_through_a_batch_norm_a_sum_or_a_mean(edge
     assert result.layers["n"].spikes == neurosim.trace(graph.load(), data)["n"].sum() > 0
 
 
+def test_a_channel_that_is_scaled_to_nothing_stays_spikes_through_a_max_pool():
+    scale = node("Scale", scale=np.reshape([0, 2.0], (2, 1, 1)))
+    graph = chain([2, 2, 2], scale=scale, p=max_pool(2), w=linear([[1, 1], [1, 3]]), n=neurons(4.0))
+    assert neurosim.outputs(graph.load(), np.ones((1, 1, 2, 2, 2), bool), "loihi").tolist() == [[0, 1]]
+
+
 def test_the_headline_has_the_trained_neurons_spikes_and_lists_a_max_pool_apart():
     graph = chain([1, 2, 4], a=neurons(), p=max_pool(2), b=neurons())
     result = neurosim.run(graph.load(), np.ones((1, 1, 1, 2, 4), bool), "generic", **QUICK)

@@ -19,7 +19,7 @@ from neurosim.deploy.synapse_memory import least_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.hardware.sections import SynapseStorage
 from neurosim.network.algebra import are_equal, as_factors, mixes, product_size, split_pool
-from neurosim.network.connectivity import Kernel
+from neurosim.network.connectivity import Connectivity, Kernel
 from neurosim.network.model import Network, Projection
 from neurosim.network.rewriting import SUM, Rewriter
 
@@ -59,6 +59,7 @@ def in_form(network: Network, real_input: bool, hardware: Hardware | None = None
     if chooser.sends_real_values and not form.only_kept:
         chooser.sum_real_values()
         chooser.share_sums()
+    chooser.merge_parallel()
     chooser.fold_layers(chains=True)
     chooser.merge_parallel()
     if hardware is not None and not form.only_kept and not hardware.core.whole_layers:
@@ -130,9 +131,10 @@ class _Chooser:
             self.fold_layers(chains=False)
 
     def merge_parallel(self) -> None:
+        """The layers of weights whose sum an added layer holds stay apart, as in the framework's own count."""
         for population in list(self.rewriter.populations.values()):
-            if not population.is_added and self.may_join_weights:
-                self.rewriter.merge_parallel(population.name)
+            if self.may_join_weights and not population.takes_max:
+                self.rewriter.merge_parallel(population.name, across_layers=not population.is_added)
 
     def sum_spikes(self, hardware: Hardware) -> None:
         """Give a pool or a sum of spikes a layer of its own, where that saves work or memory."""
@@ -173,7 +175,7 @@ class _Chooser:
             if not chains or not (has_one_reader or self.form.only_kept):
                 return False
             return self._may_multiply(weights_before, weights_behind) and (
-                must_fold or self._product_is_better(weights_before, weights_behind)
+                must_fold or self._product_is_better(incoming, outgoing)
             )
         if must_fold or (has_one_reader and not weights_behind):
             return True
@@ -199,53 +201,50 @@ class _Chooser:
 
     def _product_is_better(self, before: list[Projection], behind: list[Projection]) -> bool:
         """A sum of several layers of weights is made once, so only a chain of two is weighed."""
-        first, second = before[0], behind[0]
-        if len(behind) > 1 or not all(are_equal(p.connectivity, first.connectivity) for p in before):
+        first, second = before[0].connectivity, behind[0].connectivity
+        if len(behind) > 1 or not all(are_equal(p.connectivity, first) for p in before):
             return False
-        n_weights, n_synapses = product_size(first.connectivity, second.connectivity)
+        n_weights, n_synapses = product_size(first, second)
         if self.form.smallest:
-            return n_weights <= first.connectivity.weights.size + second.connectivity.weights.size
+            return bool(n_weights <= np.count_nonzero(first.weights) + np.count_nonzero(second.weights))
         rate = sum(1.0 if self._sends_values(p.source) else ASSUMED_RATE for p in before)
-        updates = _UPDATE_OPERATIONS * second.connectivity.shape[0]
-        return rate * n_synapses <= rate * first.connectivity.n_synapses + updates + second.connectivity.n_synapses
+        apart = rate * first.nonzero_fan_out().sum() + second.nonzero_fan_out().sum()
+        return bool(rate * n_synapses <= apart + _UPDATE_OPERATIONS * second.shape[0])
 
     def _pool_spikes(self, name: str) -> bool:
-        """Move a scale and a bias behind the max pools that read this layer, which then take whole spike counts."""
+        """Move a scale and a bias behind the max pools that read this layer, so that spikes reach them as spikes.
+
+        Returns whether that was possible.
+        """
         rewriter = self.rewriter
-        incoming = rewriter.into(name)
-        is_only_a_scale = len(incoming) == 1 and as_factors(incoming[0].connectivity) is not None
-        are_counts = self.sends_counts and not any(self._sends_values(p.source) for p in incoming)
-        if not (is_only_a_scale or (are_counts and incoming)) or (unit := self._unit_of_counts(name)) is None:
+        feeds = [projection.connectivity for projection in rewriter.into(name)]
+        windows = rewriter.out_of(name)
+        if not feeds or not all(rewriter.populations[window.target].takes_max for window in windows):
             return False
-        if np.any(unit != 1) or rewriter.populations[name].biases:
-            if any(window.target in self.outputs or window.delay for window in rewriter.out_of(name)):
+        if any(mixes(feed) or feed.weights.min(initial=0) < 0 for feed in feeds):
+            return False
+        n_channels = min(_channels_of(window) for window in windows)
+        biases = rewriter.populations[name].biases.values()
+        if not all(_is_alike_in_channels(bias, n_channels) for bias in biases):
+            return False
+        scale = as_factors(feeds[0]) if len(feeds) == 1 else None
+        if scale is not None and _is_alike_in_channels(scale, n_channels):
+            unit = scale
+        elif self.sends_counts and not any(self._sends_values(p.source) for p in rewriter.into(name)):
+            unit = _smallest_weights(feeds, n_channels)
+            if not all(are_whole(feed.weights / feed.for_each_weight(unit)).all() for feed in feeds):
+                return False
+        else:
+            return False
+        if biases or np.any(unit != 1):
+            if any(window.target in self.outputs or window.delay for window in windows):
                 return False
             rewriter.scale_behind_pool(name, unit)
-        if is_only_a_scale and all(_is_identity(p) for p in rewriter.into(name)):
+        if unit is scale:
             rewriter.bypass(name)
-        elif are_counts:
-            rewriter.count_spikes(name)
+        else:
+            rewriter.count_spikes(name, unit)
         return True
-
-    def _unit_of_counts(self, name: str) -> Doubles | None:
-        """For each neuron before a max pool, a value of which all its weights are whole multiples, if there is one."""
-        incoming = [p.connectivity for p in self.rewriter.into(name)]
-        windows = self.rewriter.out_of(name)
-        if not all(self.rewriter.populations[window.target].takes_max for window in windows):
-            return None
-        if any(mixes(wire) or wire.weights.min(initial=0) < 0 for wire in incoming):
-            return None
-        pool = windows[0].connectivity
-        assert isinstance(pool, Kernel)
-        # A 1-D pool takes the channels as rows.
-        n_channels = pool.groups * (pool.rows.n_source if pool.rows.is_identity else 1)
-        weights = np.array([wire.largest_weights() for wire in incoming], float).reshape(len(incoming), n_channels, -1)
-        smallest = np.where(weights > 0, weights, np.inf).min(axis=(0, 2))
-        unit = np.repeat(np.where(np.isfinite(smallest), smallest, 1.0), weights.shape[2])
-        for bias in self.rewriter.populations[name].biases.values():
-            if np.ptp(bias.reshape(n_channels, -1), axis=1).any():
-                return None
-        return unit if all(are_whole(wire.weights / wire.for_each_weight(unit)).all() for wire in incoming) else None
 
     def _addends(self) -> Iterator[list[Projection]]:
         """Groups of projections into one layer with the same weights, where several sources share each weight."""
@@ -297,9 +296,22 @@ def _saves_memory(addends: list[Projection], hardware: Hardware) -> bool:
     return least_bits(weights, hardware) + n_sources * (hardware.bits.weight + hardware.bits.synapse_index) < apart
 
 
-def _is_identity(projection: Projection) -> bool:
-    factors = as_factors(projection.connectivity)
-    return factors is not None and bool((factors == 1).all())
+def _channels_of(window: Projection) -> int:
+    """The parts of a max pool's source that no window crosses. A 1-D pool takes the channels as rows."""
+    pool = window.connectivity
+    assert isinstance(pool, Kernel)
+    return pool.groups * (pool.rows.n_source if pool.rows.is_identity else 1)
+
+
+def _is_alike_in_channels(values: Doubles, n_channels: int) -> bool:
+    return not np.ptp(values.reshape(n_channels, -1), axis=1).any()
+
+
+def _smallest_weights(feeds: list[Connectivity], n_channels: int) -> Doubles:
+    """For each neuron that scales and pools feed, the smallest weight above 0 in its channel; 1 if there is none."""
+    weights = np.array([feed.largest_weights() for feed in feeds], float).reshape(len(feeds), n_channels, -1)
+    smallest = np.where(weights > 0, weights, np.inf).min(axis=(0, 2))
+    return np.repeat(np.where(np.isfinite(smallest), smallest, 1.0), weights.shape[2])
 
 
 def _copies(projections: list[Projection], among: list[Projection]) -> list[Projection] | None:

@@ -103,14 +103,14 @@ def product(first: Connectivity, second: Connectivity) -> Connectivity:
 
 
 def product_size(first: Connectivity, second: Connectivity) -> tuple[int, int]:
-    """The most weights and synapses that the product of two layers of weights can have, without making it."""
+    """The most weights, and synapses that are not zero, that the product of two layers of weights can have."""
+    routes = int(first.nonzero_fan_in() @ second.nonzero_fan_out())
     if kernels := _chained_kernels(first, second):
         before, after = kernels
         rows, row_mix = before.rows.then(after.rows)
         columns, column_mix = before.columns.then(after.columns)
         channel_pairs = before.source_shape[0] * after.target_shape[0] // _common_groups(before, after)
-        return channel_pairs * len(row_mix) * len(column_mix), channel_pairs * len(rows) * len(columns)
-    routes = int(first.nonzero_fan_in() @ second.nonzero_fan_out())
+        return channel_pairs * len(row_mix) * len(column_mix), min(routes, channel_pairs * len(rows) * len(columns))
     n_synapses = min(routes, first.shape[0] * second.shape[1])
     return n_synapses, n_synapses
 

@@ -1,6 +1,6 @@
 """Changes to a network's added layers that leave the input of every trained neuron as it was."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,11 +47,15 @@ class Rewriter:
             self._replace([second], [self._chained(first, second) for first in incoming])
         self._replace(incoming, [])
 
-    def merge_parallel(self, name: str) -> None:
-        """Add up the projections into this layer that have one source and one delay."""
-        kept: dict[tuple[str, int], Projection] = {}
+    def merge_parallel(self, name: str, across_layers: bool) -> None:
+        """Add up the projections into this layer that have one source and one delay.
+
+        Unless `across_layers`, only those that are made of the same trained layers.
+        """
+        kept: dict[Hashable, Projection] = {}
         for second in self.into(name):
-            first = kept.setdefault((second.source, second.delay), second)
+            key = (second.source, second.delay, () if across_layers else second.stages)
+            first = kept.setdefault(key, second)
             if first is second or (both := parallel_sum(first.connectivity, second.connectivity)) is None:
                 continue
             smaller, larger = sorted((first, second), key=self._n_weights)
@@ -63,7 +67,7 @@ class Rewriter:
                 is_added=first.is_added and second.is_added,
             )
             self._replace([first, second], [merged])
-            kept[second.source, second.delay] = merged
+            kept[key] = merged
 
     def sum_first(self, addends: Sequence[Projection], as_spikes: bool) -> str:
         """Add a layer that sums the sources of projections with the same weights, which are then applied once.
@@ -95,29 +99,25 @@ class Rewriter:
         self._replace(shared, [wire])
 
     def scale_behind_pool(self, name: str, unit: Doubles) -> None:
-        """A layer before max pools gives its values in this `unit`, without its biases. The pools' readers make up.
+        """Move a layer's biases, and a factor of `unit`, behind the max pools that read it.
 
-        The unit must be positive, and it and the biases must be alike within each window.
+        Both must be alike within each window, and the unit not negative. `bypass` or `count_spikes` must follow.
         """
         layer = self.populations[name]
         for window in self.out_of(name):
             pool = self.populations[window.target]
             taps = window.connectivity.fan_in()
             biases = {onset: window.connectivity.apply(bias) / taps for onset, bias in layer.biases.items()}
-            scaled = self._add_layer(f"{pool.name}.scale", pool.shape, HOLDER)
+            scaled = self._add_layer(f"{pool.name}.scale{SUM}", pool.shape, HOLDER)
             self.populations[scaled] = replace(self.populations[scaled], biases=biases)
             factors = Sparse.one_to_one(window.connectivity.apply(unit) / taps)
             readers = self.out_of(pool.name)
             wire = Projection(pool.name, scaled, factors, weighted=False, is_added=True)
             self._replace(readers, [wire, *(replace(reader, source=scaled) for reader in readers)])
-        for projection in self.into(name):
-            feed = projection.connectivity
-            whole = feed.with_weights(np.rint(feed.weights / feed.for_each_weight(unit)))
-            self._replace([projection], [replace(projection, connectivity=whole, is_added=True)])
         self.populations[name] = replace(layer, biases={})
 
     def bypass(self, name: str) -> None:
-        """Remove a layer that only repeats its one source."""
+        """Remove a layer that only scales its one source, once that scale is behind its pools."""
         (feed,) = self.into(name)
         del self.populations[name]
         readers = self.out_of(name)
@@ -130,8 +130,12 @@ class Rewriter:
         (windows,) = self.into(name)
         self._replace([windows], [replace(windows, stages=())])
 
-    def count_spikes(self, name: str) -> None:
-        """Let a layer whose values are whole numbers of spikes send them as spikes."""
+    def count_spikes(self, name: str, unit: Doubles) -> None:
+        """Let a layer whose values are whole multiples of the `unit` send them as so many spikes."""
+        for projection in self.into(name):
+            feed = projection.connectivity
+            whole = feed.with_weights(np.rint(feed.weights / feed.for_each_weight(unit)))
+            self._replace([projection], [replace(projection, connectivity=whole, is_added=True)])
         self.populations[name] = replace(self.populations[name], neuron=COUNTER)
 
     def _replace(self, old: Sequence[Projection], new: Iterable[Projection]) -> None:
@@ -201,7 +205,7 @@ class Rewriter:
     def _joined_stages(self, absorbed: Projection, kept: Projection, joined: Connectivity) -> tuple[str, ...]:
         """Two layers of weights that became one count as one, under the name of the one that is `kept`."""
         stages = tuple(dict.fromkeys((*absorbed.stages, *kept.stages)))
-        if not (self._weights_of(absorbed) and self._weights_of(kept)):
+        if absorbed.stages == kept.stages or not (self._weights_of(absorbed) and self._weights_of(kept)):
             return stages
         name = self._weights_of(kept)[-1]
         weights, macs = count_weights(split_pool(joined)[1])
