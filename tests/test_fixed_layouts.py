@@ -145,3 +145,21 @@ def test_each_spike_reads_one_row_of_odin():
 def test_a_shortcut_on_xylo_is_an_alias_and_takes_no_synapses():
     fitted = fit_network(with_edges(mlp(2, 40, 40, 40, 2), ("n1", "w3")).load(), "xylo")
     assert fitted.usage["synapse_bits"].tolist() == [2 * 40 * 40 * 8]
+
+
+def test_the_host_counts_the_spikes_of_a_pool_that_ends_the_network():
+    network = chain(IMAGE, c=KERNEL, n=neurons(), p=pool(2)).load()
+    result = neurosim.run(network, np.ones((1, 2, *IMAGE), int), "speck")
+    assert (result.cores_used, list(result.host.layers)) == (1, ["p"])
+
+
+@pytest.mark.parametrize("decay", [0.2, 0.27, 0.3])
+def test_a_brief_synaptic_current_still_reaches_xylos_potential(decay):
+    builder = neurosim.NetworkBuilder()
+    builder.input("input", 1)
+    for source, name in (("input", "hidden"), ("hidden", "last")):
+        builder.neurons(name, 1, tau=20, tau_syn=-1 / np.log(decay), reset="subtract", multi_spike=True)
+        builder.connect(source, name, [[0.5]])
+    network, spikes = builder.build("last"), np.ones((1, 100, 1), int)
+    as_trained, on_chip = (neurosim.trace(network, spikes, chip)["hidden"].sum() for chip in (None, "xylo"))
+    assert on_chip == pytest.approx(as_trained, rel=0.45)

@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 
 from neurosim.deploy.capabilities import obstacles, refuse_unsupported
+from neurosim.deploy.convolution_cores import is_pool, trained_stages
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.wiring_rules import wiring_obstacles
 from neurosim.errors import InputError, suggest
@@ -40,6 +41,7 @@ def split_at_ports(network: Network, hardware: Hardware, real_input: bool) -> Ne
     if not split.layers:
         raise InputError("--host leaves no layer for the chip. Name fewer.")
     split = _with_encoding_layers(split, hardware, real_input)
+    split = _with_output_pools(split, hardware, real_input)
     if not split.layers:
         # Nothing runs on the chip, so say why the first layers cannot.
         refuse_unsupported(Pipeline.unskewed(network, real_input), hardware)
@@ -113,6 +115,19 @@ def _with_encoding_layers(network: Network, hardware: Hardware, real_input: bool
         if is_encoding and any(obstacles(pipeline, hardware, layer)):
             network = _hosting(network, [layer.name])
     return network
+
+
+def _with_output_pools(network: Network, hardware: Hardware, real_input: bool) -> Network:
+    """A sum pool that ends the network only counts spikes, which the host does as it reads them."""
+    pipeline = Pipeline.unskewed(network, real_input)
+    sources = {p.source for p in network.projections}
+    pools = []
+    for layer in network.layers:
+        stages = [stage for p in network.into(layer.name) for stage in trained_stages(network, p)]
+        is_last_pool = layer.name not in sources and bool(stages) and all(map(is_pool, stages))
+        if is_last_pool and pipeline.sends_values(layer.name) and any(obstacles(pipeline, hardware, layer)):
+            pools.append(layer.name)
+    return _hosting(network, pools)
 
 
 def _refuse_layers_between(network: Network) -> None:

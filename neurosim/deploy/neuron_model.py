@@ -16,6 +16,8 @@ _Change = tuple[str, dict[str, Any]]
 
 # A current that never decays has no steady state to match; it is treated as one that lasts so many steps.
 _LONGEST_CURRENT_STEPS = 1024
+# A decay up to this is nearest to a shift by 0, which would clear the current before it acts.
+_ROUNDS_TO_NO_CURRENT = 1 - 2**-0.5
 _ZERO_RESETS = (Reset.ZERO, Reset.ZERO_LATE)
 
 
@@ -110,7 +112,8 @@ def _dynamics(neuron: Neuron, chip: NeuronModel) -> Iterator[_Change]:
     if neuron.syn_decay is not None and chip.current == "none":
         fields = {"syn_decay": None, "syn_gain": 1.0, "gain": neuron.gain * _steady_gain(neuron)}
         yield "the chip has no synaptic current, so each input arrives whole, at once", fields
-    if chip.current == "decays_after_input" and (neuron.syn_decay is None or np.any(neuron.syn_decay < 0.25)):
+    is_brief = neuron.syn_decay is None or np.any(neuron.syn_decay <= _ROUNDS_TO_NO_CURRENT)
+    if chip.current == "decays_after_input" and is_brief:
         whole = 1.0 if neuron.syn_decay is None else _steady_gain(neuron)
         decay = np.maximum(0.0 if neuron.syn_decay is None else neuron.syn_decay, 0.5)
         fields = {"syn_decay": decay, "syn_gain": whole * (1 - decay)}

@@ -38,9 +38,8 @@ def _least_needs(pipeline: Pipeline, hardware: Hardware, n_cores: int) -> Iterat
     for name in ("neurons", "synapse_bits"):
         (key, noun), totals = RESOURCES[name], {layer: whole[name] for layer, (whole, _) in by_layer.items()}
         need, largest = sum(totals.values()), max(totals, key=totals.__getitem__)
-        remedy = (
-            f"'{largest}' takes {totals[largest]:,}. Give it at least {np.ceil(need / limits[name][-1]):,.0f} cores"
-        )
+        fewest = np.ceil(need / limits[name][-1])
+        remedy = f"'{largest}' takes {totals[largest]:,}. Shrink it, or use a chip of at least {fewest:,.0f} cores"
         yield Need.of(noun, f"core.{key}, on {n_cores:,} core(s)", "it", need, limits[name].sum(), remedy)
     for name in ("synapse_bits", "input_axons"):
         (key, noun), widest = RESOURCES[name], max(by_layer, key=lambda layer: by_layer[layer][1][name])

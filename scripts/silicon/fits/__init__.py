@@ -63,7 +63,8 @@ def section(_cases):
         _row("`speck`", "sinabs", [speck.compare(seed) for seed in seeds]),
         _row("`xylo`", "rockpool", on_xylo, has_figures=False),
     ]
-    timed = [xylo.cycles(seed) for seed in seeds[:TIMED] if on_xylo[seed].theirs and on_xylo[seed].ours]
+    fitting = [seed for seed in seeds[:TIMED] if on_xylo[seed].theirs and on_xylo[seed].ours]
+    timed = [xylo.cycles(seed) for seed in fitting if not xylo.Case(seed).has_shortcut]
     worst = max(abs(ours / theirs - 1) for theirs, ours in timed)
     return "\n\n".join(
         [
@@ -71,9 +72,9 @@ def section(_cases):
             table(("Chip", "Tool", "It accepts", "It refuses", "Same verdict", "Same figures"), rows),
             METHODS,
             paragraphs(
-                f"""On {len(timed)} of the networks that fit Xylo, a sample's cycles are within {100 * worst:.2f} % of
-                Rockpool's `cycles_model` for the same spikes. neurosim rounds each input event up to whole cycles, and
-                gives the ports a few.""",
+                f"""On {len(timed)} of the networks that fit Xylo and have no shortcut, a sample's cycles are within
+                {100 * worst:.2f} % of Rockpool's `cycles_model` for the same spikes. neurosim rounds each input event
+                up to whole cycles, and gives the ports a few. The cycles of an alias were not compared.""",
                 "These rules could not be checked:",
             ),
             UNCHECKED,
