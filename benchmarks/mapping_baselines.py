@@ -19,7 +19,7 @@ from hilbertcurve.hilbertcurve import HilbertCurve
 from scipy import sparse
 
 import neurosim
-from neurosim.deploy.deployment import deploy
+from neurosim.cost.ann_input import AnnInput
 from neurosim.deploy.mapping import Mapping
 from neurosim.engine.activity import simulate
 from neurosim.engine.fabric import Fabric
@@ -117,12 +117,15 @@ def compare(network, spikes, chip):
     _, unseen = network_and_inputs(network, spikes[SEEN : SEEN + UNSEEN_STEPS // spikes.shape[1]])
     started = time.process_time()
     ours = neurosim.fit_network(network, chip, data=seen.data)
-    seconds, pipeline = time.process_time() - started, deploy(network, chip, False).pipeline
+    seconds = time.process_time() - started
+    # As the chip was set up for this network, which may be without second compartments.
+    pipeline, chip = ours.placement.pipeline, ours.placement.hardware
+    ann_input = AnnInput.of(network, unseen)
     baselines = Baselines(pipeline, activity_profile(network, chip, seen).events)
 
     def best(group):
         activity, timings = simulate(pipeline, unseen, 2, None, *(Fabric(one.placement, "cycle") for one in group))
-        costs = [cost_fields(one, activity, timing) for one, timing in zip(group, timings, strict=True)]
+        costs = [cost_fields(one, activity, timing, ann_input) for one, timing in zip(group, timings, strict=True)]
         return min((cost["energy_j"].total * cost["latency_s"] for cost in costs), default=math.inf)
 
     own, n_cores = best([judge(pipeline, chip, ours.mapping)]), ours.mapping.n_cores
