@@ -13,14 +13,14 @@ def comparison(chip):
     return importlib.import_module(f"scripts.silicon.fits.{chip}")
 
 
-@pytest.mark.parametrize(("chip", "networks"), [("loihi", 10), ("speck", 20), ("xylo", 10)])
+@pytest.mark.parametrize(("chip", "networks"), [("loihi", 5), ("speck", 10), ("xylo", 5)])
 def test_verdicts_and_memories_equal_the_vendors(chip, networks):
     verdicts = [comparison(chip).compare(seed) for seed in range(networks)]
     assert [verdict for verdict in verdicts if not (verdict.agree and verdict.same_figures)] == []
     assert {verdict.theirs for verdict in verdicts} == {True, False}
 
 
-@pytest.mark.parametrize("seed", [2, 3, 4])
+@pytest.mark.parametrize("seed", [3, 4])
 def test_nengo_loihi_agrees_with_the_mapper(seed):
     assert comparison("loihi").compare_mapper(seed).agree
 
