@@ -176,9 +176,11 @@ class GridSearch:
     def _holds(self, step: float) -> bool:
         """Whether one grid for the whole layer has every weight, in two's complement."""
         for synapses in self.synapses:
+            if not _are_multiples(synapses.weights, step):
+                return False
             lowest = synapses.weights.min(initial=0) / step
             highest = synapses.weights.max(initial=0) / step
-            if lowest < -self.top_level - 1 or highest > self.top_level or not _are_multiples(synapses.weights, step):
+            if lowest < -self.top_level - 1 or highest > self.top_level:
                 return False
         return True
 

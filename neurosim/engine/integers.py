@@ -44,7 +44,7 @@ def advance_integers(layer: np.void, parameters: Floats, arrived: Floats, curren
             current[n] = i = _decayed(i, keep, by_shift) if late else i
             arrived[n] = np.float32(i) + _NOTHING if touched(arrived[n]) | (before != 0) else UNTOUCHED
     # Constant flags give the common case a loop of its own, whose sums are exact in single precision.
-    if layer["is_uniform"] and not by_shift and not layer["potential_wraps"]:
+    if layer["has_one_leak"] and not by_shift and not layer["potential_wraps"]:
         return overflows + _advance_potentials(layer, parameters, arrived, potential, True, np.float32(0))
     return overflows + _advance_potentials(layer, parameters, arrived, potential, False, np.float64(0))
 

@@ -75,11 +75,15 @@ def integrate(
     """Advance the potentials, empty the accumulators, and mark one event for each neuron that has any."""
     # Constant flags give the common cases loops of their own, without the others' loads and selects.
     if not layer["is_uniform"] or layer["sends_values"] or layer["reset"] > SUBTRACT_LATE:
-        _integrate(layer, parameters, arrived, potential, threshold, activity, False, layer["reset"])
+        _integrate(layer, parameters, arrived, potential, threshold, activity, False, False, layer["reset"])
+    elif not layer["has_one_threshold"]:
+        # Only a late subtraction acts in this pass.
+        reset = SUBTRACT_LATE if layer["reset"] == SUBTRACT_LATE else ZERO
+        _integrate(layer, parameters, arrived, potential, threshold, activity, True, False, reset)
     elif layer["reset"] == SUBTRACT_LATE:
-        _integrate(layer, parameters, arrived, potential, threshold, activity, True, SUBTRACT_LATE)
+        _integrate(layer, parameters, arrived, potential, threshold, activity, True, True, SUBTRACT_LATE)
     else:
-        _integrate(layer, parameters, arrived, potential, threshold, activity, True, ZERO)
+        _integrate(layer, parameters, arrived, potential, threshold, activity, True, True, ZERO)
 
 
 @inlined
@@ -91,9 +95,10 @@ def _integrate(
     threshold: Floats,
     activity: NDArray[np.uint16],
     is_plain: bool,
+    has_one_threshold: bool,
     reset: int,
 ) -> None:
-    """A layer `is_plain` if it spikes, and all its neurons have the same parameters."""
+    """A layer `is_plain` if it spikes, and all its neurons have the same decay, gain and leak."""
     start, at_threshold, sends_values = layer["start"], layer["fires_at_threshold"], layer["sends_values"]
     decays, gains, leaks = parameters[DECAY][start:], parameters[GAIN][start:], parameters[LEAK][start:]
     v_reset, v_min = parameters[V_RESET][start:], parameters[V_MIN][start:]
@@ -103,7 +108,9 @@ def _integrate(
     trigger = _trigger(limit, at_threshold)
     for n in range(len(arrived)):
         if not is_plain:
-            decay, gain, leak, limit, rest, floor = decays[n], gains[n], leaks[n], threshold[n], v_reset[n], v_min[n]
+            decay, gain, leak, rest = decays[n], gains[n], leaks[n], v_reset[n]
+        if not has_one_threshold:
+            limit, floor = threshold[n], v_min[n]
             trigger = _trigger(limit, at_threshold)
         before, x = potential[n], arrived[n]
         was_over = before > trigger

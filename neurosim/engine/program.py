@@ -25,7 +25,8 @@ INTEGER_DECAY, INTEGER_LEAK, UNIT = range(10, 13)
 LAYER = record(
     integers="start size depth ring ring_length first_route end_route first_bias end_bias reset output "
     "readout refractory_steps max_spikes",
-    flags="is_input on_host sends_values has_current fires_at_threshold multi_spike takes_max adapts is_uniform "
+    flags="is_input on_host sends_values has_current fires_at_threshold multi_spike takes_max adapts "
+    "is_uniform has_one_leak has_one_threshold "
     "is_integer leaks_by_shift current_decays_after_input potential_wraps current_wraps",
     floats="adaptation_decay state_span",
 )
@@ -122,7 +123,11 @@ class _Builder:
         for row, value in _parameter_rows(neuron).items():
             self.parameters[row, self.slot[self.network.span(population.name)]] = value
         own = self.parameters[:, self.network.span(population.name)]
-        layer["is_uniform"] = (own == own[:, :1]).all() and not layer["adapts"]
+        is_alike = (own == own[:, :1]).all(axis=1)
+        # A chip's neurons usually differ in their thresholds and floors, since each has a scale of its own.
+        layer["is_uniform"] = is_alike[[DECAY, GAIN, LEAK]].all()
+        layer["has_one_leak"] = is_alike[[INTEGER_DECAY, INTEGER_LEAK]].all()
+        layer["has_one_threshold"] = is_alike[[THRESHOLD, V_MIN]].all() and not layer["adapts"]
         self._add_biases(layer, population)
 
     def _add_biases(self, layer: np.void, population: Population) -> None:

@@ -6,6 +6,7 @@ All of it goes by the weights alone, so it does not matter which nodes a network
 import math
 from dataclasses import replace
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _ABSENT = -1
 _SMALLEST_PRUNED = 64
 # Along one axis, the taps of a product times the pairs of entries that each may take.
 _MOST_ROUTES = 2**24
+# The search for a network's form asks of each connectivity many times.
+_KNOWN_FACTORS: WeakKeyDictionary[Connectivity, Doubles | None] = WeakKeyDictionary()
 
 
 def count_weights(connectivity: Connectivity, repeats: int = 1) -> tuple[int, int]:
@@ -66,8 +69,15 @@ def have_equal_weights(first: Connectivity, second: Connectivity) -> bool:
 
 def as_factors(connectivity: Connectivity) -> Doubles | None:
     """Each neuron's factor, if each reaches only the target with its own number."""
+    if connectivity not in _KNOWN_FACTORS:
+        _KNOWN_FACTORS[connectivity] = _factors(connectivity)
+    return _KNOWN_FACTORS[connectivity]
+
+
+def _factors(connectivity: Connectivity) -> Doubles | None:
     n_source, n_target = connectivity.shape
-    if n_source != n_target or np.count_nonzero(connectivity.weights) > n_target:
+    # The first weights nearly always settle it.
+    if n_source != n_target or np.count_nonzero(connectivity.weights.flat[: 2 * n_target]) > n_target:
         return None
     if connectivity.nonzero_fan_in().max() > 1:
         return None
