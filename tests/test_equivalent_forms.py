@@ -468,3 +468,19 @@ def test_pruning_more_never_costs_more(chip, is_convolution):
         options = {"mapping": on_one_core(*network.layers), "timing": "analytic", "numerics": "float"}
         joules.append(neurosim.run(network, data, chip, **options).energy_j.synapse)
     assert joules == sorted(joules) and joules[0] < 0.1 * joules[-1]
+
+
+def test_a_sweep_takes_the_form_of_each_design_and_of_a_given_mapping(tmp_path):
+    network, data = classifier(8, 4, 20), spikes(np.random.default_rng(0), 8, 4, 4)
+    chip = neurosim.load_hardware("generic", {"core.pooling": "expand", "mesh.width": 1, "mesh.height": 1})
+    sizes = ["4 KiB", "1 KiB"]
+    tight = neurosim.load_hardware(chip, {"core.synapse_memory": "1 KiB"})
+    pooled = neurosim.map_network(network, tight, data=data).save(tmp_path / "pooled.csv")
+    for mapping in (None, pooled):
+        rows = neurosim.run_sweep(network, data, chip, vary={"core.synapse_memory": sizes}, mapping=mapping)
+        for size, row in zip(sizes, rows, strict=True):
+            alone = neurosim.run(
+                network, data, neurosim.load_hardware(chip, {"core.synapse_memory": size}), mapping=mapping
+            )
+            assert row["energy_j.total"] == pytest.approx(alone.energy_j.total)
+            assert (row["counts.added_spikes"] > 0) == (mapping is pooled or size == "1 KiB")

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from neurosim.arrays import Doubles, are_whole
 from neurosim.deploy.axons import stored
 from neurosim.deploy.pipeline import skew
 from neurosim.deploy.synapse_memory import least_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.hardware.sections import SynapseStorage
 from neurosim.network.algebra import are_equal, as_factors, mixes, product_size, split_pool
-from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.max_pools import pool_before_scaling
 from neurosim.network.model import Network, Projection
 from neurosim.network.rewriting import SUM, Rewriter
 
@@ -59,6 +58,7 @@ def in_form(network: Network, real_input: bool, hardware: Hardware | None = None
     if chooser.sends_real_values and not form.only_kept:
         chooser.sum_real_values()
         chooser.share_sums()
+    # Only now that the sums are made can a product be weighed against the layers that it would replace.
     chooser.merge_parallel()
     chooser.fold_layers(chains=True)
     chooser.merge_parallel()
@@ -80,10 +80,11 @@ def _some(names: list[str]) -> str:
 
 
 class _Chooser:
+    """The steps of `in_form`. A *holder* is an added layer that passes on the sum of its inputs as a real value."""
+
     def __init__(self, network: Network, real_input: bool, hardware: Hardware | None, form: Form) -> None:
         self.rewriter = Rewriter(network)
         self.real_input = real_input
-        self.outputs = network.outputs
         self.form = form
         self.sends_real_values = hardware is None or hardware.neuron.real_values
         self.sends_counts = hardware is None or _sends_counts(hardware)
@@ -99,21 +100,23 @@ class _Chooser:
         self.loops_are_tight = has_layer_in_loop and bool(skew(network, real_input).notes)
 
     def drop_needless_maxima(self) -> None:
+        """A max pool whose windows have one neuron each, as an adaptive pool to its input's size, is a holder."""
         for pool in list(self.rewriter.populations.values()):
-            if pool.takes_max and pool.name not in (*self.form.kept, *self.outputs):
+            if pool.takes_max and pool.name not in (*self.form.kept, *self.rewriter.outputs):
                 (windows,) = self.rewriter.into(pool.name)
                 if windows.connectivity.fan_in().max() == 1:
                     self.rewriter.drop_maximum(pool.name)
 
     def fold_layers(self, chains: bool) -> None:
-        """With `chains`, also those between two layers of weights."""
+        """Remove the holders that are not worth a layer. With `chains`, also those between two layers of weights."""
         has_changed = True
         while has_changed:
             has_changed = False
             for name in self._holders():
                 readers = self.rewriter.out_of(name)
                 if any(self.rewriter.populations[reader.target].takes_max for reader in readers):
-                    has_changed |= self._pool_spikes(name)
+                    may_count = self.sends_counts and self._takes_only_spikes(name)
+                    has_changed |= pool_before_scaling(self.rewriter, name, may_count)
                 elif self._should_fold(name, chains):
                     self.rewriter.fold(name)
                     has_changed = True
@@ -149,7 +152,7 @@ class _Chooser:
                 self.rewriter.sum_first(addends, as_spikes=self.sends_counts)
 
     def _holders(self) -> Iterator[str]:
-        """The added layers of real values that are still there, and may be changed."""
+        """Those that are still there, and may be changed."""
         for name in list(self.rewriter.populations):
             layer = self.rewriter.populations.get(name)
             if layer and layer.holds_values and not layer.on_host and name not in self.form.kept:
@@ -163,28 +166,34 @@ class _Chooser:
             return self._sends_values(self.rewriter.into(name)[0].source)
         return population.neuron.threshold is None
 
+    def _takes_only_spikes(self, name: str) -> bool:
+        return not any(self._sends_values(projection.source) for projection in self.rewriter.into(name))
+
+    def _must_fold(self, name: str) -> bool:
+        """Whether there is no place for this holder: in the mapping, on the chip, or in the steps of its loop."""
+        return self.form.only_kept or not self.sends_real_values or (self.loops_are_tight and name in self.loop_of)
+
     def _should_fold(self, name: str, chains: bool) -> bool:
         incoming = self.rewriter.into(name)
         outgoing = self.rewriter.out_of(name)
         weights_before = [p for p in incoming if self._has_weights(p)]
         weights_behind = [p for p in outgoing if self._has_weights(p)]
         has_one_reader = len({(p.target, p.delay) for p in outgoing}) <= 1
-        must_fold = self.form.only_kept or not self.sends_real_values or (self.loops_are_tight and name in self.loop_of)
         if weights_before and weights_behind:
             # Along a residual stream, every later layer would get a product of all the earlier ones.
-            if not chains or not (has_one_reader or self.form.only_kept):
+            is_chain = has_one_reader or self.form.only_kept
+            if not (chains and is_chain and self._may_multiply(weights_before, weights_behind)):
                 return False
-            return self._may_multiply(weights_before, weights_behind) and (
-                must_fold or self._product_is_better(incoming, outgoing)
-            )
-        if must_fold or (has_one_reader and not weights_behind):
+            return self._must_fold(name) or self._product_is_better(incoming, outgoing)
+        if self._must_fold(name) or (has_one_reader and not weights_behind):
             return True
         if weights_before:
+            # Each reader would need a copy of them.
             return False
         is_only_a_scale = len(incoming) == 1 and as_factors(incoming[0].connectivity) is not None
-        if not any(self._sends_values(p.source) for p in incoming):
+        if self._takes_only_spikes(name):
             return chains or is_only_a_scale
-        # Before the sums are made, a scale keeps its layer, so that its weights stay those of the other addends.
+        # Until the sums are made, a scale keeps its layer, so that its weights stay those of the other addends.
         return is_only_a_scale and (chains or not weights_behind)
 
     def _has_weights(self, projection: Projection) -> bool:
@@ -210,41 +219,6 @@ class _Chooser:
         rate = sum(1.0 if self._sends_values(p.source) else ASSUMED_RATE for p in before)
         apart = rate * first.nonzero_fan_out().sum() + second.nonzero_fan_out().sum()
         return bool(rate * n_synapses <= apart + _UPDATE_OPERATIONS * second.shape[0])
-
-    def _pool_spikes(self, name: str) -> bool:
-        """Move a scale and a bias behind the max pools that read this layer, so that spikes reach them as spikes.
-
-        Returns whether that was possible.
-        """
-        rewriter = self.rewriter
-        feeds = [projection.connectivity for projection in rewriter.into(name)]
-        windows = rewriter.out_of(name)
-        if not feeds or not all(rewriter.populations[window.target].takes_max for window in windows):
-            return False
-        if any(mixes(feed) or feed.weights.min(initial=0) < 0 for feed in feeds):
-            return False
-        n_channels = min(_channels_of(window) for window in windows)
-        biases = rewriter.populations[name].biases.values()
-        if not all(_is_alike_in_channels(bias, n_channels) for bias in biases):
-            return False
-        scale = as_factors(feeds[0]) if len(feeds) == 1 else None
-        if scale is not None and _is_alike_in_channels(scale, n_channels):
-            unit = scale
-        elif self.sends_counts and not any(self._sends_values(p.source) for p in rewriter.into(name)):
-            unit = _smallest_weights(feeds, n_channels)
-            if not all(are_whole(feed.weights / feed.for_each_weight(unit)).all() for feed in feeds):
-                return False
-        else:
-            return False
-        if biases or np.any(unit != 1):
-            if any(window.target in self.outputs or window.delay for window in windows):
-                return False
-            rewriter.scale_behind_pool(name, unit)
-        if unit is scale:
-            rewriter.bypass(name)
-        else:
-            rewriter.count_spikes(name, unit)
-        return True
 
     def _addends(self) -> Iterator[list[Projection]]:
         """Groups of projections into one layer with the same weights, where several sources share each weight."""
@@ -294,24 +268,6 @@ def _saves_memory(addends: list[Projection], hardware: Hardware) -> bool:
     weights = split_pool(addends[0].connectivity)[1]
     n_sources = sum(addend.connectivity.shape[0] for addend in addends)
     return least_bits(weights, hardware) + n_sources * (hardware.bits.weight + hardware.bits.synapse_index) < apart
-
-
-def _channels_of(window: Projection) -> int:
-    """The parts of a max pool's source that no window crosses. A 1-D pool takes the channels as rows."""
-    pool = window.connectivity
-    assert isinstance(pool, Kernel)
-    return pool.groups * (pool.rows.n_source if pool.rows.is_identity else 1)
-
-
-def _is_alike_in_channels(values: Doubles, n_channels: int) -> bool:
-    return not np.ptp(values.reshape(n_channels, -1), axis=1).any()
-
-
-def _smallest_weights(feeds: list[Connectivity], n_channels: int) -> Doubles:
-    """For each neuron that scales and pools feed, the smallest weight above 0 in its channel; 1 if there is none."""
-    weights = np.array([feed.largest_weights() for feed in feeds], float).reshape(len(feeds), n_channels, -1)
-    smallest = np.where(weights > 0, weights, np.inf).min(axis=(0, 2))
-    return np.repeat(np.where(np.isfinite(smallest), smallest, 1.0), weights.shape[2])
 
 
 def _copies(projections: list[Projection], among: list[Projection]) -> list[Projection] | None:

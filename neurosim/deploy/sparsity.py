@@ -18,6 +18,8 @@ from neurosim.network.model import Network, Projection
 
 # From here up, a list is kept in an array all the same, which the engine and the mapper get through faster.
 _LEAST_ARRAY_DENSITY = 0.1
+# The few zeros that rounding makes save too little memory to pay for a list's dearer operations.
+_MOST_DENSITY_WORTH_A_LIST = 0.9
 _MOST_DENSE_WEIGHTS = 2**28
 _LAYERS_NAMED = 6
 
@@ -81,7 +83,9 @@ def _is_better_listed(connectivity: Connectivity, hardware: Hardware, choice: Sy
         return True
     # A chip that skips zeros does the same work in either form.
     if choice == "smallest" or hardware.core.synapses_read != "stored":
-        return density < _LEAST_ARRAY_DENSITY or _is_smaller_listed(connectivity, hardware)
+        if not _LEAST_ARRAY_DENSITY <= density <= _MOST_DENSITY_WORTH_A_LIST:
+            return density < _LEAST_ARRAY_DENSITY
+        return _is_smaller_listed(connectivity, hardware)
     # Finding a source's list costs about as much as one of its synapses.
     if isinstance(connectivity, Sparse):
         n_lists = np.count_nonzero(connectivity.nonzero_fan_out())

@@ -20,6 +20,7 @@ class Rewriter:
 
     def __init__(self, network: Network) -> None:
         self._original = network
+        self.outputs = network.outputs
         self.populations = {population.name: population for population in network.populations}
         self.projections = list(network.projections)
         self._trained = {trained.name: trained for trained in network.trained_layers}
