@@ -160,3 +160,12 @@ def test_synapses_with_delays_of_their_own_share_a_row():
     network = builder.build("cells")
     # 10 + 4 x (8 + 2) bits.
     assert usage(network, on_one_core(network))[0]["synapse_bits"] == 64
+
+
+def test_a_lack_of_cores_names_the_resource_that_fills_most_of_them():
+    """One core is full of neurons, and the others are nearly full of weights."""
+    chip = neurosim.load_hardware("loihi", {"mesh.width": 1, "mesh.height": 1, "io.output_tile": [0, 0]})
+    wide, narrow = conv(np.ones((16, 1, 1, 1))), conv(np.ones((16, 16, 7, 7)), padding=3)
+    network = chain([1, 8, 8], wide=wide, a=neurons(), narrow=narrow, b=neurons()).load()
+    with pytest.raises(DoesNotFitError, match="short of bits of synapse memory.*'b' takes"):
+        neurosim.map_network(network, chip, effort="low")

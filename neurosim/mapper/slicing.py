@@ -11,7 +11,7 @@ import numpy as np
 
 from neurosim.arrays import Doubles, Ints
 from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.limits import mapping_needs, refuse_unmet, shares
+from neurosim.deploy.limits import RESOURCES, mapping_needs, refuse_unmet, shares
 from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.synapse_memory import dense_bits, in_synapse_memory
@@ -173,10 +173,12 @@ class _Search:
         # A layer that already takes far too many cores was not cut further, so its pieces prove nothing.
         if all(cut.count <= _HOPELESS * self.available for cut in self.cuts.values()):
             refuse_unmet("network", needs, self.hardware)
-        tightest = max(needs, key=lambda need: need.use)
+        # One full core says little: what counts is the resource that fills most of them.
+        totals = {name: share.sum() for name, share in self._shares(usage).items()}
+        key, noun = RESOURCES[max(totals, key=totals.__getitem__)]
         largest = max(self.cuts, key=lambda name: self.cuts[name].count)
         remedy = (
-            f"They are short of {tightest.resource} ({tightest.key}), and '{largest}' takes "
+            f"They are short of {noun} (core.{key}), and '{largest}' takes "
             f"{self.cuts[largest].count:,} of them: shrink it, or add cores"
         )
         cores = Need.of("cores", "mesh", "the mapper", mapping.n_cores, self.available, remedy)
