@@ -108,6 +108,25 @@ def test_a_chip_without_single_spikes_fires_for_each_threshold():
     assert spike_train(graph, [1, 1], "speck", reset="subtract") == [2, 3]
 
 
+def test_the_braille_network_does_not_run_away_on_xylo(reference):
+    """Rockpool's mapper and quantiser, with xylosim's equations, give 97 hidden spikes a sample on such input."""
+    path = reference / "cases/exporters/nir-paper/braille_noDelay_noBias_subtract.nir"
+    spikes = np.random.default_rng(0).random((200, 256, 12)) < 0.03
+    hidden = neurosim.trace(neurosim.load_network(path, "snntorch"), spikes, "xylo")["lif1.lif"]
+    assert hidden.sum() / 200 == pytest.approx(97, rel=0.15)
+
+
+def test_a_loop_that_is_stable_on_xylo_keeps_its_trained_gain():
+    builder = neurosim.NetworkBuilder()
+    hidden, out = (builder.neurons(name, 1, tau_syn=1 / np.log(2), reset="subtract") for name in ("hidden", "out"))
+    builder.connect(builder.input("x", 1), hidden, [[0.3]])
+    builder.connect(hidden, hidden, [[0.02]], delay=1)
+    builder.connect(hidden, out, [[0.3]])
+    # A current that halves adds up to twice its weight: 10 x 0.6, and 6 x 0.04 from the loop.
+    spikes = (np.arange(60) % 6 == 0).reshape(1, -1, 1)
+    assert neurosim.trace(builder.build("out"), spikes, "xylo")["hidden"].sum() == 6
+
+
 def test_a_chip_without_a_bias_leaves_it_out():
     graph = chain(1, w=linear(1, bias=[2.0]), n=neurons(1.5))
     assert spike_train(graph, [0, 0], None) == [1, 1]

@@ -167,5 +167,5 @@ def test_a_lack_of_cores_names_the_resource_that_fills_most_of_them():
     chip = neurosim.load_hardware("loihi", {"mesh.width": 1, "mesh.height": 1, "io.output_tile": [0, 0]})
     wide, narrow = conv(np.ones((16, 1, 1, 1))), conv(np.ones((16, 16, 7, 7)), padding=3)
     network = chain([1, 8, 8], wide=wide, a=neurons(), narrow=narrow, b=neurons()).load()
-    with pytest.raises(DoesNotFitError, match="short of bits of synapse memory.*'b' takes"):
+    with pytest.raises(DoesNotFitError, match=r"short of bits of synapse memory.*'b' takes"):
         neurosim.map_network(network, chip, effort="low")

@@ -34,8 +34,17 @@ def test_a_source_of_both_signs_takes_two_of_odins_rows():
     assert result.agreement == 1
 
 
-def test_without_room_for_second_axons_each_source_keeps_its_stronger_sign():
-    result = neurosim.run(mixed_mlp(196, 57), np.ones((1, 1, 196), int), "odin")
+def test_without_room_for_second_axons_a_network_is_refused():
+    with pytest.raises(
+        neurosim.DoesNotFitError,
+        match=rf"needs {2 * 196 + 2 * 57 + 3} rows.*one sign for each source.*core\.weight_signs=stronger",
+    ):
+        neurosim.map_network(mixed_mlp(196, 57), "odin")
+
+
+def test_the_user_may_keep_only_each_sources_stronger_sign():
+    chip = neurosim.load_hardware("odin", {"core.weight_signs": "stronger"})
+    result = neurosim.run(mixed_mlp(196, 57), np.ones((1, 1, 196), int), chip)
     assert result.cores[0].usage["input_axons"] == 256
     lost, all_synapses = 196 * 19 + 57, 196 * 57 + 57 * 3
     assert any(f"{lost:,} of {all_synapses:,} synapses are lost" in note for note in result.notes)

@@ -11,6 +11,7 @@ from neurosim.deploy.branches import in_loops
 from neurosim.deploy.convolution_cores import dense_kernel_shape, pool_side
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.reservoir import hidden_layers, listed_projections
+from neurosim.deploy.signs import second_axons_of_inputs
 from neurosim.deploy.usage import Usage
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.schema import Hardware
@@ -125,7 +126,8 @@ def _room_needs(pipeline: Pipeline, hardware: Hardware) -> Iterator[Need]:
     if core.max_input_axons and (returning := returning_layers(pipeline, hardware)):
         sources = [*pipeline.entering, *returning]
         noun, room = "rows for its inputs and spiking neurons", core.max_input_axons * n_cores
-        yield Need.of(noun, "core.max_input_axons in all", "the network", _neurons(sources), room, _shrink(sources))
+        rows = _neurons(sources) + (second_axons_of_inputs(pipeline, hardware) if n_cores == 1 else 0)
+        yield Need.of(noun, "core.max_input_axons in all", "the network", rows, room, _shrink(sources))
 
 
 def _neurons(populations: list[Population]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neurosim.deploy.branches import in_loops
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.hardware.schema import Hardware
 from neurosim.hardware.sections import NeuronModel
@@ -59,16 +60,31 @@ def subtracts_by_compartment(neuron: Neuron, chip: NeuronModel) -> bool:
     return not neuron.refractory_steps and not np.any(neuron.adaptation)
 
 
+def bursting_loops(network: Network, hardware: Hardware) -> list[str]:
+    """The layers in loops that burst only on this chip, and whose weights are raised for its current's early decay."""
+    chip = hardware.neuron
+    if chip.single_spikes or chip.current != "decays_after_input":
+        return []
+    looped = {projection.target for projection in in_loops(network)}
+    neurons = {layer.name: layer.neuron for layer in network.layers if layer.name in looped}
+    with_current = {name: own for name, own in neurons.items() if own and own.syn_decay is not None}
+    return [name for name, own in with_current.items() if own.threshold is not None and not own.multi_spike]
+
+
 def nearest_neurons(network: Network, hardware: Hardware) -> tuple[Network, list[str]]:
     """The network itself if the chip runs it as it is; and a note on each kind of change."""
     pipeline = Pipeline.unskewed(network, real_input=False)
     changed: dict[str, list[str]] = {}
     populations = []
+    weakened = bursting_loops(network, hardware) if hardware.neuron.loop_weights == "written" else []
     for population in network.populations:
         cap = _spike_cap(population, pipeline, hardware)
         notes: list[str] = []
         if not population.off_chip and not population.takes_max:
             population = _nearest(population, hardware.neuron, cap, notes)
+        if population.name in weakened:
+            population = _with_one_more_decay(population)
+            notes.append("as in Rockpool, the weights do not make up for the current's decay before it acts")
         if cap is not None and _may_burst(population, network):
             population = replace(population, max_spikes=cap)
             notes.append(f"the chip carries at most {cap} spike(s) per neuron and step")
@@ -102,6 +118,12 @@ def _nearest(layer: Population, chip: NeuronModel, cap: int | None, notes: list[
         notes.append(note)
         neuron = replace(neuron, **fields)
     return replace(layer, neuron=neuron, biases=biases)
+
+
+def _with_one_more_decay(layer: Population) -> Population:
+    neuron = layer.neuron
+    assert neuron is not None and neuron.syn_decay is not None
+    return replace(layer, neuron=replace(neuron, syn_gain=neuron.syn_gain * neuron.syn_decay))
 
 
 def _steady_gain(neuron: Neuron) -> Any:

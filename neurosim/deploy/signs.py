@@ -1,7 +1,7 @@
 """Chips on which all the weights of one axon have the same sign.
 
 A source that both excites and inhibits then needs two axons. The host sends an input to both, and a neuron gets a
-copy that takes over its negative weights. Where there is no room for that, each source keeps only its stronger sign.
+copy that takes over its negative weights. A user who has no room for that may keep only each source's stronger sign.
 """
 
 from dataclasses import replace
@@ -20,15 +20,22 @@ _COPY = ".inhibitory"
 
 def mixed_sources(pipeline: Pipeline) -> list[Population]:
     """The populations of which some neuron has weights of both signs on the chip."""
-    mixed = []
-    for source in pipeline.network.populations:
-        excites, inhibits = np.zeros((2, source.size), bool)
-        for wires in (p.connectivity for p in pipeline.on_chip if p.source == source.name):
-            excites |= wires.with_weights(wires.weights > 0).nonzero_fan_out() > 0
-            inhibits |= wires.with_weights(wires.weights < 0).nonzero_fan_out() > 0
-        if (excites & inhibits).any():
-            mixed.append(source)
-    return mixed
+    return [source for source in pipeline.network.populations if _count_mixed(pipeline, source)]
+
+
+def second_axons_of_inputs(pipeline: Pipeline, hardware: Hardware) -> int:
+    """On a core that holds all their targets."""
+    if hardware.core.weight_signs != "two_axons":
+        return 0
+    return sum(_count_mixed(pipeline, source) for source in pipeline.entering)
+
+
+def _count_mixed(pipeline: Pipeline, source: Population) -> int:
+    excites, inhibits = np.zeros((2, source.size), bool)
+    for wires in (p.connectivity for p in pipeline.on_chip if p.source == source.name):
+        excites |= wires.with_weights(wires.weights > 0).nonzero_fan_out() > 0
+        inhibits |= wires.with_weights(wires.weights < 0).nonzero_fan_out() > 0
+    return int(np.count_nonzero(excites & inhibits))
 
 
 def has_own_axon(pipeline: Pipeline, hardware: Hardware, projection: Projection) -> bool:
@@ -62,6 +69,18 @@ def with_axon_for_each_sign(pipeline: Pipeline, hardware: Hardware) -> Pipeline:
         "second axon, and each neuron a copy to drive it."
     )
     return with_added(pipeline, layers, [*halves, *into_copies], split, note)
+
+
+def remedy_for_signs(pipeline: Pipeline, hardware: Hardware) -> str | None:
+    """What a refusal adds, if second axons are part of the need."""
+    mixed = mixed_sources(pipeline) if hardware.core.weight_signs == "two_axons" else []
+    if not mixed:
+        return None
+    names = ", ".join(f"'{source.name}'" for source in mixed)
+    return (
+        f"An axon has one sign, so a source with weights of both takes two, as in {names}. To save those, train with "
+        "one sign for each source. --set core.weight_signs=stronger drops the other weights, which changes the network."
+    )
 
 
 def with_stronger_signs(pipeline: Pipeline, hardware: Hardware) -> tuple[Pipeline, list[str]]:

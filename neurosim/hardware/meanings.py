@@ -94,6 +94,7 @@ MEANINGS = {
     "neuron.bias": "Whether a neuron can have a constant input.",
     "neuron.signed_potential": "Whether a potential can fall below 0.",
     "neuron.single_spikes": "Whether a neuron can be held to one spike in a step.",
+    "neuron.loop_weights": "Whether a bursting loop's weights make up for a current that decays before it acts.",
     "neuron.max_pool": "Whether a core can take a maximum over what arrives in a step.",
     "noc.buffer_packets": "The size of each router input and of each core's inbox.",
     "noc.multicast": "Whether a spike is one packet, which branches along its XY tree.",

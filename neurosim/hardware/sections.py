@@ -134,6 +134,7 @@ class NeuronModel(Section):
     bias: bool = True
     signed_potential: bool = True
     single_spikes: bool = True
+    loop_weights: Word[Literal["raised", "written"]] = "raised"
     max_pool: bool = True
 
 

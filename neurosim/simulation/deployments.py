@@ -1,8 +1,7 @@
 """The ways in which a chip could run a network: the most accurate first, and of those the cheapest.
 
 Equivalent forms of a network trade work for memory. A chip that subtracts the threshold with a second compartment
-can also reset to zero, in half the room. One whose axons have a single sign can do without second axons, if each
-source gives up its weaker sign.
+can also reset to zero, in half the room. One whose neurons burst can run a loop with weaker weights.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -13,9 +12,8 @@ import numpy as np
 from neurosim.data.inputs import Inputs
 from neurosim.deploy.deployment import Deployment, Numerics, deploy, in_stored_form
 from neurosim.deploy.forms import Form, in_form
-from neurosim.deploy.neuron_model import subtracts_by_compartment
+from neurosim.deploy.neuron_model import bursting_loops, subtracts_by_compartment
 from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.signs import mixed_sources
 from neurosim.engine.activity import simulate
 from neurosim.engine.dynamics import DivergenceError
 from neurosim.hardware.loading import load_hardware
@@ -24,39 +22,41 @@ from neurosim.network.model import Network
 from neurosim.network.rewriting import SUM
 
 Trial = Callable[[Deployment, Deployment, Inputs], bool]
-"""As `zero_reset_is_as_near`, which a sweep wraps so as to run it once for many designs."""
+"""As `second_is_as_near`, which a sweep wraps so as to run it once for many designs."""
 
 _TRIAL_SAMPLES = 256
 _TRIAL_UPDATES = 2**29
 """Of neurons, in one pass: about a second's work. A larger network is tried on fewer samples."""
 
 _NO_ROOM = "The network does not fit with the second compartment that a subtracting reset takes, so it resets to zero."
-_NO_SECOND_AXONS = "The network does not fit with the second axon that a source with weights of both signs takes."
 _NO_ROOM_FOR_CHEAPEST = "The network does not fit in its cheapest form, so it runs in a smaller one."
 _NO_GAIN = (
     "On this input a reset to zero gives the trained network's answers at least as well as a subtracting one, which "
     "would take a second compartment."
 )
+_WEAKER_LOOPS = "On this input the chip's bursts disturb the loops less if their weights are not raised."
 
 
-def zero_reset_is_as_near(subtracting: Deployment, zeroing: Deployment, inputs: Inputs, threads: int = 1) -> bool:
-    """Whether a reset to zero changes fewer of the trained network's classes, or as many and its outputs no more.
+def second_is_as_near(first: Deployment, second: Deployment, inputs: Inputs, threads: int = 1) -> bool:
+    """Whether the second changes fewer of the trained network's classes, or as many and its outputs no more.
 
-    Labels play no part, so the accuracy that is then reported was not chosen on them.
+    Before that, the one loses that runs away to more doublings of the trained spikes. Labels play no part, so the
+    accuracy that is then reported was not chosen on them.
     """
-    trained = subtracting.stages["trained"]
+    trained = first.stages["trained"]
     updates = int(trained.network.starts[-1]) * inputs.steps
     samples = int(np.clip(_TRIAL_UPDATES // updates, 1, _TRIAL_SAMPLES))
     tried = inputs.fair_draw(samples)
 
-    def error(pipeline: Pipeline) -> tuple[int, float]:
+    def error(pipeline: Pipeline) -> tuple[int, int, float]:
         own, _ = simulate(pipeline, tried, threads)
+        doublings = np.log2(max(own.trained_spikes() / max(expected.trained_spikes(), 1), 1))
         wrong_classes = np.count_nonzero(own.classify()[0] != expected.classify()[0])
-        return int(wrong_classes), float(np.abs(own.outcome.outputs - expected.outcome.outputs).sum())
+        return int(doublings), int(wrong_classes), float(np.abs(own.outcome.outputs - expected.outcome.outputs).sum())
 
     try:
         expected, _ = simulate(trained, tried, threads)
-        return error(zeroing.pipeline) <= error(subtracting.pipeline)
+        return error(second.pipeline) <= error(first.pipeline)
     except DivergenceError:
         return False
 
@@ -66,7 +66,7 @@ def deployments(
     hardware: Hardware,
     inputs: Inputs | None,
     numerics: Numerics = "chip",
-    trial: Trial = zero_reset_is_as_near,
+    trial: Trial = second_is_as_near,
     *,
     named: Iterable[str] = (),
     mapped: frozenset[str] | None = None,
@@ -78,12 +78,26 @@ def deployments(
     real_input = inputs is not None and inputs.data.real_valued
     forms = _forms(trained, hardware, real_input, frozenset(named), mapped)
     for deployment, chip in _by_reset(trained, hardware, inputs, numerics, trial, forms[0]):
+        if inputs is not None and numerics == "chip":
+            deployment, chip = _by_loop_gain(trained, deployment, chip, inputs, trial)
         yield deployment, chip
         yield from _in_other_forms(trained, deployment, chip, numerics, forms[1:])
-    # As trained, the weights keep both signs whether or not there is room.
-    if numerics == "chip" and chip.core.weight_signs == "two_axons" and mixed_sources(deployment.stages["state"]):
-        chip = load_hardware(chip, {"core.weight_signs": "stronger"})
-        yield deploy(trained, chip, real_input, numerics, forms[0]).after(_NO_SECOND_AXONS), chip
+
+
+def _by_loop_gain(
+    trained: Network, raised: Deployment, hardware: Hardware, inputs: Inputs, trial: Trial
+) -> tuple[Deployment, Hardware]:
+    """A loop that one spike a step held in check may run away at its trained gain, once its neurons burst."""
+    if hardware.neuron.loop_weights == "raised" and bursting_loops(raised.stages["trained"].network, hardware):
+        chip = load_hardware(hardware, {"neuron.loop_weights": "written"})
+        written = deploy(trained, chip, inputs.data.real_valued, "chip", raised.form)
+        if trial(raised, written, inputs):
+            return written.after(*_why_this_chip(raised), _WEAKER_LOOPS), chip
+    return raised, hardware
+
+
+def _why_this_chip(deployment: Deployment) -> list[str]:
+    return [note for note in deployment.notes if note in (_NO_ROOM, _NO_GAIN, _WEAKER_LOOPS)]
 
 
 def _in_other_forms(
@@ -92,7 +106,7 @@ def _in_other_forms(
     """Those of the `forms` that differ from the first deployment's, and from one another."""
     real_input = first.pipeline.real_input
     tried = {_outline(first.stages["trained"].network)}
-    why_this_chip = [note for note in first.notes if note in (_NO_ROOM, _NO_GAIN)]
+    why_this_chip = _why_this_chip(first)
     for form in forms:
         if (outline := _outline(in_stored_form(trained, chip, real_input, form))) not in tried:
             tried.add(outline)

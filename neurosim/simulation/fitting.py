@@ -17,6 +17,7 @@ from neurosim.deploy.mapping import Mapping
 from neurosim.deploy.mapping_file import MappingFile
 from neurosim.deploy.pipeline import Pipeline
 from neurosim.deploy.relays import with_relays
+from neurosim.deploy.signs import remedy_for_signs
 from neurosim.deploy.usage import Usage, measure_usage
 from neurosim.engine.dynamics import DivergenceError
 from neurosim.engine.jit import announcing_compilation
@@ -43,7 +44,7 @@ from neurosim.simulation.arguments import (
     network_and_inputs,
 )
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_reading
-from neurosim.simulation.deployments import deployments, zero_reset_is_as_near
+from neurosim.simulation.deployments import deployments, second_is_as_near
 
 _Placed = TypeVar("_Placed")
 
@@ -99,7 +100,7 @@ def deploy_and_place(
             return False
         return True
 
-    trial = partial(zero_reset_is_as_near, threads=threads)
+    trial = partial(second_is_as_near, threads=threads)
     mapped = None if given is None else given.layer_names(trained)
     offered = deployments(trained, hardware, inputs, numerics, trial, named=dict(goal.pins), mapped=mapped)
     try:
@@ -144,6 +145,8 @@ def first_that_fits(
             return place_on(deployment, chip)
         except DoesNotFitError as error:
             refusal = error
+    if remedy := remedy_for_signs(deployment.stages["state"], chip):
+        raise DoesNotFitError(f"{refusal} {remedy}", refusal.needs)
     raise refusal
 
 

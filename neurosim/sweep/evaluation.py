@@ -27,7 +27,7 @@ from neurosim.mapper.profile import Profile
 from neurosim.result import Result
 from neurosim.simulation.accuracy import compare_stages
 from neurosim.simulation.caveats import notes_on_deploying, notes_on_result
-from neurosim.simulation.deployments import deployments, zero_reset_is_as_near
+from neurosim.simulation.deployments import deployments, second_is_as_near
 from neurosim.simulation.fitting import Fitted, activity_profile, first_that_fits, judge, place
 from neurosim.simulation.running import cost_fields, size_fields
 from neurosim.sweep.plan import Plan
@@ -204,7 +204,7 @@ class Evaluator:
         try:
             chip = self._plan.hardware(design)
             goal = self._plan.goal(design)
-            trial = partial(self._try_resets, key)
+            trial = partial(self._try_both, key)
             mapped = given.layer_names(network) if given else None
             offered = deployments(
                 network, chip, inputs, self._plan.numerics, trial, named=dict(goal.pins), mapped=mapped
@@ -213,9 +213,9 @@ class Evaluator:
         except (DoesNotFitError, InputError) as error:
             return _Failed.of(error)
 
-    def _try_resets(self, key: tuple[int, int], subtracting: Deployment, zeroing: Deployment, inputs: Inputs) -> bool:
-        trial = partial(zero_reset_is_as_near, subtracting, zeroing, inputs)
-        return self._trials.get((key, digest(subtracting.pipeline)), trial)
+    def _try_both(self, key: tuple[int, int], first: Deployment, second: Deployment, inputs: Inputs) -> bool:
+        trial = partial(second_is_as_near, first, second, inputs)
+        return self._trials.get((key, digest(first.pipeline), digest(second.pipeline)), trial)
 
     def _place_deployment(self, key: tuple[int, int], goal: Goal, own: Deployment, chip: Hardware) -> _Placed:
         pipelines = (own.pipeline, *own.stages.values())
