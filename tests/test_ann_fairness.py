@@ -159,10 +159,19 @@ def test_each_sample_has_the_passes_of_its_own_length():
 
 def test_both_sides_idle_through_a_fixed_tick():
     # 305 chip steps. The chip's one core idles at 0.1 mW, and the accelerator at 1 mW.
-    settings = FREE_CHIP | {"power.idle": "102.4 mW", "energy.dense_op": "1 nJ"}
+    settings = FREE_CHIP | {"power.idle": "0.1 mW", "energy.dense_op": "1 nJ", "mesh.width": 1, "mesh.height": 1}
     free, paced = (run(chip(settings | {"sync.tick": t}), series(304), sample_kind="picture") for t in ("none", "1ms"))
     assert (paced.energy_j.static, paced.ann.energy_parts_j.static) == close((30.5e-6, 305e-6))
     assert (free.ann.energy_parts_j.static, free.ann.verdict, paced.ann.verdict) == (close(12e-12), "ann", "snn")
+
+
+@pytest.mark.parametrize(("cores", "verdict", "topics"), [(9, "snn", []), (11, "undecided", ["idle"])])
+def test_the_snn_does_not_win_because_its_spare_cores_wait_for_free(cores, verdict, topics):
+    # Each core idles at 0.1 mW, so ten take as much as the accelerator.
+    mesh = {"mesh.width": cores, "mesh.height": 1, "power.idle": f"{cores / 10} mW"}
+    result = run(chip(FREE_CHIP | mesh | {"sync.tick": "1ms"}), series(304), sample_kind="picture")
+    assert result.energy_j.static == close(30.5e-6)
+    assert (result.ann.verdict, [question.topic for question in result.ann.open_questions]) == (verdict, topics)
 
 
 def test_zeros_belong_to_a_projections_source():

@@ -72,6 +72,17 @@ def test_a_small_mesh_and_a_large_one_cost_the_same_on_the_same_cores():
     assert on_small.energy_j.total == close(on_large.energy_j.total)
 
 
+def test_a_router_idles_whole_however_few_of_its_cores_are_used():
+    def static_w(cores_per_tile, places):
+        chip = neurosim.load_hardware("generic", {"mesh.cores_per_tile": cores_per_tile})
+        return neurosim.run(mlp(4, 2).load(), np.ones((1, 5, 4), bool), chip, mapping=placed(n1=places)).power_w.static
+
+    apart, together = [(0, 0, 0), (1, 0, 0)], [(0, 0, 0), (0, 0, 1)]
+    assert static_w(4, apart) == close(static_w(1, apart))
+    # One router less: four queues of 8 packets of 32 bits, at 100 pW a bit.
+    assert static_w(4, apart) - static_w(4, together) == pytest.approx(4 * 8 * 32 * 100e-12)
+
+
 def test_idle_power_is_that_of_the_mesh_that_it_was_given_with(tmp_path):
     def idle_mw(text, settings=None):
         (tmp_path / "chip.yaml").write_text(f"extends: generic\n{text}")

@@ -18,7 +18,7 @@ _DIGITS = 5
 def whole_prices(chip: Hardware) -> dict[str, float | None]:
     """What a meter sees: each price with its SRAM accesses, and the idle power with leakage and clock."""
     prices = Prices.of(chip)
-    idle = None if prices.core_power is None else prices.core_power * prices.cores_per_chip
+    idle = prices.chip_power
     return {f"energy.{event}": price for event, price in prices.events.items()} | {IDLE: idle}
 
 

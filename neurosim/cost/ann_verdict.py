@@ -10,6 +10,7 @@ import numpy as np
 
 from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, Workload
 from neurosim.cost.energy import COMPONENTS, Prices
+from neurosim.hardware.loading import at_ends_of_ranges
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Baseline, BreakEven, Certainty, Energy, OpenQuestion, Span
 
@@ -21,6 +22,11 @@ SILENT = OpenQuestion(
     topic="silent",
     reason="the network is silent on all its input",
     remedy="Check --from, --dt, the input's encoding and scale, and the chip's bits.",
+)
+_SPARE_CORES = OpenQuestion(
+    topic="idle",
+    reason="the SNN wins only if the chip's unused cores take no power while it waits for the tick",
+    remedy="Compare a chip that has only the cores in use, by setting mesh.width and mesh.height.",
 )
 
 
@@ -35,6 +41,7 @@ class Snn(NamedTuple):
     """Of the latency, spent on synapses and packets."""
     steps: float
     chip_steps: float
+    cores_used: int
     is_silent: bool
 
     @property
@@ -76,7 +83,7 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
         ),
         steps=Span.of(snn.steps * ann.customary_energy_j / customary_snn if customary_snn else None),
     )
-    verdict = judge(workload, snn.energy.total, snn.certainty, snn.is_silent)
+    verdict = judge(workload, snn.energy.total, snn.certainty, snn.cores_used, snn.is_silent)
     break_even = BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
     if (known := snn.certainty) and (total := snn.energy.total) is not None and not snn.is_silent:
         # A dearer SNN breaks even where this one would against a cheaper ANN.
@@ -96,7 +103,9 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
     )
 
 
-def judge(workload: Workload, snn_j: float | None, certainty: Certainty | None, is_silent: bool) -> Verdict:
+def judge(
+    workload: Workload, snn_j: float | None, certainty: Certainty | None, cores_used: int, is_silent: bool
+) -> Verdict:
     """Name a winner only if it needs less energy over the whole of both ranges, and nothing makes that unfair."""
     low, high = workload.energy_range()
     if is_silent:
@@ -107,13 +116,28 @@ def judge(workload: Workload, snn_j: float | None, certainty: Certainty | None, 
     barred = {side for obstacle in obstacles for side in obstacle.barred}
     snn_wins = np.logical_and(certainty.high < low, SNN not in barred)
     ann_wins = np.logical_and(certainty.low > high, ANN not in barred)
+    questions = [obstacle.question for obstacle in obstacles]
+    # The whole accelerator waits for a tick, so the SNN must not win only because its spare cores wait for free.
+    wins_by_spare_cores = snn_wins & (certainty.high + _spare_idle_j(workload, cores_used) >= low)
+    if wins_by_spare_cores.any():
+        snn_wins = snn_wins & ~wins_by_spare_cores
+        questions.append(_SPARE_CORES)
     return Verdict(
         energy_low_j=low,
         energy_high_j=high,
         energy_ratio=Span.of_ratio(snn_j, certainty, workload.cost().energy_j, low, high),
         snn_lead=_plain(np.select([snn_wins, ann_wins], [SNN, ANN], 0)),
-        open_questions=[obstacle.question for obstacle in obstacles],
+        open_questions=questions,
     )
+
+
+def _spare_idle_j(workload: Workload, cores_used: int) -> Any:
+    """The most that the unused cores may take while a fixed tick keeps the chip waiting."""
+    if not workload.paced_s:
+        return 0.0
+    core_power = Prices.of(at_ends_of_ranges(workload.hardware)[1]).core_power
+    spare_cores = workload.hardware.system.n_cores - cores_used
+    return 0.0 if core_power is None else core_power * spare_cores * workload.paced_s
 
 
 def _obstacles(workload: Workload) -> Iterator[_Obstacle]:

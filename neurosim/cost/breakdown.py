@@ -58,7 +58,7 @@ class Breakdown:
 
     @cached_property
     def prices(self) -> Prices:
-        return Prices.of(self.placement.hardware)
+        return Prices.of(self.placement.hardware, self.placement.mapping)
 
     @cached_property
     def _peak_spikes(self) -> dict[str, int]:
@@ -128,6 +128,7 @@ class Breakdown:
             traffic,
             self.activity.mean_steps,
             self.activity.mean_chip_steps,
+            self.placement.mapping.n_cores,
             self.activity.is_silent(),
         )
 

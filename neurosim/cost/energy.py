@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
+from neurosim.deploy.mapping import Mapping
 from neurosim.hardware.schema import Hardware
 from neurosim.result import Energy, Power
 
@@ -42,29 +43,44 @@ class Prices:
     """Joules."""
     core_power: float | None
     core_area: float | None
-    cores_per_chip: int
+    chip_power: float | None
+    """With all the cores of one chip."""
     chips: int
 
     @classmethod
-    def of(cls, hardware: Hardware, without: Collection[str] = ()) -> "Prices":
-        """`without` names the keys to leave out, to see what share they make."""
+    def of(cls, hardware: Hardware, mapping: Mapping | None = None, without: Collection[str] = ()) -> "Prices":
+        """A router is charged to the cores that the `mapping` uses on its tile; without one, tiles count as full.
+
+        `without` names the keys to leave out, to see what share they make.
+        """
 
         def figure(key: str, value: float | None) -> float | None:
             return 0.0 if key in without else value
 
-        sram, n_cores, (accesses, bits) = hardware.sram, hardware.mesh.n_cores, _sram(hardware)
+        sram, mesh = hardware.sram, hardware.mesh
+        accesses, core_bits, router_bits = _sram(hardware)
         per_bit = figure("sram.energy_per_bit", _if_given(sram.energy_per_bit))
         events = {
             event: _total([figure(f"energy.{event}", price), _times(per_bit, accesses.get(event, 0))])
             for event, price in hardware.energy
         }
-        power = [
-            _times(figure("power.idle", hardware.power.idle), 1 / n_cores),
-            _times(figure("power.per_cycle", _if_given(hardware.power.per_cycle)), 1 / hardware.clock / n_cores),
-            _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits),
+        logic_power = [
+            _times(figure("power.idle", hardware.power.idle), 1 / mesh.n_cores),
+            _times(figure("power.per_cycle", _if_given(hardware.power.per_cycle)), 1 / hardware.clock / mesh.n_cores),
         ]
-        area = _total([hardware.area.core, _times(sram.area_per_bit, bits)])
-        return cls(events, _total(power), area, n_cores, hardware.chips.width * hardware.chips.height)
+
+        def core_power(bits: float) -> float | None:
+            return _total([*logic_power, _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits)])
+
+        on_full_tile = core_bits + router_bits / mesh.cores_per_tile
+        as_mapped = on_full_tile if mapping is None else core_bits + router_bits * mapping.n_tiles / mapping.n_cores
+        return cls(
+            events=events,
+            core_power=core_power(as_mapped),
+            core_area=_total([hardware.area.core, _times(sram.area_per_bit, as_mapped)]),
+            chip_power=_times(core_power(on_full_tile), mesh.n_cores),
+            chips=hardware.chips.width * hardware.chips.height,
+        )
 
     def energy(self, events: dict[str, int], samples: int, cores: float, latency_s: float) -> Energy:
         """The mean per sample of `events`, with the idle power of so many `cores`."""
@@ -78,18 +94,18 @@ class Prices:
     def power(self, energy: Energy, cores: int, latency_s: float) -> Power:
         dynamic = _times(_total([energy.synapse, energy.soma, energy.network]), 1 / latency_s if latency_s else 0)
         static = _times(self.core_power, cores)
-        whole = _times(self.core_power, self.cores_per_chip * self.chips)
+        whole = _times(self.chip_power, self.chips)
         return Power(total=_total([dynamic, static]), dynamic=dynamic, static=static, static_whole_chip=whole)
 
     def area_mm2(self, cores: int) -> float | None:
         return _times(self.core_area, cores)
 
 
-def _sram(hardware: Hardware) -> tuple[dict[str, float], float]:
-    """For each event, the bits that it reads and writes, weighted by the size of their memory; and a core's bits."""
+def _sram(hardware: Hardware) -> tuple[dict[str, float], float, float]:
+    """Each event's bits read and written, weighted by the size of their memory; a core's bits; and a router's."""
     sram, bits, core = hardware.sram, hardware.bits, hardware.core
     if not (sram.reference_size and sram.packet_size and core.synapse_memory):
-        return {}, 0
+        return {}, 0, 0
     # A neuron has a potential and an accumulator.
     sizes = (core.synapse_memory, 2 * core.max_neurons * bits.potential, hardware.noc.buffer_packets * sram.packet_size)
     synapse, neuron, queue = ((size / sram.reference_size) ** (sram.size_exponent or 0) for size in sizes)
@@ -97,4 +113,4 @@ def _sram(hardware: Hardware) -> tuple[dict[str, float], float]:
     accesses = dict.fromkeys(COMPONENTS["synapse"], bits.weight * synapse + state)
     accesses["sparse_op"] += bits.synapse_index * synapse
     accesses |= {"neuron_update": state, "active_update": state} | dict.fromkeys(COMPONENTS["network"], queued)
-    return accesses, sizes[0] + sizes[1] + sizes[2] * (_CORE_QUEUES + _ROUTER_QUEUES / hardware.mesh.cores_per_tile)
+    return accesses, sizes[0] + sizes[1] + sizes[2] * _CORE_QUEUES, sizes[2] * _ROUTER_QUEUES

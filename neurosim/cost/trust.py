@@ -4,7 +4,7 @@ Energy's range is exact for given counts. Time's is an estimate without a second
 its busiest unit, whose work is priced again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -118,15 +118,13 @@ def trust(budget: TimeBudget) -> Trust:
     latency = draw.mean_cycles * hardware.clock
     time = Certainty(assumed_share=budget.assumed_share(assumed), low=shortest, high=longest)
 
-    def energy(prices: Prices, latency_s: float) -> float | None:
-        return prices.energy(budget.counts.total(), samples, budget.placement.mapping.n_cores, latency_s).total
+    def energy(chip: Hardware, latency_s: float, without: Collection[str] = ()) -> float | None:
+        mapping = budget.placement.mapping
+        prices = Prices.of(chip, mapping, without)
+        return prices.energy(budget.counts.total(), samples, mapping.n_cores, latency_s).total
 
-    total, least, most = (
-        energy(Prices.of(hardware), latency),
-        energy(Prices.of(low), shortest),
-        energy(Prices.of(high), longest),
-    )
-    founded = energy(Prices.of(hardware, without=assumed), latency * (1 - time.assumed_share))
+    total, least, most = energy(hardware, latency), energy(low, shortest), energy(high, longest)
+    founded = energy(hardware, latency * (1 - time.assumed_share), without=assumed)
     if total is None or least is None or most is None or founded is None:
         return Trust(energy_j=None, latency_s=time)
     # Of no energy at all, nothing is assumed.

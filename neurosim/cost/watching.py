@@ -24,7 +24,7 @@ _PRICE_STEPS = 2**24
 class Watch:
     def __init__(self, placement: Placement, model: TimingModel, timed_lengths: Ints, steps: int) -> None:
         """`timed_lengths` has the steps of each sample that is timed, and `steps` those of the longest of all."""
-        self.placement, self.prices = placement, Prices.of(placement.hardware)
+        self.placement, self.prices = placement, Prices.of(placement.hardware, placement.mapping)
         network = placement.pipeline.network
         self.slot = slots(network)
         watched = [self.slot[network.span(name)][neurons] for name, neurons in self.raster_neurons.items()]

@@ -117,7 +117,8 @@ class Adviser:
         stopwatch.add(self._window)
         seconds = int(stopwatch.timing.sample_cycles[0]) * placement.hardware.clock
         events = own_events if design.keeps_counts else self._events(placement)
-        return seconds, Prices.of(placement.hardware).energy(events, 1, placement.mapping.n_cores, seconds).total
+        prices = Prices.of(placement.hardware, placement.mapping)
+        return seconds, prices.energy(events, 1, placement.mapping.n_cores, seconds).total
 
 
 def _other_goals(goal: Goal | None) -> Iterator[tuple[str, list[str], Goal]]:

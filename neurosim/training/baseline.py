@@ -100,11 +100,12 @@ class MeasuredAnn:
                 replace(whole, layers=on_chip, host_layers=hosted),
                 snn.energy_j.total,
                 snn.trust.energy_j,
+                snn.cores_used,
                 snn.is_silent,
             )
         else:
             # This ANN has other layers, so no part of it stands for the chip's work.
-            verdict = judge(whole, None, None, snn.is_silent)
+            verdict = judge(whole, None, None, snn.cores_used, snn.is_silent)
         return snn.ann.model_copy(update=verdict._asdict())
 
     def _beside(self, snns: Iterable[Result]) -> Workload:
