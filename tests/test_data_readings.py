@@ -78,6 +78,14 @@ def test_a_layout_that_the_example_does_not_settle_is_asked_for():
     assert len(neurosim.outputs(network, {"input": theirs[:5], "labels": [0] * 9})) == 9
 
 
+def test_the_batch_of_a_one_step_example_hints_at_the_layout():
+    steps_first = SPIKES.swapaxes(0, 1)
+    network = neurosim.from_torch(looping_model(None), steps_first[0])
+    assert len(neurosim.outputs(network, SPIKES)) == 9
+    with pytest.raises(InputError, match="Add --layout steps-first or --layout samples-first"):
+        neurosim.outputs(network, steps_first)
+
+
 @pytest.mark.parametrize(("layout", "axis"), [("steps-first", 0), ("steps-last", 2)])
 def test_a_file_in_another_layout(tmp_path, layout, axis):
     np.save(tmp_path / "a.npy", np.moveaxis(SPIKES, 1, axis).copy())

@@ -111,7 +111,6 @@ def test_an_edit_of_a_loaded_chip_is_not_dropped(tmp_path):
         ("sweep", "architecture: {name: mine}", "a file for SANA-FE"),
         ("map", "network: {name: mine}\nmappings: []", "it is YAML, not a NIR file"),
         ("hw check", "hw: generic\nvary: {bits.weight: [4, 8]}", "this is a sweep"),
-        ("hw check", "extends: generic\nsources: [a paper]", "line 2: 'sources' is a table"),
         ("map --accelerator", "process: 7 nm\nann: {idle: 1 mW}", "line 1: 'process' is a key of the chip"),
     ],
 )
@@ -120,3 +119,16 @@ def test_a_yaml_file_is_named_for_what_it_is(cli, tmp_path, command, text, cause
     done = cli(*command.split(), "file.yaml")
     assert done.status == 2
     assert cause in done.err
+
+
+def test_sources_may_be_a_list_of_references(tmp_path):
+    (tmp_path / "chip.yaml").write_text("extends: generic\nsources: [a paper]\nclock: {value: 1 GHz, source: ours}")
+    chip = load_hardware(tmp_path / "chip.yaml")
+    assert (chip.clock, chip.figures["clock"].source) == (1e-9, "ours")
+
+
+def test_an_accelerators_file_with_a_key_of_the_chip_opens_and_says_so(tmp_path):
+    (tmp_path / "ann.yaml").write_text("core: {max_neurons: 7}\nprocess: 7 nm\nann: {idle: 1 mW, process: 7 nm}")
+    plain, chip = load_hardware("loihi"), load_hardware("loihi", accelerator=tmp_path / "ann.yaml")
+    assert (chip.ann.idle, chip.ann.process, chip.core, chip.process) == (1e-3, 7, plain.core, plain.process)
+    assert chip.caveat.startswith(plain.caveat) and chip.caveat.endswith("and not core.max_neurons, process.")

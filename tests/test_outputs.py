@@ -197,8 +197,9 @@ def test_a_probe_shows_the_neurons_that_run_has_room_for(max_neurons):
     ("text", "status", "message"),
     [
         ("layer,neuron,x,y,core,remark\ncell,0,0,0,0,mine", 0, "These columns of mapping.csv are not read: remark."),
-        ("layer,neuron,x,y,core,Chip ID\ncell,0,0,0,0,1", 2, "column 'chip id' may say where a neuron is"),
-        ("layer,neuron,x,y,core,core\ncell,0,0,0,0,1", 2, "column 'core' may say where a neuron is"),
+        ("layer,neuron,x,y,core,node,x (pixel)\ncell,0,0,0,0,a,5,and, more", 0, "are not read: node, x (pixel)."),
+        ("layer,neuron,x,y,core,Chip ID\ncell,0,0,0,0,1", 0, "These columns of mapping.csv are not read: chip id."),
+        ("layer,neuron,x,y,core,core\ncell,0,0,0,0,1", 2, "two columns 'core', which differ"),
         ("layer,neuron,x,y,core\ncell,0,0,0,0,1", 2, "line 2: it has more cells than the header"),
     ],
 )
@@ -208,3 +209,16 @@ def test_no_part_of_a_mapping_is_skipped_in_silence(cli, monkeypatch, command, t
     done = cli(*command.split(), *SMALL, "--effort", "default", "--mapping", "mapping.csv")
     assert done.status == status
     assert message in done.err
+
+
+@pytest.mark.parametrize("second_x", [0, 1, 2])
+def test_a_column_of_chips_must_agree_with_x_and_y(tmp_path, second_x):
+    chip = neurosim.load_hardware("generic", {"mesh.width": 2, "chips.width": 2})
+    network = chain(1, w=linear([[1], [1]]), cell=neurons(0.5)).load()
+    file = tmp_path / "mapping.csv"
+    file.write_text(f"layer,neuron,chip,x,y,core\ncell,0,0,0,0,0\ncell,1,1,{second_x},0,0")
+    if second_x == 2:
+        assert [core.x for core in neurosim.run(network, np.ones((1, 1, 1)), chip, mapping=file).cores] == [0, 2]
+    else:
+        with pytest.raises(neurosim.InputError, match="lines 2 and 3 differ in 'chip', but by x and y they are on one"):
+            neurosim.run(network, np.ones((1, 1, 1)), chip, mapping=file)

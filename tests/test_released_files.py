@@ -150,10 +150,12 @@ def test_repeating_a_sweep_loses_nothing_of_its_folder(stored, cli):
     """Another version may give other figures, so its rows are neither mixed with ours nor replaced unasked."""
     before = contents(stored / "study")
     finished = cli("sweep", "study.yaml")
-    assert finished.status == 0 or "version of neurosim" in finished.err
+    assert finished.status == 2 and "study holds a sweep by another version of neurosim" in finished.err
     after = contents(stored / "study")
     assert [path.name for path in before if path.suffix != ".sqlite" and after.get(path) != before[path]] == []
     assert cli("report", "study", "--out", "page.md").status == 0
+    assert cli("sweep", "study.yaml", "--overwrite").status == 0
+    assert "is_silent" in csv_rows(stored / "study/results.csv")[0]
 
 
 def test_the_best_design_of_a_sweep_runs_on_its_mapping(stored):

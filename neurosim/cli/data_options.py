@@ -57,6 +57,7 @@ class DataOptions:
     crop: Annotated[str | None, _for_events("X,Y,W,H", "Keep only this part of the sensor.")] = None
     downsample: Annotated[int | None, _for_events("N", "Join N by N pixels into one.")] = None
     polarity: Annotated[str | None, _for_events("NAME", "split (two channels, the default), merge, on or off.")] = None
+    on_value: Annotated[int | None, _for_events("0|1", "The stored p of an ON event; by default the format's.")] = None
     flip: Annotated[str | None, _for_events("LIST", "Any of x, y, p and transpose, joined by commas; or none.")] = None
     columns: Annotated[str | None, _for_events("LIST", "The columns of text or an array, as in x,y,p,t_ms.")] = None
 

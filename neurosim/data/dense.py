@@ -228,9 +228,10 @@ def _check_encoding(part: Samples, wanted: Shape, steps: int, encoding: str, is_
     is_still = same_layout(part.shape[1:], wanted)
     if encoding == "latency" and not is_still:
         raise InputError("latency coding needs still frames, but its samples have steps. Choose another encoding.")
-    if is_still and encoding == "direct" and part.full_scale is None and look_like_pixels(part):
+    is_unscaled = encoding == "direct" and part.full_scale is None
+    if is_unscaled and look_like_pixels(part) and (is_still or next(part.scan()).max() == WHITE):
         raise InputError(
-            f"its still frames hold whole numbers that look like pixels. Add --full-scale {WHITE} if the network "
+            f"its frames hold whole numbers that look like pixels. Add --full-scale {WHITE} if the network "
             "takes them as intensities from 0 to 1, or --full-scale 1 if it takes them as they are."
         )
     if not is_inferred or part.dtype.kind not in "iu" or part.are_counts:

@@ -158,6 +158,7 @@ def load_data(
     crop: options.Numbers | None = None,
     downsample: int | None = None,
     polarity: str | None = None,
+    on_value: int | None = None,
     flip: str | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> Dataset:

@@ -166,7 +166,7 @@ def _columns_of(events: Events) -> dict[str, NDArray[Any]]:
     if events.has_y:
         columns["y"] = events.y
     if events.has_polarity:
-        columns["p"] = events.is_on
+        columns["p"] = events.p
     return columns
 
 
@@ -193,8 +193,9 @@ def _open_samples(items: Iterable[Any], options: ReadOptions, sensor_size: Seque
         dtypes.add(array.dtype)
         are_images = are_images and _is_picture(sample)
         if are_events(array, options):
-            sensor = sample.sensor if isinstance(sample, Events) else stated_sensor
-            readers.append(Recording(f"sample {i}", partial(_spooled_events, spool, i, sensor, has_one_polarity)))
+            sensor, on_value = (sample.sensor, sample.on_value) if isinstance(sample, Events) else (stated_sensor, 1)
+            read = partial(_spooled_events, spool, i, sensor, on_value, has_one_polarity)
+            readers.append(Recording(f"sample {i}", read))
     if not labels:
         raise InputError("it holds no samples. A generator can be read only once.")
     if 0 < labels.count(None) < len(labels):
@@ -209,7 +210,7 @@ def _open_samples(items: Iterable[Any], options: ReadOptions, sensor_size: Seque
 
 
 def _spooled_events(
-    spool: Spool, index: int, sensor: Sensor | None, has_one_polarity: bool, given: EventOptions
+    spool: Spool, index: int, sensor: Sensor | None, on_value: int, has_one_polarity: bool, given: EventOptions
 ) -> Iterator[Events]:
     for events in read_table(spool[index], given, sensor):
-        yield replace(events, has_polarity=False) if has_one_polarity else events
+        yield replace(events, on_value=on_value, has_polarity=events.has_polarity and not has_one_polarity)

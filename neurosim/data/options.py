@@ -40,6 +40,7 @@ class EventOptions:
     crop: tuple[int, ...] | None = None
     downsample: int | None = None
     polarity: str | None = None
+    on_value: int | None = None
     flip: tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
 
@@ -55,6 +56,7 @@ class EventOptions:
             crop=pixels("--crop", given.get("crop"), "X,Y,WIDTH,HEIGHT"),
             downsample=downsample and min(downsample, MAX_SIDE),
             polarity=word("--polarity", given.get("polarity"), POLARITIES),
+            on_value=on_value(given.get("on_value")),
             flip=flips(given.get("flip")),
             columns=names(given.get("columns")),
         )
@@ -166,6 +168,12 @@ def pixels(option: str, value: Numbers | None, form: str) -> tuple[int, ...] | N
     if len(numbers) != len(re.split("[,x]", form)) or min(numbers) < 0 or 0 in numbers[-2:] or max(numbers) > MAX_SIDE:
         raise InputError(f"{option} {value}: write it as {form}, in whole pixels up to {MAX_SIDE:,}.")
     return numbers
+
+
+def on_value(value: int | None) -> int | None:
+    if value not in (None, 0, 1):
+        raise InputError(f"--on-value is {value}, but a polarity is stored as 0 or 1.")
+    return value
 
 
 def flips(value: str | None) -> tuple[str, ...] | None:

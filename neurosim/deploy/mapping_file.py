@@ -14,11 +14,11 @@ from neurosim.deploy.mapping import COLUMNS, Mapping, is_relay
 from neurosim.errors import InputError, suggest
 from neurosim.files import PathLike
 from neurosim.hardware.schema import MAX_CORES
+from neurosim.hardware.sections import Mesh
 from neurosim.network.model import Network
 from neurosim.tables import read_table
 
-_ON_PLACES = re.compile(r"(?<![a-z])(chip|board|die|tile|core|node|x|y|z)(?![a-z])")
-"""In the name of a column that may say where a neuron is."""
+_NAMES_A_CHIP = re.compile(r"(chip|board|die)[ _-]?(id|index|number|x|y|row|column)?")
 
 
 class MappingFile(NamedTuple):
@@ -27,11 +27,40 @@ class MappingFile(NamedTuple):
     path: PathLike
     lines: list[int]
     columns: list[list[str]]
+    chip_columns: dict[str, list[str]]
+    """Further columns that name a neuron's chip. They are only checked, as x and y count over all the chips."""
     notes: tuple[str, ...]
 
     @classmethod
     def read(cls, path: PathLike) -> "MappingFile":
-        return cls(path, *_columns(path))
+        header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
+        own = [header.index(name) for name in COLUMNS]
+        others = {i: name for i, name in enumerate(header) if name and i not in own}
+        checked = {i: name for i, name in others.items() if name in COLUMNS or _NAMES_A_CHIP.fullmatch(name)}
+        lines, cells = _columns(path, rows, len(header), [*own, *checked])
+        columns = cells[: len(COLUMNS)]
+        chip_columns = {}
+        for name, further in zip(checked.values(), cells[len(COLUMNS) :], strict=True):
+            if name not in COLUMNS:
+                chip_columns[name] = further
+            elif further != columns[COLUMNS.index(name)]:
+                raise InputError(f"{path}: it has two columns '{name}', which differ. Remove or rename one.")
+        notes = (f"These columns of {path} are not read: {', '.join(others.values())}.",) if others else ()
+        return cls(path, lines, columns, chip_columns, notes)
+
+    def check_chips(self, mesh: Mesh) -> None:
+        """Refuse a file whose x and y count within each chip. `mesh` is that of one chip."""
+        for name, labels in self.chip_columns.items():
+            x, y = (_numbers(self.columns[COLUMNS.index(axis)]) for axis in "xy")
+            first_on_chip: dict[tuple[float, float], int] = {}
+            for row, chip in enumerate(zip(x // mesh.width, y // mesh.height, strict=True)):
+                first = first_on_chip.setdefault(chip, row)
+                if labels[row] != labels[first]:
+                    raise InputError(
+                        f"{self.path}: lines {self.lines[first]} and {self.lines[row]} differ in '{name}', but by x "
+                        f"and y they are on one chip of {mesh.width} x {mesh.height} tiles. Count x and y over all "
+                        "the chips, or remove that column."
+                    )
 
     def layer_names(self, network: Network) -> frozenset[str]:
         """Spelt as in the network, where it has them."""
@@ -46,7 +75,7 @@ def read_mapping(path: PathLike, network: Network) -> Mapping:
 
 
 def _as_mapping(file: MappingFile, network: Network) -> Mapping:
-    path, lines, (written, *columns), _ = file
+    path, lines, (written, *columns), *_ = file
     named = {own: _layer_named(own, network) for own in dict.fromkeys(written)}
     index = {name: i for i, name in enumerate(dict.fromkeys([*named.values(), *(p.name for p in network.layers)]))}
     layer = np.array([index[named[own]] for own in written], np.int64)
@@ -120,24 +149,18 @@ def _whole(text: str) -> float:
     return number if number.is_integer() and number >= 0 else math.nan
 
 
-def _columns(path: PathLike) -> tuple[list[int], list[list[str]], tuple[str, ...]]:
-    """The number of each line below the header, the cells of each of the `COLUMNS`, and a note on any others."""
-    header, rows = read_table(path, set(COLUMNS).issubset, f"Start the file with: {','.join(COLUMNS)}")
-    own = [header.index(name) for name in COLUMNS]
-    others = [name for i, name in enumerate(header) if name and i not in own]
-    for name in (name for name in others if name in COLUMNS or _ON_PLACES.search(name)):
-        raise InputError(
-            f"{path}: its further column '{name}' may say where a neuron is, but only {', '.join(COLUMNS)} are read, "
-            "with x and y counted over all chips. Remove or rename it."
-        )
+def _columns(
+    path: PathLike, rows: Iterator[tuple[int, list[str]]], width: int, places: list[int]
+) -> tuple[list[int], list[list[str]]]:
+    """The number of each line below a header of that `width`, and the cells of the columns at the `places`."""
     lines = []
     # One flat list, as a list for each row would keep the garbage collector busy.
     cells: list[str] = []
-    chosen = itemgetter(*own)
+    chosen = itemgetter(*places)
     for number, row in rows:
-        if len(row) > len(header) and any(row[len(header) :]):
+        # A remark does no harm, but a number is what 1,024 pushes out of the last column.
+        if len(row) > width and row[width].isdecimal():
             raise InputError(f"{path}, line {number}: it has more cells than the header. Write numbers in digits only.")
         lines.append(number)
         cells += chosen(row)
-    notes = (f"These columns of {path} are not read: {', '.join(others)}.",) if others else ()
-    return lines, [cells[i :: len(COLUMNS)] for i in range(len(COLUMNS))], notes
+    return lines, [cells[i :: len(places)] for i in range(len(places))]

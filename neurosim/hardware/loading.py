@@ -15,6 +15,8 @@ from neurosim.hardware.schema import Figure, Hardware
 DEFAULT_PRESET = "loihi"
 KEYS = {key: field.is_required() for key, field in reading.FIELDS.items()}
 """Each dotted key, and whether it must be given."""
+_ACCELERATOR_KEYS = {"process": "ann.process", "power.idle": "ann.idle", "bits.weight": "ann.weight_bits"}
+"""Keys of a chip that an accelerator's file may mean as its own, and what those are called."""
 
 
 def list_hardware() -> list[Hardware]:
@@ -35,7 +37,8 @@ def load_hardware(
     """
     origin = source.name if isinstance(source, Hardware) else str(source)
     found = _settings_of(source) if isinstance(source, Hardware) else _default_ann() | reading.read(source)
-    found.update({} if accelerator is None else _ann_section(accelerator))
+    if accelerator is not None:
+        found = _with_accelerator(found, accelerator)
     return _checked(reading.overlaid(found, dict(reading.parse(settings or {}, option))), origin)
 
 
@@ -60,24 +63,34 @@ def with_parsed_values(hardware: Hardware, values: Mapping[str, Any]) -> Hardwar
 
 @cache
 def _default_ann() -> dict[str, Setting]:
-    return _ann_section(Path(__file__).with_name("ann.yaml"))
+    return _ann_section(reading.read(Path(__file__).with_name("ann.yaml")))
 
 
-def _ann_section(path: PathLike) -> dict[str, Setting]:
+def _ann_section(settings: Settings) -> dict[str, Setting]:
+    return {key: setting for key, setting in settings.items() if key.startswith("ann.")}
+
+
+def _with_accelerator(chip: Settings, path: PathLike) -> dict[str, Setting]:
+    """Only the file's `ann` section counts. A whole chip may lend its own; in any other file, more keys are a slip."""
     settings = reading.read(existing_file(path))
-    found = {key: setting for key, setting in settings.items() if key.startswith("ann.")}
-    if not found:
+    ann = _ann_section(settings)
+    if not ann:
         raise InputError(f"{path}: it has no 'ann' section. 'neurosim hw show generic' lists the keys of one.")
-    # A whole chip's file may lend its accelerator. In any other, a key outside the section was meant to count.
     is_whole_chip = all(
         key in settings for key, is_required in KEYS.items() if is_required and not key.startswith("ann.")
     )
-    for key in () if is_whole_chip else sorted(settings.keys() - found.keys() - {"name", "description"}):
-        raise InputError(
-            f"{settings[key].place}: '{key}' is a key of the chip, and only the 'ann' section is taken from this "
-            "file. Move it there, or give it with --set."
-        )
-    return found
+    strays = sorted(settings.keys() - ann.keys() - {"name", "description"})
+    if is_whole_chip or not strays:
+        return {**chip, **ann}
+    for key, namesake in _ACCELERATOR_KEYS.items():
+        if key in strays and namesake not in ann:
+            raise InputError(
+                f"{settings[key].place}: '{key}' is a key of the chip, and only the 'ann' section is taken from this "
+                f"file. For the accelerator, write {namesake}; for the chip, give it with --set."
+            )
+    earlier = chip["caveat"].figure.value if "caveat" in chip else ""
+    caveat = f"{earlier} Only the 'ann' section of {path} is used, and not {', '.join(strays)}.".strip()
+    return {**chip, **ann, "caveat": Setting(Figure(value=caveat), str(path))}
 
 
 def _settings_of(hardware: Hardware) -> dict[str, Setting]:

@@ -197,10 +197,9 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
 
 
 def _sources(entry: Entry | None) -> dict[str, Any]:
+    """The text of each label. A plain list of references has no labels, and is only for the file's reader."""
     table = entry.plain() if entry else {}
-    if entry and table and not isinstance(table, dict):
-        raise InputError(f"{entry.place}: 'sources' is a table of labels. Write each as 'label: its text'.")
-    return table or {}
+    return table if isinstance(table, dict) else {}
 
 
 def _settings(key: str, entry: Entry, sources: Mapping[str, Any]) -> Iterator[tuple[str, Setting]]:

@@ -22,6 +22,8 @@ from neurosim.hdf5 import check_stored
 MAX_FILE_VALUES = 2**31
 MAX_NESTING = 64
 FORMAT_VERSION = 1
+DATA_OPTIONS_VERSION = 2
+"""Of the options that a trained model remembers. Those that name none have version 1."""
 METADATA_KEY = "neurosim"
 _DATA_KEY = "neurosim_data"
 _EXAMPLE_KEY = "neurosim_example"
@@ -152,21 +154,34 @@ def stored_conventions(graph: Graph) -> tuple[str, dict[str, Any]] | None:
 
 def with_data_options(tree: Mapping[str, Any], kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The tree, remembering the options of `load_data` with which it takes data of this kind."""
-    return _with_entry(tree, _DATA_KEY, {"kind": kind, **options})
+    return _with_entry(tree, _DATA_KEY, {"version": DATA_OPTIONS_VERSION, "kind": kind, **options})
 
 
 def stored_data_options(tree: Mapping[str, Any]) -> dict[str, Any]:
     """What `with_data_options` stored, with the `kind` among the options; or nothing."""
-    return _entry(tree, _DATA_KEY)
+    stored = _entry(tree, _DATA_KEY)
+    version = stored.pop("version", 1)
+    return current_data_options(stored, stored.get("kind"), version)
 
 
-def with_example(tree: Mapping[str, Any], shape: Shape, layout: str | None) -> dict[str, Any]:
+def current_data_options(stored: Mapping[str, Any], kind: str | None, version: int) -> dict[str, Any]:
+    """Spell out the defaults that a model was trained under, where they have changed since."""
+    if version >= DATA_OPTIONS_VERSION:
+        return dict(stored)
+    if kind == "events":
+        return {"polarity": "split", "on_value": 1, "flip": "none", **stored}
+    if kind == "series" and stored.get("encoding") == "direct":
+        return {"full_scale": 1, **stored}
+    return dict(stored)
+
+
+def with_example(tree: Mapping[str, Any], shape: Shape, layout: str | None, has_steps: bool = True) -> dict[str, Any]:
     """The tree, remembering an imported model's example. Its `layout` is None if the model leaves that open."""
-    return _with_entry(tree, _EXAMPLE_KEY, {"shape": list(shape), "layout": layout})
+    return _with_entry(tree, _EXAMPLE_KEY, {"shape": list(shape), "layout": layout, "has_steps": has_steps})
 
 
 def stored_example(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """The `shape` and the `layout` that `with_example` stored; or nothing."""
+    """The `shape`, `layout` and `has_steps` that `with_example` stored; or nothing."""
     return _entry(tree, _EXAMPLE_KEY)
 
 

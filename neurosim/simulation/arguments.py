@@ -47,8 +47,12 @@ def as_network(network: NetworkLike | None) -> Network:
     return network if isinstance(network, Network) else load_network(network)
 
 
-def as_mapping(mapping: Mapping | PathLike | None) -> Mapping | MappingFile | None:
-    return mapping if mapping is None or isinstance(mapping, Mapping) else MappingFile.read(mapping)
+def as_mapping(mapping: Mapping | PathLike | None, hardware: Hardware) -> Mapping | MappingFile | None:
+    if mapping is None or isinstance(mapping, Mapping):
+        return mapping
+    file = MappingFile.read(mapping)
+    file.check_chips(hardware.mesh)
+    return file
 
 
 def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:

@@ -85,7 +85,7 @@ def deploy_and_place(
 ) -> tuple[Deployment, Fitted]:
     """The network on the chip. If the chip lacks something, the refusal says where the network would run."""
 
-    given = as_mapping(mapping)
+    given = as_mapping(mapping, hardware)
 
     def placed(deployment: Deployment, chip: Hardware) -> tuple[Deployment, Fitted]:
         own = None if given is None else given.for_network(deployment.pipeline.network)

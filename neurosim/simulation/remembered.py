@@ -97,6 +97,9 @@ def _suits(layout: str, shape: Shape, network: Network, n_labels: int | None) ->
 def _like_the_example(example: Mapping[str, Any], shape: Shape) -> list[str]:
     """The layouts in which the array has as many steps as the example had."""
     theirs, example_shape = example["layout"], example["shape"]
+    if not example["has_steps"]:
+        # The example was one step of a batch. A series with that batch on its second axis may have its steps first.
+        return [] if shape[1] == example_shape[0] > 1 else ["samples-first"]
     if theirs is None:
         # The model took one step in a call, so either of the example's first two axes may have been its steps.
         # Only an array that starts as the example did gives cause for doubt.
@@ -109,7 +112,8 @@ def as_trained_on(network: Network, data: Dataset) -> Dataset:
     """Data that was loaded without a network, turned as the network expects it; or a question."""
     with at(data.name):
         if isinstance(data.source, Recordings):
-            return _oriented(network, data, data.source)
+            recordings = _with_trained_polarity(network, data.source)
+            return _oriented(network, replace(data, source=recordings), recordings)
         is_open = not data.layout_is_given and data.labels is None
         if is_open and (option := _layout_option(network, data.source, None)):
             raise InputError(
@@ -119,9 +123,17 @@ def as_trained_on(network: Network, data: Dataset) -> Dataset:
     return data
 
 
+def _with_trained_polarity(network: Network, recordings: Recordings) -> Recordings:
+    on_value = stored_data_options(network.tree).get("on_value")
+    if on_value is None or recordings.options.on_value is not None:
+        return recordings
+    return replace(recordings, options=replace(recordings.options, on_value=on_value))
+
+
 def _oriented(network: Network, data: Dataset, recordings: Recordings) -> Dataset:
     """SpikingJelly reads DVS-CIFAR10's original files and turns them. Tonic takes its AEDAT 4 copy as it is."""
-    if recordings.dvs_cifar_format is None or recordings.options.flip is not None:
+    is_trained_as_stored = stored_data_options(network.tree).get("flip") == "none"
+    if recordings.dvs_cifar_format is None or recordings.options.flip is not None or is_trained_as_stored:
         return data
     is_original = recordings.dvs_cifar_format == ".aedat"
     is_spikingjellys = network.conventions.get("from") == "spikingjelly"

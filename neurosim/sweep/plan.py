@@ -117,6 +117,7 @@ class Plan:
             if isinstance(mapping, CoreMapping):
                 return own._replace(mapping=mapping)
             file = MappingFile.read(mapping)
+            file.check_chips(chip.mesh)
             mapped = file.layer_names(own.network)
             offered = deployments(own.network, chip, own.inputs, self.numerics, mapped=mapped)
             deployment, _ = next(offered)
@@ -139,10 +140,11 @@ class Plan:
         return replace(self, axes=axes, workloads=held)
 
     def fingerprint(self, space: Space, timing: str) -> str:
-        """Of contents, not of names or dates: it reads the whole input."""
+        """Of contents, not of names or dates: it reads the whole input. It starts with the `code_version`."""
         axes = [(axis.key, axis.labels) for axis in self.axes]
         settings = (axes, space.points, [chip.figures for chip in self.chips], self.base_goal, self.numerics, timing)
-        return digest(code_version(), np.__version__, settings, self.budget, map(_contents, self.workloads.values()))
+        contents = digest(np.__version__, settings, self.budget, map(_contents, self.workloads.values()))
+        return f"{code_version()}:{contents}"
 
 
 def _contents(workload: Workload) -> Iterator[object]:

@@ -230,15 +230,25 @@ def check_folder(folder: Path, overwrite: bool) -> None:
         check_writable(folder / name, overwrite or (folder / FILE_NAME).exists())
 
 
+def _not_reusable(folder: Path, is_same_code: bool) -> InputError:
+    if is_same_code:
+        return InputError(
+            f"{folder} holds a sweep with another network, input or setting, whose rows cannot be reused. Choose "
+            "another --out, or add --overwrite."
+        )
+    return InputError(
+        f"{folder} holds a sweep by another version of neurosim, whose figures may differ from this one's. It is "
+        f"unchanged, and 'neurosim report {folder}' shows it. To run the sweep again, choose another --out to keep "
+        "both, or add --overwrite to replace it."
+    )
+
+
 @contextmanager
 def resumed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
     folder.mkdir(parents=True, exist_ok=True)
     with opened(folder, exclusive=True, overwrite=overwrite) as store:
-        if store.fingerprint not in (None, fingerprint) and not overwrite:
-            raise InputError(
-                f"{folder} holds a sweep with another network, input, setting or version of neurosim, whose rows "
-                "cannot be reused. Choose another --out, or add --overwrite."
-            )
+        if (earlier := store.fingerprint) and earlier != fingerprint and not overwrite:
+            raise _not_reusable(folder, is_same_code=earlier.partition(":")[0] == fingerprint.partition(":")[0])
         store.refuse_edited(_OUTPUTS)
         if store.fingerprint != fingerprint:
             store.start_over(fingerprint)

@@ -62,8 +62,8 @@ def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
 def _remembering_layout(network: Network, wiring: Wiring, recorded: Pass) -> Mapping[str, Any]:
     """The network's tree, which tells where the example had its steps unless that was after its samples."""
     shape = tuple(recorded.example.shape)
-    if recorded.feed == "stepwise":
-        return with_example(network.tree, shape, None)
+    if recorded.feed != "whole":
+        return with_example(network.tree, shape, None, has_steps=recorded.feed == "stepwise")
     # The axes along which the first sample's first value moves from one step to the next.
     places = np.unravel_index(wiring.frames[0, :2, 0], shape)
     axes = [axis for axis, (first, second) in enumerate(places) if first != second and shape[axis] == recorded.steps]

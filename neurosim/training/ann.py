@@ -12,7 +12,9 @@ from torch import nn
 from neurosim.data.inputs import Dataset
 from neurosim.errors import InputError, at
 from neurosim.files import PathLike
+from neurosim.network.nir_file import DATA_OPTIONS_VERSION, current_data_options
 from neurosim.training.chain import Chain
+from neurosim.training.codings import FOR_ANN
 from neurosim.training.examples import Splits, dense_batches
 from neurosim.training.following import follow
 from neurosim.training.storage import restore, store
@@ -32,7 +34,8 @@ class Ann:
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         chain = self.chain
         content = {"structure": chain.structure.model_dump_json(), "weights": chain.weights, "biases": chain.biases}
-        return store(Path(path), "ANN", content | {"data_options": self.data_options}, overwrite)
+        remembered = {"data_options": self.data_options, "data_options_version": DATA_OPTIONS_VERSION}
+        return store(Path(path), "ANN", content | remembered, overwrite)
 
     @torch.no_grad()
     def accuracy(self, data: Dataset) -> float:
@@ -50,7 +53,9 @@ def load_ann(path: PathLike) -> Ann:
     try:
         chain = Chain(Structure.model_validate_json(saved["structure"]), saved["weights"], saved["biases"])
         if [weight.shape for weight in chain.weights] == chain.structure.weight_shapes:
-            return Ann(chain, dict(saved["data_options"]))
+            options = saved["data_options"]
+            kind = "events" if options.get("encoding") in FOR_ANN["events"] else "frames"
+            return Ann(chain, current_data_options(options, kind, saved.get("data_options_version", 1)))
     except (KeyError, ValueError, TypeError, AttributeError):
         pass
     raise InputError(f"{path}: it is damaged. Train it again.")

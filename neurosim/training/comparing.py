@@ -169,6 +169,9 @@ class _Plan:
         steps = settings.converted_steps if title == "converted" else None
         if stored.pop("kind", None) != self.splits.kind:
             stored = {"encoding": settings.encoding, "steps": settings.steps}
+        else:
+            # The settings may have inherited an ANN's.
+            stored.setdefault("on_value", None)
         coding = stored | ({"steps": steps} if steps else {})
         network_and_inputs(network, self.splits.load("test", **coding))
         return _Entry(title, coding, network)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from neurosim.errors import InputError, suggest
 
 _LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "flip")
+EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "on_value", "flip")
 READ_OPTIONS = ("layout", "key", "alpha", "classes", "columns")
 """They describe the files at hand, so a trained model does not remember them."""
 RUN_OPTIONS = (
@@ -48,6 +48,7 @@ class Settings(BaseModel):
     crop: str | tuple[int, ...] | None = None
     downsample: int | None = None
     polarity: str | None = None
+    on_value: int | None = None
     flip: str | None = None
     columns: str | tuple[str, ...] | None = None
     layout: str | None = None

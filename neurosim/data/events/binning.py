@@ -104,7 +104,9 @@ class Recordings:
     def timed(self, recording: Recording, account: Account) -> Iterator[tuple[Events, Ints]]:
         """Chunks of events, with the microseconds from the start of the first bin to each."""
         origin = None
-        for events in recording.chunks(self.options):
+        on_value = self.options.on_value
+        for chunk in recording.chunks(self.options):
+            events = chunk if on_value is None or not chunk.has_polarity else replace(chunk, on_value=on_value)
             account.events += len(events) + events.undated
             account.left_out["before the first time stamp"] += events.undated
             account.assumed = events.assumed
