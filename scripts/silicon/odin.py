@@ -15,7 +15,9 @@ def busy_crossbar(clock):
     builder = neurosim.NetworkBuilder()
     builder.input("rows", 256)
     builder.neurons("columns", 256, threshold=60)
-    builder.connect("rows", "columns", np.random.default_rng(0).integers(-7, 8, (256, 256)))
+    # Each of ODIN's rows has one sign.
+    signs = np.resize([1, -1], 256)
+    builder.connect("rows", "columns", np.random.default_rng(0).integers(0, 8, (256, 256)) * signs)
     chip = neurosim.load_hardware("odin", {"clock": clock})
     result = neurosim.run(builder.build("columns"), np.ones((1, 50, 256), int), chip)
     return result.counts["synaptic_ops"] / result.latency_s, result.power_w.total
