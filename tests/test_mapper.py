@@ -131,6 +131,14 @@ def test_a_fixed_tick_is_met_on_few_cores(cnn):
     assert alone.counts["overruns"] > 0 == result.counts["overruns"] and result.cores_used < 10
 
 
+def test_a_tick_is_met_by_samples_that_are_busier_than_those_the_mapper_saw():
+    rng = np.random.default_rng(2)
+    network = chain(300, w=linear(rng.normal(0, 0.1, (400, 300))), n=neurons(1.0)).load()
+    spikes = rng.random((300, 4, 300)) < rng.normal(0.3, 0.08, (300, 1, 1))
+    result = neurosim.run(network, spikes, neurosim.load_hardware("spinnaker2", {"sync.tick": "300 us"}))
+    assert result.counts["overruns"] == 0
+
+
 @pytest.mark.parametrize("read", ["stored", "nonzero"])
 def test_map_gives_the_mapping_of_every_run(cnn, tmp_path, read):
     network, spikes = cnn

@@ -40,6 +40,8 @@ class Profile:
     """[neuron, frame]: their events."""
     scenario: Ints
     """For each frame, a number that it shares with those like it."""
+    unseen_peak: float
+    """How many times busier than the busiest frame a step of all the data is likely to get."""
 
     def suits(self, pipeline: Pipeline) -> bool:
         """False where another chip has split the layers in another way."""
@@ -69,15 +71,26 @@ def measure_profile(pipeline: Pipeline, inputs: Inputs) -> Profile:
     dynamics = Dynamics(pipeline, drawn)
     n_frames = dynamics.index.n_frames
     n_kept = min(n_frames, MAX_FRAMES, max(_KEPT_VALUES // dynamics.n_slots, 32))
-    keeper = _Keeper(spread_frames(n_frames, n_kept), dynamics.n_slots)
+    kept = spread_frames(n_frames, n_kept)
+    keeper = _Keeper(kept, dynamics.n_slots)
     tally, slot = Tally(dynamics.n_slots), slots(pipeline.network)
     stream(dynamics, drawn, [[tally, keeper]])
     events, active, firing = (tally.totals[:, slot] / n_frames).astype(np.float32)
     frame, place = np.divmod(np.flatnonzero(keeper.frames > ACTIVE), dynamics.n_slots)
     counts, neuron = (keeper.frames[frame, place] >> 1).astype(np.float32), np.argsort(slot)[place]
     spikes = sparse.csr_array((counts, (neuron, frame)), (dynamics.n_slots, n_kept))
-    scenario = _cluster(_regional_load(pipeline, frame, place, counts, n_kept))
-    return Profile(layout(pipeline), events, firing, active, keeper.frames, spikes, scenario)
+    load = _regional_load(pipeline, frame, place, counts, n_kept)
+    peak = _unseen_peak(load.sum(axis=1), dynamics.index.locate(kept)[0], inputs.samples)
+    return Profile(layout(pipeline), events, firing, active, keeper.frames, spikes, _cluster(load), peak)
+
+
+def _unseen_peak(loads: Doubles, samples: Ints, n_samples: int) -> float:
+    """From the frames' loads. The largest of n normal values lies about sqrt(2 ln n) deviations above their mean."""
+    peaks = np.array([loads[samples == sample].max() for sample in np.unique(samples)])
+    if not 1 < len(peaks) < n_samples or not peaks.any():
+        return 1.0
+    likely = peaks.mean() + peaks.std(ddof=1) * np.sqrt(2 * np.log(n_samples))
+    return max(float(likely / peaks.max()), 1.0)
 
 
 def _regional_load(pipeline: Pipeline, frame: Ints, slot: Ints, counts: Floats, n_frames: int) -> Doubles:

@@ -33,4 +33,5 @@ def rehearse(work: Workload, profile: Profile, mapping: Mapping, packets: float)
         Fabric(Placement(work.pipeline, hardware, mapping), "cycle"), FrameIndex(np.ones(n_frames, np.int64))
     )
     watch.add(Window(0, frames, np.zeros((0, 0), np.float32)))
-    return float(np.maximum(watch.timing.sample_cycles * (_HEADROOM if tick else 1), tick).mean())
+    headroom = _HEADROOM * profile.unseen_peak if tick else 1
+    return float(np.maximum(watch.timing.sample_cycles * headroom, tick).mean())
