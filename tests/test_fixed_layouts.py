@@ -103,6 +103,11 @@ def test_xylos_input_and_readout_weights_have_banks_of_their_own(size, fan_out):
     assert fitted.usage["synapse_bits"].tolist() == [size * fan_out * 8]
 
 
+def test_no_note_says_that_the_zeros_of_xylos_banks_are_free():
+    graph = chain(2, w1=linear(np.tri(2)), n1=neurons(), w2=linear(np.tri(2)), n2=neurons())
+    assert not any("sparse lists" in note for note in fit_network(graph.load(), "xylo").notes)
+
+
 def step_cycles(network, events, chip):
     """What one more step of this input adds."""
     shorter, longer = (neurosim.run(network, np.tile(events, (1, steps, 1)), chip) for steps in (3, 4))

@@ -1,9 +1,14 @@
 """Models that PyTorch code writes with sums and constants between its layers."""
 
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import neurosim
+from neurosim.deploy.deployment import deploy
+from neurosim.deploy.synapse_memory import in_synapse_memory, least_bits
 from tests.torch_models import STEPS, F, Model, jelly, jelly_functional, lively, nn, over_steps, spikes, torch
 
 IMAGES = spikes(3, STEPS, 2, 4, 4, seed=1)
@@ -75,3 +80,18 @@ def test_batch_norm_on_a_wide_layer_of_spikes_is_no_matrix(tmp_path):
     network = neurosim.from_torch(lively(nn.Sequential(*layers)), spikes(2, 4))
     saved = neurosim.load_network(network.save(tmp_path / "wide.nir"))
     assert np.sum([projection.connectivity.weights.size for projection in saved.projections]) == 4 * 5000 + 5000
+
+
+def test_sew_resnet18_stores_its_89_mbit_of_weights_once(monkeypatch):
+    # SpikingJelly's module needs torchvision only to download weights.
+    for name in ("torchvision", "torchvision._internally_replaced_utils"):
+        monkeypatch.setitem(sys.modules, name, mock.MagicMock())
+    sew_resnet = pytest.importorskip("spikingjelly.activation_based.model.sew_resnet")
+    torch.manual_seed(0)
+    model = sew_resnet.sew_resnet18(cnf="ADD", spiking_neuron=jelly.IFNode, num_classes=10).eval()
+    jelly_functional.set_step_mode(model, "m")
+    network = neurosim.from_torch(model, torch.rand(4, 2, 3, 32, 32))
+    chip = neurosim.load_hardware("loihi2")
+    held = in_synapse_memory(deploy(network, chip, real_input=True, numerics="float").pipeline, chip)
+    bits = sum(least_bits(projection.connectivity, chip) for projection in held)
+    assert bits == pytest.approx(8 * sum(p.numel() for p in model.parameters() if p.dim() > 1), rel=0.001)

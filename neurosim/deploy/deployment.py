@@ -73,6 +73,6 @@ def deploy(
         stored = as_stored(final, real_input, hardware, form.storage or hardware.core.synapse_storage)
         pipelines[id(final)] = replace(skewed, network=stored)
     stages = {name: pipelines[id(stage)] for name, stage in {"trained": network, **networks}.items()}
-    notes = [*notes_on_form(written, network), *notes_on_storage(stages["state"].network, real_input), *notes]
+    notes = [*notes_on_form(written, network), *notes_on_storage(stages["state"], hardware), *notes]
     with_copies = with_axon_for_each_sign(stages["state"], hardware)
     return Deployment(with_partial_sums(with_copies, hardware), stages, tuple(notes), form)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.reservoir import is_in_bank
 from neurosim.deploy.synapse_memory import least_bits, synapse_bits
 from neurosim.hardware.schema import Hardware
 from neurosim.hardware.sections import SynapseStorage
@@ -38,9 +39,11 @@ def as_stored(network: Network, real_input: bool, hardware: Hardware, choice: Sy
     return replace(network, projections=tuple(chosen.get(p, p) for p in network.projections))
 
 
-def notes_on_storage(network: Network, real_input: bool) -> list[str]:
+def notes_on_storage(pipeline: Pipeline, hardware: Hardware) -> list[str]:
     listed = []
-    for projection in _with_weights(network, real_input):
+    for projection in _with_weights(pipeline.network, pipeline.real_input):
+        if is_in_bank(pipeline, hardware, projection):
+            continue
         connectivity = projection.connectivity
         if connectivity.is_listed and as_factors(connectivity) is None and _density(connectivity) < 1:
             listed.append(f"{projection.source} -> {projection.target} ({1 - _density(connectivity):.0%} zeros)")
