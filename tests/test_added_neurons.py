@@ -89,3 +89,15 @@ def test_added_neurons_change_no_spike_of_random_graphs(limit):
             assert spikes(result, whole.layers) == spikes(whole, whole.layers)
             assert result.predictions == whole.predictions
     assert changed >= 4
+
+
+def test_a_loop_without_a_step_to_spare_is_not_taken_for_one_that_lacks_a_step():
+    builder = neurosim.NetworkBuilder()
+    builder.input("input", 1)
+    for name in ("a", "b", "c", "out"):
+        builder.neurons(name, 1)
+    delays = {"input a": 0, "input b": 0, "a c": 0, "b a": 1, "b b": 1, "b out": 0, "c a": 2, "c b": 1, "c out": 0}
+    for route, delay in delays.items():
+        builder.connect(*route.split(), [[1.0]], delay=delay)
+    result = neurosim.run(builder.build("out"), np.ones((1, 2, 1), bool), "generic")
+    assert sum("takes a step per layer" in note for note in result.notes) == 1

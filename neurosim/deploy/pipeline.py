@@ -98,7 +98,7 @@ def skew(network: Network, real_input: bool) -> Pipeline:
             distance = nx.single_source_bellman_ford_path_length(slack, -1)
             depths = {name: -int(distance[i]) for name, i in network.index.items()}
             return Pipeline(network, real_input, depths, tuple(notes))
-        loop = nx.find_negative_cycle(slack, -1)
+        loop = _loop_short_of_steps(slack)
         missing = -int(nx.path_weight(slack, loop, "weight"))
         closing = max(pairwise(loop), key=lambda edge: edge[0] - edge[1])
         source, target = (network.populations[i].name for i in closing)
@@ -140,3 +140,9 @@ def _slack_graph(pipeline: Pipeline) -> "nx.DiGraph[int]":
     # Of parallel projections the tightest counts, and the last edge added stays.
     slack.add_weighted_edges_from(sorted(spare, key=lambda edge: -edge[2]))
     return slack
+
+
+def _loop_short_of_steps(slack: "nx.DiGraph[int]") -> list[int]:
+    """NetworkX may return a loop whose slack is exactly 0. A sliver of a step on every edge rules those out."""
+    sliver = 1 / (len(slack) + 1)
+    return nx.find_negative_cycle(slack, -1, weight=lambda source, target, edge: edge["weight"] + sliver)
