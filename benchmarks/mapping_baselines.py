@@ -20,19 +20,16 @@ from scipy import sparse
 
 import neurosim
 from neurosim.cost.ann_input import AnnInput
-from neurosim.deploy.mapping import Mapping
 from neurosim.engine.activity import simulate
-from neurosim.engine.fabric import Fabric
-from neurosim.engine.program import slots
-from neurosim.mapper.feasibility import refuse_hopeless
-from neurosim.mapper.forecast import ideal_score
-from neurosim.mapper.goal import Goal
-from neurosim.mapper.scenarios import Scenarios
-from neurosim.mapper.tariff import Tariff
-from neurosim.mapper.workload import Workload
-from neurosim.simulation.arguments import network_and_inputs
-from neurosim.simulation.fitting import activity_profile, judge
-from neurosim.simulation.running import cost_fields
+from neurosim.engine.dynamics.program import neuron_slots
+from neurosim.engine.noc.simulator import NocModel
+from neurosim.experiment.config import network_and_inputs
+from neurosim.experiment.stages import activity_profile, cost_fields
+from neurosim.mapping.checker import check_mapping, refuse_hopeless
+from neurosim.mapping.core_mapping import CoreMapping
+from neurosim.mapping.search.demands import NeuronDemands, ideal_score
+from neurosim.mapping.search.goal import MapperGoal, SearchCosts
+from neurosim.mapping.search.profile import Scenarios
 
 NETWORKS = ("mlp", "cnn", "recurrent", "residual", "random_sparse")
 CHIPS = ("loihi", "generic", "spinnaker2")
@@ -60,7 +57,7 @@ class Baselines:
             synapses += sparse.csr_array((np.ones(len(source)), ends), (size, size))
         traffic = sparse.diags_array(rate + 1e-4) @ synapses
         self.weights = [np.ones(size - first), 1 + traffic.sum(axis=0)[first:], 1 + synapses.sum(axis=0)[first:]]
-        self.orders = [np.arange(size - first), np.argsort(slots(network)[first:])]
+        self.orders = [np.arange(size - first), np.argsort(neuron_slots(network)[first:])]
         graph = sparse.csr_array((traffic + traffic.T)[first:, first:])
         graph.setdiag(0)
         graph.eliminate_zeros()
@@ -95,18 +92,18 @@ def fitting(pipeline, chip, method, n_cores):
         for core in (core for count in counts for core in method(count)):
             rows = dict(zip((layer.name for layer in layers), np.split(places[core], ends), strict=True))
             with suppress(neurosim.DoesNotFitError):
-                found.append(judge(pipeline, chip, Mapping.from_places(rows)))
+                found.append(check_mapping(pipeline, chip, CoreMapping.from_places(rows)))
         counts = {math.ceil(max(counts) * 1.2)}
     return found
 
 
 def floor_of(activity, chip, n_cores):
     """No mapping on up to so many cores does better: the work is spread evenly over all steps, and packets are free."""
-    frames, silence = activity.frames, Scenarios.assumed(activity.pipeline)
+    frames, silence = activity.frames, Scenarios.assumed(activity.deployed)
     rate = (activity.firing if chip.neuron.graded_spikes else activity.events) / frames
     seen = replace(silence, rate=rate, active=activity.active / frames)
-    work = Workload(activity.pipeline, chip, Tariff.of(chip, Goal()), seen)
-    fewest = refuse_hopeless(activity.pipeline, chip, n_cores)
+    work = NeuronDemands(activity.deployed, chip, SearchCosts.of(chip, MapperGoal()), seen)
+    fewest = refuse_hopeless(activity.deployed, chip, n_cores)
     per_step = min(ideal_score(work, n) for n in range(fewest, n_cores + 1))
     return per_step * activity.chip_steps**2 * chip.clock
 
@@ -119,16 +116,16 @@ def compare(network, spikes, chip):
     ours = neurosim.fit_network(network, chip, data=seen.data)
     seconds = time.process_time() - started
     # As the chip was set up for this network, which may be without second compartments.
-    pipeline, chip = ours.placement.pipeline, ours.placement.hardware
+    pipeline, chip = ours.mapped.deployed, ours.mapped.chip
     ann_input = AnnInput.of(network, unseen)
     baselines = Baselines(pipeline, activity_profile(network, chip, seen).events)
 
     def best(group):
-        activity, timings = simulate(pipeline, unseen, 2, None, *(Fabric(one.placement, "cycle") for one in group))
+        activity, timings = simulate(pipeline, unseen, 2, None, *(NocModel(one.mapped, "cycle") for one in group))
         costs = [cost_fields(one, activity, timing, ann_input) for one, timing in zip(group, timings, strict=True)]
         return min((cost["energy_j"].total * cost["latency_s"] for cost in costs), default=math.inf)
 
-    own, n_cores = best([judge(pipeline, chip, ours.mapping)]), ours.mapping.n_cores
+    own, n_cores = best([check_mapping(pipeline, chip, ours.mapping)]), ours.mapping.n_cores
     room = own / floor_of(simulate(pipeline, unseen, 2)[0], chip, n_cores)
     ratios = [best(fitting(pipeline, chip, method, n_cores)) / own for method in (baselines.fill, baselines.metis)]
     return n_cores, seconds, *ratios, room

@@ -9,27 +9,20 @@ from typing import TYPE_CHECKING, Any
 from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 
 if TYPE_CHECKING:
-    from neurosim.calibration.fitting import calibrate
-    from neurosim.data.events.formats import read_events
-    from neurosim.data.inputs import load_data
-    from neurosim.hardware.inspection import check_hardware, describe_hardware
-    from neurosim.hardware.json_schema import hardware_schema
-    from neurosim.hardware.loading import list_hardware, load_hardware
-    from neurosim.hardware.saving import save_hardware
+    from neurosim.api import count, fit_network, from_torch, map_network, outputs, probe, run, timeline, trace
+    from neurosim.calibration.price_fit import calibrate
+    from neurosim.data.dataset import load_data
+    from neurosim.data.formats.event_files import read_events
+    from neurosim.experiment.verification import verify_network
+    from neurosim.hardware.description import check_hardware, describe_hardware, hardware_schema, save_hardware
+    from neurosim.hardware.loader import list_hardware, load_hardware
     from neurosim.network.builder import NetworkBuilder
-    from neurosim.network.loading import load_network
+    from neurosim.network.importers.nir_exchange import load_network
+    from neurosim.report.formats import report_html, report_tables, write_report
     from neurosim.report.terminal import summary
-    from neurosim.report.writing import report_html, report_tables, write_report
-    from neurosim.result import Result, load_result
-    from neurosim.simulation.fitting import fit_network, map_network
-    from neurosim.simulation.probing import probe
-    from neurosim.simulation.running import run
-    from neurosim.simulation.timeline import timeline
-    from neurosim.simulation.tracing import count, outputs, trace
-    from neurosim.sweep.running import run_sweep
-    from neurosim.torch_import import from_torch
+    from neurosim.results.schema import Result, load_result
+    from neurosim.sweep.runner import run_sweep
     from neurosim.training import compare, convert, train
-    from neurosim.verification import verify_network
 
 __version__ = "0.1.0"
 __all__ = [
@@ -70,27 +63,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "calibration.fitting": ("calibrate",),
-    "hardware.inspection": ("check_hardware", "describe_hardware"),
-    "hardware.json_schema": ("hardware_schema",),
-    "hardware.saving": ("save_hardware",),
-    "data.events.formats": ("read_events",),
-    "data.inputs": ("load_data",),
-    "hardware.loading": ("list_hardware", "load_hardware"),
+    "api": ("count", "fit_network", "from_torch", "map_network", "outputs", "probe", "run", "timeline", "trace"),
+    "calibration.price_fit": ("calibrate",),
+    "data.dataset": ("load_data",),
+    "data.formats.event_files": ("read_events",),
+    "experiment.verification": ("verify_network",),
+    "hardware.description": ("check_hardware", "describe_hardware", "hardware_schema", "save_hardware"),
+    "hardware.loader": ("list_hardware", "load_hardware"),
     "network.builder": ("NetworkBuilder",),
-    "network.loading": ("load_network",),
-    "report.writing": ("write_report", "report_tables", "report_html"),
-    "simulation.probing": ("probe",),
-    "simulation.timeline": ("timeline",),
+    "network.importers.nir_exchange": ("load_network",),
+    "report.formats": ("report_html", "report_tables", "write_report"),
     "report.terminal": ("summary",),
-    "result": ("Result", "load_result"),
-    "simulation.fitting": ("fit_network", "map_network"),
-    "simulation.running": ("run",),
-    "simulation.tracing": ("count", "outputs", "trace"),
-    "sweep.running": ("run_sweep",),
+    "results.schema": ("Result", "load_result"),
+    "sweep.runner": ("run_sweep",),
     "training": ("compare", "convert", "train"),
-    "verification": ("verify_network",),
-    "torch_import": ("from_torch",),
 }
 
 

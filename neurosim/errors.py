@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, TypeVar, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    pass
+
 
 _Word = TypeVar("_Word", bound=str)
 
@@ -42,7 +47,7 @@ def listed(names: Sequence[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
-def choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:
+def checked_choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:
     """One of the `choices`, however its letters are cased."""
     if (word := str(value).strip().lower()) not in choices:
         raise InputError(f"{option} {value} is unknown. {suggest(word, choices)}")
@@ -56,9 +61,14 @@ def at_least(option: str, value: int | None, least: int) -> int | None:
 
 
 @contextmanager
-def at(place: object) -> Iterator[None]:
+def errors_at(place: object) -> Iterator[None]:
     """Put `place` in front of any input error raised inside."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def need_torch(task: str) -> None:
+    if find_spec("torch") is None:
+        raise InputError(f"{task} needs PyTorch. Install it with: pip install torch")

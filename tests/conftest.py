@@ -8,6 +8,13 @@ import pytest
 from neurosim.cli import main
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "neurosim"
+
+
+def sources():
+    """Each module's dotted name within neurosim, and its text."""
+    for path in sorted(SOURCE.rglob("*.py")):
+        yield ".".join(path.relative_to(SOURCE).with_suffix("").parts), path.read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="session")

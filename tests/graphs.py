@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 
 import neurosim
-from neurosim.deploy.mapping import Mapping
-from neurosim.hardware.schema import MOVING_TIMES
+from neurosim.hardware.chip import MOVING_TIMES
+from neurosim.mapping.core_mapping import CoreMapping
 
 
 class Graph:
@@ -73,7 +73,7 @@ def mlp(*sizes, weight=1.0):
 
 def placed(**layers):
     """A mapping from an (x, y, core) for each neuron."""
-    return Mapping.from_places({name: np.array(places) for name, places in layers.items()})
+    return CoreMapping.from_places({name: np.array(places) for name, places in layers.items()})
 
 
 class RandomGraph(Graph):
@@ -201,4 +201,4 @@ def random_chip(rng, **settings):
 def random_mapping(rng, network, chip):
     extent = (chip.system.width, chip.system.height, chip.mesh.cores_per_tile)
     cores = rng.integers(0, extent, (rng.integers(1, 9), 3))
-    return Mapping.from_places({p.name: cores[rng.integers(len(cores), size=p.size)] for p in network.layers})
+    return CoreMapping.from_places({p.name: cores[rng.integers(len(cores), size=p.size)] for p in network.layers})

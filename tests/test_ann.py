@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.cost.ann import Workload
-from neurosim.hardware.sections import Energy
+from neurosim.cost.ann import AnnWorkload
+from neurosim.hardware.sections import EnergySection
 from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons, pool
 
 # Round prices: a MAC's arithmetic is 2 + 1 pJ, and a bit of either memory 1 pJ.
@@ -15,7 +15,7 @@ ROUND = {"multiply": "2 pJ", "add": "2 pJ", "accumulator_bits": 16, "register_pe
 ROUND |= {"sram_per_bit": "1 pJ", "sram_size_exponent": 0, "weight_reuse": 4, "activation_reuse": 2}
 ROUND |= {"nonzero_inputs": 1, "nonzero_activations": 0.5, "idle": "1 mW", "mac_rate": "1 GHz", "process_exponent": 1}
 ROUND = {f"ann.{key}": value for key, value in ROUND.items()}
-FREE_CHIP = {f"energy.{event}": "0 J" for event in Energy.model_fields}
+FREE_CHIP = {f"energy.{event}": "0 J" for event in EnergySection.model_fields}
 FREE_CHIP |= {"power.idle": "0 W", "sram.energy_per_bit": "0 J", "sram.leakage_per_bit": "0 W"}
 
 
@@ -28,7 +28,7 @@ def chip(settings=None):
 
 
 def parts_pj(graph, settings=None):
-    return {part: joules * 1e12 for part, joules in Workload.of(graph.load(), chip(settings)).cost().energy_parts_j}
+    return {part: joules * 1e12 for part, joules in AnnWorkload.of(graph.load(), chip(settings)).cost().energy_parts_j}
 
 
 def test_a_small_mlp():
@@ -50,7 +50,7 @@ def test_a_small_cnn_with_borders_stride_and_a_pool():
     expected |= {"registers": (110 * 8 + 126 * 40) / 10, "activations": (98 / 2 + 18 + 18 + 3) * 8}
     assert parts_pj(graph) == close(expected)
     assert parts_pj(graph, {"ann.weight_reuse": 100})["weights"] == close((18 + 12) * 8)
-    ann = Workload.of(graph.load(), chip()).cost()
+    ann = AnnWorkload.of(graph.load(), chip()).cost()
     assert (ann.macs, ann.adds, dict(ann.memory_bits)) == (122, 154, {"weights": 42 * 8, "activations": 21 * 8})
 
 
@@ -70,7 +70,7 @@ def test_macs_agree_with_torch(seed):
     options = {"stride": stride, "dilation": dilation, "groups": groups, "padding": seed % 3}
     with FlopCounterMode(display=False) as counter:
         ones = torch.nn.functional.conv2d(torch.ones(1, *shape), torch.ones(kernel), **options)
-    macs = Workload.of(chain(shape, c=conv(np.ones(kernel), **options), n=neurons()).load(), chip()).cost().macs
+    macs = AnnWorkload.of(chain(shape, c=conv(np.ones(kernel), **options), n=neurons()).load(), chip()).cost().macs
     assert macs == ones.sum()
     # Torch's counter also multiplies the padding.
     assert options["padding"] or 2 * macs == counter.get_total_flops()
@@ -93,7 +93,7 @@ def test_the_technology_is_named_and_scaled_on_request(settings, scale, words):
 
 def test_the_range_takes_each_figure_to_its_cheaper_and_dearer_end():
     ranges = {"ann.activation_reuse": "{value: 2, range: [1, 3]}", "ann.idle": "{value: 1 mW, range: [0 W, 2 mW]}"}
-    ends = Workload.of(mlp(4, 3, 2).load(), chip(ranges)).energy_range()
+    ends = AnnWorkload.of(mlp(4, 3, 2).load(), chip(ranges)).energy_range()
     assert ends == close(((237 + (4 + 3 + 5) * 8) * 1e-12, (237 + (18 + 5) * 8 + 30) * 1e-12))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.hardware.reading import presets
+from neurosim.hardware.loader import presets
 from tests.graphs import chain, linear, mlp, neurons, node, pool
 from tests.test_ann import FREE_CHIP, chip, close
 

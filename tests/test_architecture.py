@@ -1,42 +1,101 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
+import pytest
 
 import neurosim
-from neurosim.engine import dynamics, fabric
-from tests.conftest import ROOT
+from neurosim.engine.dynamics import windows
+from neurosim.engine.noc import simulator
+from tests.conftest import SOURCE, sources
 from tests.graphs import mlp
 
-ORDER = [
-    {"errors", "arrays"},
-    {"files"},
-    {"tables", "details", "digests", "hdf5"},
-    {"drawing"},
-    {"network", "data", "hardware"},
-    {"result", "example"},
+LAYERS = [
+    {"common.messages"},
+    {"errors"},
+    {"common"},
+    {"network", "data"},
+    {"hardware", "example"},
+    {"results"},
     {"deploy"},
+    {"mapping"},
     {"engine"},
     {"cost"},
-    {"mapper", "calibration"},
-    {"simulation"},
-    {"sweep", "torch_import", "verification"},
+    {"mapping.search", "calibration"},
+    {"experiment"},
+    {"api", "sweep"},
     {"report"},
     {"training"},
+    {"__init__"},
     {"cli"},
-    {"__init__", "__main__"},
+    {"__main__"},
 ]
+LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+# A result shows itself in a notebook, and gives its report's tables.
+UPWARD_IMPORTS = {("results.schema", "report.formats")}
 
 
-def test_a_package_imports_only_those_before_it():
-    level = {name: i for i, names in enumerate(ORDER) for name in names}
-    for path in (ROOT / "neurosim").rglob("*.py"):
-        own = path.relative_to(ROOT / "neurosim").parts[0].removesuffix(".py")
-        for statement in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(statement, ast.ImportFrom) and statement.module.startswith("neurosim."):
-                other = statement.module.split(".")[1]
-                assert other == own or level[other] < level[own], f"{path} imports {other}"
+def layer_of(module):
+    return max((name for name in LEVELS if f"{module}.".startswith(f"{name}.")), key=len)
+
+
+def imported_modules(source):
+    """The modules of neurosim that the source imports, without the prefix. `__init__` stands for the package."""
+    for statement in ast.walk(ast.parse(source)):
+        names = []
+        if isinstance(statement, ast.Import):
+            names = [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            assert not statement.level, "imports are absolute"
+            names = [f"{statement.module}.{alias.name}" for alias in statement.names if alias.name != "__version__"]
+        for package, *parts in (name.split(".") for name in names):
+            if package == "neurosim":
+                while parts and not is_module(parts):
+                    parts.pop()
+                yield ".".join(parts) or "__init__"
+
+
+def is_module(parts):
+    path = SOURCE.joinpath(*parts)
+    return path.is_dir() or path.with_suffix(".py").is_file()
+
+
+def upward_imports(module, source):
+    own = layer_of(module)
+    return {
+        (module, other)
+        for other in imported_modules(source)
+        if layer_of(other) != own and LEVELS[layer_of(other)] >= LEVELS[own]
+    }
+
+
+def test_a_layer_imports_only_those_before_it():
+    found = set()
+    for module, source in sources():
+        found |= upward_imports(module, source)
+    assert found == UPWARD_IMPORTS
+
+
+@pytest.mark.parametrize(
+    ("statement", "other"),
+    [
+        ("import neurosim", "__init__"),
+        ("from neurosim import run", "__init__"),
+        ("from neurosim import api", "api"),
+        ("import neurosim.cost.energy as energy", "cost.energy"),
+        ("def late():\n    from neurosim.mapping import search", "mapping.search"),
+    ],
+)
+def test_each_way_to_import_is_seen(statement, other):
+    assert upward_imports("engine.activity", statement) == {("engine.activity", other)}
+
+
+def test_no_two_types_have_one_name():
+    classes = (node for _, source in sources() for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
+    names = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, n in names.items() if n > 1] == []
 
 
 def test_help_and_hardware_need_neither_numba_nor_matplotlib():
@@ -52,4 +111,4 @@ def test_each_kernel_is_compiled_once():
     for dtype in (bool, np.uint8, np.float64):
         for timing in ("cycle", "analytic"):
             neurosim.run(mlp(1, 1).load(), np.ones((1, 1, 1), dtype), timing=timing)
-    assert len(dynamics._advance.signatures) == len(fabric._time_frames.signatures) == 1
+    assert len(windows._advance.signatures) == len(simulator._time_frames.signatures) == 1

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.cost.estimates import Draw
-from neurosim.data import fair_draw
-from neurosim.engine import dynamics
+from neurosim.cost.uncertainty import LatencyEstimate
+from neurosim.data import selection
 from neurosim.engine.activity import simulate
-from neurosim.engine.fabric import Fabric
+from neurosim.engine.dynamics import windows
+from neurosim.engine.noc.simulator import NocModel
 from neurosim.example import example_data, example_network
-from neurosim.simulation import budget
-from neurosim.simulation.arguments import network_and_inputs
+from neurosim.experiment import config
+from neurosim.experiment.config import network_and_inputs
 from tests.graphs import mlp, placed
 
 SAMPLES = 120
@@ -31,12 +31,12 @@ def run(spikes=SPIKES, settings=SETTINGS, **options):
 
 
 def drawn(size, samples=SAMPLES, seed=0):
-    return budget.Budget(size, seed).chosen(size, samples)
+    return config.TimingBudget(size, seed).chosen(size, samples)
 
 
 def draw(cycles, samples, shortest_step=0):
     """Of samples of one chip step."""
-    return Draw(np.array(cycles), np.ones(len(cycles), int), samples, samples, shortest_step)
+    return LatencyEstimate(np.array(cycles), np.ones(len(cycles), int), samples, samples, shortest_step)
 
 
 def test_the_interval_by_hand():
@@ -47,12 +47,12 @@ def test_the_interval_by_hand():
     assert draw([2, 4, 6, 8], 4).interval == (5, 5)
 
 
-@pytest.mark.parametrize("size", [budget.FEWEST_TIMED, 150])
+@pytest.mark.parametrize("size", [config.FEWEST_TIMED, 150])
 def test_the_interval_covers_the_fully_timed_latency_as_often_as_it_says(size):
     network, data = example_network(), example_data(steps=4)
-    placement = neurosim.fit_network(network, objective="cores", effort="low").placement
+    placement = neurosim.fit_network(network, objective="cores", effort="low").mapped
     _, (timing,) = simulate(
-        placement.pipeline, network_and_inputs(network, data)[1], 1, None, Fabric(placement, "cycle")
+        placement.deployed, network_and_inputs(network, data)[1], 1, None, NocModel(placement, "cycle")
     )
     cycles = timing.sample_cycles
     intervals = [draw(cycles[drawn(size, len(cycles), seed)], len(cycles)).interval for seed in range(1000)]
@@ -83,22 +83,22 @@ def test_times_are_the_draws_and_all_else_is_exact():
 def test_the_draw_depends_on_the_seed_but_not_on_threads_or_windows(monkeypatch):
     one = run(timed_samples=9, threads=1, advice=True).model_dump(exclude={"wall_s"})
     assert run(timed_samples=9, seed=1).latency_s != one["latency_s"] and set(drawn(9)) < set(drawn(30))
-    monkeypatch.setattr(dynamics, "WINDOW_VALUES", 50)
+    monkeypatch.setattr(windows, "WINDOW_VALUES", 50)
     assert run(timed_samples=9, threads=3, advice=True).model_dump(exclude={"wall_s"}) == one
 
 
 def test_the_budget_sets_the_size_unless_the_user_does(monkeypatch):
-    forecast = fair_draw.draw(budget.FORECAST_SAMPLES, SAMPLES, np.arange(SAMPLES) % 2)
+    forecast = selection.draw_fairly(config.FORECAST_SAMPLES, SAMPLES, np.arange(SAMPLES) % 2)
     packets = run(SPIKES[forecast]).counts["packets_received"]
-    for heads, size in ((1, budget.FEWEST_TIMED), (5, 5 * budget.FORECAST_SAMPLES), (8, SAMPLES)):
-        monkeypatch.setattr(budget, "PACKET_BUDGET", heads * packets)
+    for heads, size in ((1, config.FEWEST_TIMED), (5, 5 * config.FORECAST_SAMPLES), (8, SAMPLES)):
+        monkeypatch.setattr(config, "PACKET_BUDGET", heads * packets)
         assert run().timed.samples == size
-    monkeypatch.setattr(budget, "PACKET_BUDGET", 1)
+    monkeypatch.setattr(config, "PACKET_BUDGET", 1)
     assert run(timed_samples="ALL").timed.samples == run(timed_samples=999).timed.samples == SAMPLES
 
 
 def test_a_sweeps_row_is_the_runs_and_is_marked(monkeypatch):
-    monkeypatch.setattr(budget, "PACKET_BUDGET", 1)
+    monkeypatch.setattr(config, "PACKET_BUDGET", 1)
     network, vary = mlp(6, 8, 2, weight=0.3).load(), {"power.idle": "1mW,2mW"}
     sweep = neurosim.run_sweep(network, SPIKES, mapping=MAPPING, vary=vary, settings=SETTINGS)
     own = run(settings=SETTINGS | {"power.idle": "1mW"}).flat()

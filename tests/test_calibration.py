@@ -8,13 +8,12 @@ import pytest
 from scipy.optimize import nnls
 
 import neurosim
-from neurosim.calibration.figures import whole_prices
-from neurosim.calibration.solver import solve
-from neurosim.hardware.sections import Energy
+from neurosim.calibration.price_fit import solve, whole_prices
+from neurosim.hardware.sections import EnergySection
 from tests.graphs import mlp
 
 TRUE_PJ = {"dense_ops": 20, "neuron_updates": 50, "active_updates": 30, "spikes": 400, "packets": 100, "hops": 40}
-UNKNOWN = {f"energy.{event}": "unknown" for event in Energy.model_fields} | {"power.idle": "unknown"}
+UNKNOWN = {f"energy.{event}": "unknown" for event in EnergySection.model_fields} | {"power.idle": "unknown"}
 IDLE_W = 0.03
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import neurosim
 from neurosim import example
-from neurosim.cli.notes import say
+from neurosim.cli.console import say
 from tests.graphs import mlp
 
 SMALL = ["model.nir", "--input", "data.npz", "--from", "nir", "--dt", "1s", "--hw", "generic"]
@@ -108,7 +108,7 @@ def test_a_name_in_a_note_cannot_start_a_line_of_its_own(capsys):
 
 
 def test_a_long_run_shows_progress(cli, monkeypatch):
-    monkeypatch.setattr("neurosim.cli.progress.LOG_SECONDS", -1)
+    monkeypatch.setattr("neurosim.cli.console.LOG_SECONDS", -1)
     assert "Simulating: 100%" in cli("run", *SMALL).err
 
 

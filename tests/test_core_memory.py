@@ -8,9 +8,9 @@ from scipy import sparse
 
 import neurosim
 from neurosim import DoesNotFitError
-from neurosim.deploy.axons import storage
-from neurosim.deploy.synapse_memory import bits_alone, least_bits, synapse_bits
-from neurosim.simulation.fitting import fit_network
+from neurosim.api import fit_network
+from neurosim.hardware.core_model import storage_form
+from neurosim.hardware.synapse_memory import bits_alone, least_bits, synapse_bits
 from tests.graphs import RandomGraph, chain, conv, mlp, neurons, placed
 from tests.test_mapper import ROWS
 
@@ -59,7 +59,7 @@ def test_a_kernel_takes_a_row_for_each_way_that_it_overlaps_the_map():
 def listed_bits(connectivity, cores, hardware):
     """Each core's rows, made one by one."""
     numbered = connectivity.with_weights(np.arange(connectivity.weights.size).reshape(connectivity.weights.shape) + 1)
-    weights, form, rows = numbered.to_sparse().matrix.toarray(), storage(connectivity, hardware), hardware.rows
+    weights, form, rows = numbered.to_sparse().matrix.toarray(), storage_form(connectivity, hardware), hardware.rows
     for core in range(cores.max() + 1):
         own = weights[:, cores == core]
         lengths, largest = np.count_nonzero(own, axis=1), own.shape[1] - 1

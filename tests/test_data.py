@@ -3,7 +3,7 @@ import pytest
 
 import neurosim
 from neurosim import InputError
-from neurosim.engine import dynamics
+from neurosim.engine.dynamics import windows
 from tests.graphs import chain, mlp
 
 
@@ -30,7 +30,7 @@ def test_one_fraction_makes_every_sample_real_valued():
 @pytest.mark.parametrize("dtype", ["u1", ">i4", "f2", "f8"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_files_give_what_the_array_gives(tmp_path, dtype, order, monkeypatch):
-    monkeypatch.setattr(dynamics, "WINDOW_VALUES", 40)
+    monkeypatch.setattr(windows, "WINDOW_VALUES", 40)
     array = np.random.default_rng(0).integers(0, 2, (7, 3, 2)).astype(dtype, order=order)
     np.save(tmp_path / "a.npy", array)
     np.savez_compressed(tmp_path / "a.npz", input=array, other=np.array([{}], object))
@@ -53,7 +53,7 @@ def test_random_spikes_depend_only_on_the_seed_and_the_sample(monkeypatch, encod
     np.testing.assert_allclose(spikes.mean(axis=(0, 1)), [0.2, 1], rtol=0.1)
     np.testing.assert_allclose(spikes.var(axis=(0, 1)), variance, rtol=0.1)
     assert (spikes[0] != spikes[1]).any() and (spikes != draw(seed=1)).any()
-    monkeypatch.setattr(dynamics, "WINDOW_VALUES", 100)
+    monkeypatch.setattr(windows, "WINDOW_VALUES", 100)
     np.testing.assert_array_equal(draw(samples=4), spikes[:4])
 
 

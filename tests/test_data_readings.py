@@ -11,13 +11,13 @@ from PIL import Image
 
 import neurosim
 from neurosim import InputError
-from neurosim.data import fair_draw
-from neurosim.data.encodings import Batch
-from neurosim.deploy.pipeline import Pipeline
-from neurosim.mapper.profile import measure_profile
-from neurosim.simulation import budget
-from neurosim.simulation.arguments import network_and_inputs
-from neurosim.simulation.spreading import in_memory
+from neurosim.data import selection
+from neurosim.data.encodings import EventBatch
+from neurosim.deploy.schedule import DeployedNetwork
+from neurosim.experiment import config
+from neurosim.experiment.cluster import in_memory
+from neurosim.experiment.config import network_and_inputs
+from neurosim.mapping.search.profile import measure_profile
 from tests import recordings
 from tests.graphs import chain, mlp
 from tests.recordings import random_events, structured
@@ -256,7 +256,7 @@ def test_a_draw_has_every_class_in_about_its_share(seed):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(1, 50, rng.integers(1, 8))
     labels, n = np.repeat(np.arange(len(sizes)), sizes), int(rng.integers(1, sizes.sum() + 1))
-    chosen = fair_draw.draw(n, len(labels), labels)
+    chosen = selection.draw_fairly(n, len(labels), labels)
     assert len(chosen) == n and (np.diff(chosen) > 0).all()
     counts = np.bincount(labels[chosen], minlength=len(sizes))
     assert n < len(sizes) or counts.min() >= 1
@@ -273,18 +273,18 @@ def test_drawn_samples_have_the_spikes_of_a_whole_run(tmp_path):
     ):
         inputs = network_and_inputs(network, data)[1]
         singly = [encode() for encode in inputs.batches(1)]
-        expected = Batch.joined(singly[i] for i in fair_draw.draw(7, 40, None))
+        expected = EventBatch.joined(singly[i] for i in selection.draw_fairly(7, 40, None))
         for own in (inputs, in_memory(network, inputs)):
-            found = Batch.joined(encode() for encode in own.fair_draw(7).batches(3))
+            found = EventBatch.joined(encode() for encode in own.fair_draw(7).batches(3))
             assert all(itertools.starmap(np.array_equal, zip(found, expected, strict=True)))
 
 
 def test_the_forecast_and_the_mapper_see_more_than_a_quiet_start(monkeypatch):
     network, spikes = mlp(2, 3).load(), np.repeat([0, 1], 160)[:, None, None] * np.ones((4, 2), int)
     inputs = network_and_inputs(network, spikes)[1]
-    assert measure_profile(Pipeline.unskewed(network, False), inputs).events[:2].tolist() == [0.5, 0.5]
+    assert measure_profile(DeployedNetwork.unscheduled(network, False), inputs).events[:2].tolist() == [0.5, 0.5]
     packets = neurosim.run(network, spikes, "generic").counts["packets_received"]
-    monkeypatch.setattr(budget, "PACKET_BUDGET", packets // 4)
+    monkeypatch.setattr(config, "PACKET_BUDGET", packets // 4)
     assert neurosim.run(network, spikes, "generic").timed.samples == 80
 
 

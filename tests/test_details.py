@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.details import CAUSES
-from neurosim.engine import dynamics
+from neurosim.engine.dynamics import windows
+from neurosim.results.details import CAUSES
 from tests.graphs import RandomGraph, mlp, placed, random_chip, random_mapping
 
 TWO_LAYERS = {"n1": [(2, 1, 0), (2, 3, 0)], "n2": [(0, 0, 0)]}
@@ -51,7 +51,7 @@ def test_the_parts_add_up_and_equal_single_runs(seed):
 def test_no_detail_depends_on_threads_or_windows(monkeypatch):
     run, _ = random_run(1)
     whole = run(threads=1, advice=True).details
-    monkeypatch.setattr(dynamics, "WINDOW_VALUES", 100)
+    monkeypatch.setattr(windows, "WINDOW_VALUES", 100)
     assert run(threads=3, advice=True).details == whole
 
 

@@ -16,10 +16,11 @@ import typer
 from markdown_it import MarkdownIt
 
 import neurosim
-from neurosim import drawing, example
+from neurosim import example
 from neurosim.cli.commands import app
-from neurosim.deploy.mapping_file import read_mapping
-from neurosim.hardware.loading import KEYS
+from neurosim.common import plot_style
+from neurosim.hardware.loader import KEYS
+from neurosim.mapping.core_mapping import read_mapping
 from tests import stand_ins
 from tests.conftest import ROOT
 from tests.graphs import chain, linear, neurons
@@ -110,7 +111,7 @@ def test_the_code_blocks_run(page, cli, monkeypatch, tmp_path):
     monkeypatch.setattr(example, "DIGITS", tmp_path / "digits.npz")
     monkeypatch.setitem(sys.modules, "torchvision", stand_ins.torchvision())
     # Drawing would take a third of the time, and the tests of reports, sweeps and training look at the figures.
-    monkeypatch.setattr(drawing, "rendered", lambda draw, kind="svg": b"<svg/>")
+    monkeypatch.setattr(plot_style, "render_figure", lambda draw, kind="svg": b"<svg/>")
     reader = Reader(page, cli)
     for language, text in blocks(page):
         assert language in ("sh", "python", "yaml", "csv"), f"nothing runs this block: {text}"

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.hardware.reading import presets
-from neurosim.hardware.sections import Energy
+from neurosim.hardware.loader import presets
+from neurosim.hardware.sections import EnergySection
 from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons, node, placed, random_mapping
 
 SNN_KEYS = ("energy_j.total", "energy_j.static", "trust.energy_j.low", "trust.energy_j.high")
 ANN_KEYS = ("ann.energy_j", "ann.energy_low_j", "ann.energy_high_j", "ann.customary_energy_j")
-PRICES = {f"energy.{event}": "1 pJ" for event in Energy.model_fields} | {"power.idle": "1 mW"}
+PRICES = {f"energy.{event}": "1 pJ" for event in EnergySection.model_fields} | {"power.idle": "1 mW"}
 
 
 def close(value):

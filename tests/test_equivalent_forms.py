@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 import neurosim
-from neurosim.deploy.forms import in_form
-from neurosim.deploy.mapping import Mapping
+from neurosim.deploy.forms import in_equivalent_form
+from neurosim.mapping.core_mapping import CoreMapping
 from tests.graphs import Graph, RandomGraph, chain, conv, linear, neurons, node, pool
 
 QUICK = {"timing": "analytic", "effort": "low"}
@@ -41,7 +41,7 @@ def spikes(rng, *shape):
 
 
 def on_one_core(*layers):
-    return Mapping.from_places({layer.name: np.zeros((layer.size, 3), int) for layer in layers})
+    return CoreMapping.from_places({layer.name: np.zeros((layer.size, 3), int) for layer in layers})
 
 
 def stored_bits(result):
@@ -180,7 +180,7 @@ def test_a_rewrite_changes_neither_the_spikes_nor_the_cost_on_a_given_mapping(se
     chip = neurosim.load_hardware(["generic", "loihi", "loihi2"][seed % 3])
     layers = plain.load().layers
     cores = [(x, 0, 0) for x in range(3)]
-    mapping = Mapping.from_places({layer.name: plain.rng.choice(cores, layer.size) for layer in layers})
+    mapping = CoreMapping.from_places({layer.name: plain.rng.choice(cores, layer.size) for layer in layers})
     expected = neurosim.run(plain.load(), plain.input, chip, mapping=mapping)
     assert min(layer.spikes for layer in expected.layers.values()) > 0
     for rewrite in REWRITES:
@@ -191,7 +191,10 @@ def test_a_rewrite_changes_neither_the_spikes_nor_the_cost_on_a_given_mapping(se
         assert costs(result) == costs(expected), (rewrite.__name__, name)
         assert result.trained.layer_spikes == expected.trained.layer_spikes, (rewrite.__name__, name)
         # The mapper would be given the same layers.
-        assert list(in_form(graph.load(), False, chip).index) == ["input", *result.layers], (rewrite.__name__, name)
+        assert list(in_equivalent_form(graph.load(), False, chip).index) == ["input", *result.layers], (
+            rewrite.__name__,
+            name,
+        )
         if rewrite not in (Rewritable.distributed_sum, Rewritable.split_in_two):
             assert (result.ann, result.memory_bits) == (expected.ann, expected.memory_bits), (rewrite.__name__, name)
 
@@ -202,7 +205,7 @@ def test_each_form_of_a_random_graph_computes_what_was_written(seed):
     network, data = graph.network(), graph.data()
     expected = neurosim.trace(network, data)
     for chip in (None, neurosim.load_hardware("generic"), neurosim.load_hardware("loihi")):
-        form = in_form(network, graph.encoding == "direct", chip)
+        form = in_equivalent_form(network, graph.encoding == "direct", chip)
         for name, trace in neurosim.trace(form, data).items():
             if not form[name].is_added:
                 np.testing.assert_array_equal(trace, expected[name], err_msg=name)
@@ -416,7 +419,7 @@ def test_a_pruned_layer_costs_the_same_as_an_array_and_as_a_sparse_matrix(chip, 
     results = []
     for form in (linear, csr):
         network, weights, data = pruned(density, form)
-        mapping = Mapping.from_places({"n": np.array([(neuron // 64, 0, 0) for neuron in range(256)])})
+        mapping = CoreMapping.from_places({"n": np.array([(neuron // 64, 0, 0) for neuron in range(256)])})
         results.append(neurosim.run(network, data, chip, mapping=mapping, timing="analytic"))
     array, matrix = results
     assert costs(array) == costs(matrix)

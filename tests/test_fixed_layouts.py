@@ -5,7 +5,7 @@ import pytest
 
 import neurosim
 from neurosim import DoesNotFitError
-from neurosim.simulation.fitting import fit_network
+from neurosim.api import fit_network
 from tests.graphs import Graph, chain, conv, linear, mlp, neurons, node, pool
 
 FLAT = node("Flatten", start_dim=0, end_dim=-1)

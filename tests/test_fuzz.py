@@ -20,7 +20,7 @@ import pytest
 
 import neurosim
 from neurosim.errors import NeurosimError
-from neurosim.hardware.loading import KEYS
+from neurosim.hardware.loader import KEYS
 from tests.graphs import RandomGraph, mlp
 from tests.recordings import WRITERS, random_events
 

@@ -1,7 +1,7 @@
 import pytest
 
 from neurosim import InputError, load_hardware
-from neurosim.hardware.reading import COST_SECTIONS, presets
+from neurosim.hardware.loader import COST_SECTIONS, presets
 from tests.conftest import ROOT
 
 

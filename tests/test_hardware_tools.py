@@ -8,9 +8,8 @@ from jsonschema import Draft7Validator
 
 import neurosim
 from neurosim import check_hardware, hardware_schema, load_hardware
-from neurosim.hardware.loading import KEYS
-from neurosim.hardware.reading import presets
-from neurosim.hardware.saving import hardware_yaml, save_hardware
+from neurosim.hardware.description import hardware_yaml, save_hardware
+from neurosim.hardware.loader import KEYS, presets
 from tests.conftest import ROOT
 
 AWKWARD = {"core.variants": "[{cores: [0], max_neurons: 4}]", "neuron.compare": "'>='", "caveat": "'a: [b] # µ'"}

@@ -12,7 +12,7 @@ import pytest
 
 import neurosim
 from neurosim import InputError
-from neurosim.data.events import aedat4
+from neurosim.data.formats import aedat
 from tests import recordings
 from tests.graphs import chain, linear, mlp, neurons, node, pool
 from tests.test_data_events import saved
@@ -101,7 +101,7 @@ def test_events_that_were_never_written_or_lie_in_another_file(tmp_path):
 def test_an_endless_line_and_an_endless_packet(tmp_path):
     with pytest.raises(InputError, match="a line is past the limit"):
         neurosim.read_events(saved(tmp_path, "a.txt.gz", gzip.compress(b"1" * 2**20) * 1000))
-    packet = bytes(cramjam.zstd.compress(bytes(aedat4.MAX_PACKET_BYTES // 64))) * 10_000
+    packet = bytes(cramjam.zstd.compress(bytes(aedat.MAX_PACKET_BYTES // 64))) * 10_000
     data = recordings.aedat4([(1, 1, 1, 1)] * 10) + struct.pack("<ii", 1, len(packet)) + packet
     with pytest.raises(InputError, match="unpacks past the limit"):
         neurosim.read_events(saved(tmp_path, "a.aedat4", data))

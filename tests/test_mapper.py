@@ -5,22 +5,19 @@ import pytest
 
 import neurosim
 from neurosim import DoesNotFitError, InputError
-from neurosim.deploy.axons import Placement
 from neurosim.deploy.deployment import deploy
-from neurosim.deploy.usage import measure_usage
-from neurosim.mapper.attempts import Attempt, Budget, Style, Workshop
-from neurosim.mapper.finishing import finished
-from neurosim.mapper.floorplan import Floor
-from neurosim.mapper.goal import Goal, mapping_key
-from neurosim.mapper.hypergraph import build_hypergraph
-from neurosim.mapper.partition import Partition
-from neurosim.mapper.pieces import cut
-from neurosim.mapper.scenarios import Scenarios
-from neurosim.mapper.tariff import Tariff
-from neurosim.mapper.tiling import spread_out
-from neurosim.mapper.workload import Workload
-from neurosim.simulation.arguments import network_and_inputs
-from neurosim.simulation.fitting import activity_profile, judge, place
+from neurosim.experiment.config import network_and_inputs
+from neurosim.experiment.stages import activity_profile, map_onto_chip
+from neurosim.mapping.axon_table import MappedNetwork
+from neurosim.mapping.checker import check_mapping
+from neurosim.mapping.resources import measure_usage
+from neurosim.mapping.search.attempts import AnnealingBudget, Attempt, Partitioner, Style, finished
+from neurosim.mapping.search.demands import NeuronDemands
+from neurosim.mapping.search.goal import MapperGoal, SearchCosts, mapping_key
+from neurosim.mapping.search.hypergraph import build_hypergraph, cut
+from neurosim.mapping.search.partition import Partition
+from neurosim.mapping.search.placement import CandidateCores, spread_out
+from neurosim.mapping.search.profile import Scenarios
 from tests.graphs import RandomGraph, chain, conv, linear, mlp, neurons
 
 ROWS = {"rows.word": 16, "rows.block_synapses": 5, "rows.block_header": 7, "rows.min_index": 2}
@@ -51,15 +48,21 @@ def test_the_search_never_counts_less_than_the_checker(seed):
     limits = {"core.max_input_axons": 10**6, "core.max_output_axons": 10**6, "core.shared_kernels": seed % 3 > 0}
     has_rows = seed % 2
     hardware = chip(limits | (ROWS if has_rows else {}))
-    pipeline = deploy(RandomGraph(seed).network(), hardware, False, "float").pipeline
-    work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.assumed(pipeline))
-    pieces, floor = build_hypergraph(work, cut(work, 5, 4, 0.5, {})), Floor.of(5, hardware, pipeline.network, {})
+    pipeline = deploy(RandomGraph(seed).network(), hardware, False, "float").deployed
+    work = NeuronDemands(pipeline, hardware, SearchCosts.of(hardware, MapperGoal()), Scenarios.assumed(pipeline))
+    pieces, floor = (
+        build_hypergraph(work, cut(work, 5, 4, 0.5, {})),
+        CandidateCores.of(5, hardware, pipeline.network, {}),
+    )
     partition = Partition(work, pieces.graph, floor, seed)
     partition.deal(scattered=True)
     partition.improve(4)
     core = partition.state.core
     mapping, _ = Attempt(Style(True), floor, pieces, 5, 0, 0, core, work, seed).placed
-    usage, first = measure_usage(Placement(pipeline, hardware, mapping)), np.concatenate(list(mapping.layers.values()))
+    usage, first = (
+        measure_usage(MappedNetwork(pipeline, hardware, mapping)),
+        np.concatenate(list(mapping.layers.values())),
+    )
     books = partition.state.cores[core[pieces.piece[work.on_chip]]]
     assert (books["neurons"] == usage["neurons"][first]).all()
     assert (np.greater_equal if has_rows else np.equal)(books["bits"], usage["synapse_bits"][first]).all()
@@ -70,10 +73,12 @@ def test_the_search_never_counts_less_than_the_checker(seed):
 
 def dealt(cnn, settings, pinned, seed):
     hardware, (network, inputs) = chip(settings), network_and_inputs(*cnn)
-    pipeline, profile = deploy(network, hardware, False, "float").pipeline, activity_profile(network, hardware, inputs)
-    work = Workload(pipeline, hardware, Tariff.of(hardware, Goal()), Scenarios.measured(profile, pipeline, hardware))
-    shop = Workshop(work, pinned, seed, profile)
-    return shop, shop.attempt(12, Style(True, 0.5), Budget(30, 1e9))
+    pipeline, profile = deploy(network, hardware, False, "float").deployed, activity_profile(network, hardware, inputs)
+    work = NeuronDemands(
+        pipeline, hardware, SearchCosts.of(hardware, MapperGoal()), Scenarios.measured(profile, pipeline, hardware)
+    )
+    partitioner = Partitioner(work, pinned, seed, profile)
+    return partitioner, partitioner.attempt(12, Style(True, 0.5), AnnealingBudget(30, 1e9))
 
 
 @pytest.mark.parametrize(
@@ -82,16 +87,16 @@ def dealt(cnn, settings, pinned, seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_refining_keeps_limits_and_pins(cnn, limit, seed):
     pinned = {"n2": np.array([[x, y, 0] for x in range(3) for y in range(3)])} if seed else {}
-    shop, start = dealt(cnn, limit, pinned, seed)
-    refined = finished(shop, start, Budget(300, 1e9))
+    partitioner, start = dealt(cnn, limit, pinned, seed)
+    refined = finished(partitioner, start, AnnealingBudget(300, 1e9))
     assert not start.excess and (refined.core != start.core).mean() > 0.3
-    mapping = judge(shop.work.pipeline, shop.work.hardware, refined.placed[0]).mapping
+    mapping = check_mapping(partitioner.work.deployed, partitioner.work.chip, refined.placed[0]).mapping
     assert not pinned or np.max(rows(mapping)["n2"]) < 3
 
 
 def test_refining_shortens_the_steps(cnn):
-    shop, start = dealt(cnn, {}, {}, 0)
-    refined = finished(shop, start, Budget(1000, 1e9))
+    partitioner, start = dealt(cnn, {}, {}, 0)
+    refined = finished(partitioner, start, AnnealingBudget(1000, 1e9))
     before, after = (neurosim.run(*cnn, chip(), mapping=one.placed[0]) for one in (start, refined))
     assert after.latency_s < 0.98 * before.latency_s
 
@@ -152,15 +157,17 @@ def test_map_gives_the_mapping_of_every_run(cnn, tmp_path, read):
 def test_equal_keys_give_equal_mappings(cnn):
     network, inputs = network_and_inputs(*cnn)
     base, other = chip(), chip({"noc.buffer_packets": 1, "bits.decay": 4, "area.core": "1 mm2"})
-    assert mapping_key(base, Goal()) == mapping_key(other, Goal())
+    assert mapping_key(base, MapperGoal()) == mapping_key(other, MapperGoal())
     profile = activity_profile(network, base, inputs)
-    first = place(deploy(network, base, False), base, Goal(), inputs)
-    second = place(deploy(network, other, False), other, Goal(), inputs, profile=profile)
+    first = map_onto_chip(deploy(network, base, False), base, MapperGoal(), inputs)
+    second = map_onto_chip(deploy(network, other, False), other, MapperGoal(), inputs, profile=profile)
     assert rows(first.mapping) == rows(second.mapping)
-    assert rows(first.mapping) != rows(place(deploy(network, base, False), base, Goal(seed=1), inputs).mapping)
+    assert rows(first.mapping) != rows(
+        map_onto_chip(deploy(network, base, False), base, MapperGoal(seed=1), inputs).mapping
+    )
     dearer = chip({"energy.packet_send": "1 nJ"})
-    assert mapping_key(base, Goal()) != mapping_key(dearer, Goal())
-    assert mapping_key(base, Goal("latency")) == mapping_key(dearer, Goal("latency"))
+    assert mapping_key(base, MapperGoal()) != mapping_key(dearer, MapperGoal())
+    assert mapping_key(base, MapperGoal("latency")) == mapping_key(dearer, MapperGoal("latency"))
 
 
 def test_unknown_prices_still_spread_the_load(cnn):

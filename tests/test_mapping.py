@@ -7,10 +7,11 @@ import pytest
 
 import neurosim
 from neurosim import DoesNotFitError, InputError
-from neurosim.deploy.axons import Placement, storage
-from neurosim.deploy.mapping_file import read_mapping
-from neurosim.deploy.pipeline import skew
-from neurosim.deploy.usage import measure_usage
+from neurosim.deploy.schedule import schedule
+from neurosim.hardware.core_model import storage_form
+from neurosim.mapping.axon_table import MappedNetwork
+from neurosim.mapping.core_mapping import read_mapping
+from neurosim.mapping.resources import measure_usage
 from tests.graphs import RandomGraph, chain, conv, mlp, neurons, node, placed, random_chip, random_mapping
 from tests.twins.chip import synapses
 
@@ -27,7 +28,7 @@ def listed_axons(network, hardware, mapping):
     axons = set()
     for projection in network.projections:
         kernel, source = projection.connectivity, network[projection.source]
-        shared = storage(kernel, hardware) == "conv_op"
+        shared = storage_form(kernel, hardware) == "conv_op"
         pixels = kernel.rows.n_source * kernel.columns.n_source if shared else source.size
         for neuron, target in zip(*np.nonzero(synapses(projection)), strict=True):
             sender = "port" if source.is_input else mapping.layers[source.name][neuron]
@@ -46,7 +47,7 @@ def test_axons_equal_a_listing_of_every_synapse(seed):
     rng, network = np.random.default_rng(seed), RandomGraph(seed).network()
     hardware = random_chip(rng, **{"core.shared_kernels": seed % 3 > 0})
     mapping = random_mapping(rng, network, hardware)
-    usage = measure_usage(Placement(skew(network, False), hardware, mapping))
+    usage = measure_usage(MappedNetwork(schedule(network, False), hardware, mapping))
     assert [usage["input_axons"].tolist(), usage["output_axons"].tolist()] == listed_axons(network, hardware, mapping)
 
 
@@ -58,11 +59,11 @@ def test_the_mapper_keeps_random_limits():
         settings = {f"core.max_{key}": limit for key, limit in limits.items()}
         hardware = chip(settings | {"core.synapse_memory": "1 KiB", "mesh.width": 8, "mesh.height": 8})
         try:
-            placement = neurosim.fit_network(network, hardware, effort="low").placement
+            placement = neurosim.fit_network(network, hardware, effort="low").mapped
         except DoesNotFitError:
             continue
         fitted, mapping = fitted + 1, placement.mapping
-        incoming, outgoing = listed_axons(placement.pipeline.network, hardware, mapping)
+        incoming, outgoing = listed_axons(placement.deployed.network, hardware, mapping)
         assert max(incoming) <= limits["input_axons"] and max(outgoing) <= limits["output_axons"]
         assert np.bincount(np.concatenate(list(mapping.layers.values()))).max() <= limits["neurons"]
         assert (mapping.places < (8, 8, 1)).all() and len(np.unique(mapping.places, axis=0)) == mapping.n_cores

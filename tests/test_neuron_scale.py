@@ -5,7 +5,7 @@ import pytest
 
 import neurosim
 from neurosim.deploy.deployment import deploy
-from neurosim.network.loading import Source
+from neurosim.network.importers.nir_exchange import NirSource
 from tests.graphs import Graph, chain, conv, linear, neurons, node
 
 
@@ -30,7 +30,7 @@ def scaled_cnn(seed, spread):
 
 
 def thresholds(network, chip):
-    layers = deploy(network, chip, real_input=False).pipeline.network.layers
+    layers = deploy(network, chip, real_input=False).deployed.network.layers
     return [len(np.unique(layer.neuron.threshold)) for layer in layers]
 
 
@@ -45,7 +45,7 @@ def test_scaling_neurons_changes_no_spike_on_a_chip(chip, seed):
 
 def test_the_mnist_mlp_keeps_its_accuracy_with_one_neuron_times_300(reference):
     folder = reference / "cases" / "mnist_mlp"
-    tree = Source.open(next(folder.glob("*.nir"))).tree
+    tree = NirSource.open(next(folder.glob("*.nir"))).tree
     nodes = {name: dict(fields) for name, fields in tree["nodes"].items()}
     weights = next(fields for fields in nodes.values() if np.shape(fields.get("weight")) == (512, 784))
     hidden = next(fields for fields in nodes.values() if np.shape(fields.get("v_threshold")) == (512,))

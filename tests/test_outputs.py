@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import neurosim
+from neurosim.common.files import write_whole
 from neurosim.errors import InputError
 from neurosim.example import example_data
-from neurosim.files import write_whole
 from tests.graphs import chain, linear, neurons
 
 SMALL = "model.nir --input data.npz --from nir --dt 1 --hw generic --effort low".split()

@@ -7,7 +7,7 @@ import pytest
 
 import neurosim
 from neurosim import DoesNotFitError
-from neurosim.hardware.reading import presets
+from neurosim.hardware.loader import presets
 from tests.conftest import ROOT
 from tests.graphs import chain, conv, linear, mlp, neurons, placed
 

@@ -50,7 +50,7 @@ def test_a_timeline_is_saved_as_json(small):
 
 
 def test_a_timeline_past_its_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("neurosim.simulation.timeline.MAX_EVENTS", 10)
+    monkeypatch.setattr("neurosim.experiment.probes.MAX_EVENTS", 10)
     with pytest.raises(neurosim.InputError, match="smaller --window"):
         neurosim.timeline(mlp(4, 4).load(), np.ones((1, 9, 4), bool), effort="low")
 

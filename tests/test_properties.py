@@ -5,12 +5,12 @@ import pytest
 
 import neurosim
 from neurosim.deploy.deployment import deploy
-from neurosim.deploy.forms import Form
-from neurosim.deploy.pipeline import skew
-from neurosim.engine import dynamics
-from neurosim.engine.bound import busiest
-from neurosim.engine.mesh import PACKET, build_mesh
-from neurosim.engine.routers import route
+from neurosim.deploy.forms import NetworkForm
+from neurosim.deploy.schedule import schedule
+from neurosim.engine.dynamics import windows
+from neurosim.engine.noc.analytic import busiest
+from neurosim.engine.noc.mesh import PACKET, build_mesh
+from neurosim.engine.noc.routers import route
 from tests.graphs import RandomGraph, chain, linear, neurons, placed, random_chip, random_mapping
 from tests.twins.chip import run_chip
 from tests.twins.interpreter import interpret
@@ -24,7 +24,7 @@ def small_graph(seed):
         network = graph.network()
         counts = neurosim.count(network, graph.data())
         work = counts["synaptic_ops"] + counts["macs"] + 25 * network.starts[-1]
-        if work < 40_000 and not skew(network, graph.encoding == "direct").notes:
+        if work < 40_000 and not schedule(network, graph.encoding == "direct").notes:
             return graph, network
         seed += 1000
 
@@ -51,8 +51,8 @@ def test_a_run_equals_the_chip_twin_to_the_cycle(seed):
     storage = "cheapest" if seed % 3 else "sparse"
     chip = random_chip(rng, **{"core.shared_kernels": bool(seed % 2), "core.synapse_storage": storage})
     mapping = random_mapping(rng, network, chip)
-    as_written = Form(kept=frozenset(network.index), only_kept=True)
-    pipeline = deploy(network, chip, graph.encoding == "direct", "float", as_written).pipeline
+    as_written = NetworkForm(kept=frozenset(network.index), only_kept=True)
+    pipeline = deploy(network, chip, graph.encoding == "direct", "float", as_written).deployed
     expected = run_chip(graph, pipeline, chip, mapping)
     result = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float")
     bound = neurosim.run(network, graph.data(), chip, mapping=mapping, numerics="float", timing="analytic")
@@ -105,7 +105,7 @@ def test_all_to_all_traffic_gets_through_one_packet_buffers():
 def test_mapping_never_changes_a_spike_and_cycle_timing_is_never_below_the_bound(seed):
     rng, graph = np.random.default_rng(seed), RandomGraph(seed)
     network, chip = graph.network(), random_chip(rng)
-    pipeline = skew(network, graph.encoding == "direct")
+    pipeline = schedule(network, graph.encoding == "direct")
     traces = neurosim.trace(pipeline.network, graph.data())
     trained = (layer.name for layer in network.layers if not layer.is_added)
     expected = {name: 0 if pipeline.sends_values(name) else traces[name].sum() for name in trained}
@@ -126,7 +126,7 @@ def test_threads_and_windows_change_nothing(seed, monkeypatch):
     mapping = random_mapping(rng, network, chip)
     results = []
     for threads, window in ((1, 2**20), (2, 1), (5, 3 * int(network.starts[-1])), (3, 2**12)):
-        monkeypatch.setattr(dynamics, "WINDOW_VALUES", window)
+        monkeypatch.setattr(windows, "WINDOW_VALUES", window)
         result = neurosim.run(network, graph.data(), chip, mapping=mapping, threads=threads)
         results.append(result.model_dump(exclude={"wall_s"}))
     assert all(result == results[0] for result in results)

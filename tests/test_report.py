@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim import drawing
-from neurosim.hardware.units import render
+from neurosim.common import plot_style
+from neurosim.hardware.quantities import render
 from tests import browser, report_cases
 from tests.conftest import ROOT
 from tests.graphs import mlp
@@ -101,15 +101,17 @@ def test_a_letter_without_a_font_is_given_by_its_number():
 
     labels = []
     for kind, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("png", b"\x89PNG")):
-        drawn = drawing.rendered(lambda: labels.append(drawing.label("$β\U00013000\n")) or Figure((1, 1)), kind)
+        drawn = plot_style.render_figure(
+            lambda: labels.append(plot_style.label("$β\U00013000\n")) or Figure((1, 1)), kind
+        )
         assert drawn.startswith(start)
     assert labels == ["$β\U00013000?", "$β[U+13000]?", "$β[U+13000]?"]
 
 
 def test_a_long_name_loses_its_middle():
     with matplotlib.rc_context({"savefig.format": "svg"}):
-        assert drawing.label("abcdefghijklmnopqrstuvwxyz", 10) == "abcd…vwxyz"
-        assert drawing.label("第一畳み込み層", 10) == "第一…み層"
+        assert plot_style.label("abcdefghijklmnopqrstuvwxyz", 10) == "abcd…vwxyz"
+        assert plot_style.label("第一畳み込み層", 10) == "第一…み層"
 
 
 def test_a_report_needs_no_engine_and_its_tables_no_matplotlib(odd, tmp_path):

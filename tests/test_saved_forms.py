@@ -11,7 +11,7 @@ import pytest
 import neurosim
 from neurosim import InputError
 from neurosim.calibration.measurements import read_measurements
-from neurosim.deploy.mapping_file import read_mapping
+from neurosim.mapping.core_mapping import read_mapping
 from tests.graphs import chain, conv, linear, neurons, placed, pool
 from tests.test_data_events import rows, saved
 

@@ -10,7 +10,7 @@ import pytest
 
 import neurosim
 from neurosim.errors import DoesNotFitError, InputError
-from neurosim.sweep import evaluation, space, store, workers
+from neurosim.sweep import evaluation, runner, space, store
 from tests.graphs import chain, linear, neurons
 
 CHIP = {"core.max_neurons": 4, "mesh.width": 3, "mesh.height": 3, "power.idle": "100 mW"}
@@ -82,7 +82,7 @@ def no_plots(monkeypatch):
 @pytest.fixture
 def calls(monkeypatch):
     """The arguments of each pass over the spikes, and of each search for a mapping."""
-    made = {"simulate": [], "place": []}
+    made = {"simulate": [], "map_onto_chip": []}
     for name, own in made.items():
         real = getattr(evaluation, name)
         monkeypatch.setattr(evaluation, name, lambda *a, real=real, own=own, **k: own.append(a) or real(*a, **k))
@@ -128,7 +128,7 @@ def test_work_is_done_once(calls):
         "bits.weight": [3, 4],
     }
     assert sweep(vary, numerics="float").counts["ok"] == 400
-    assert len(calls["place"]) == 4, "neither buffers nor prices change a mapping"
+    assert len(calls["map_onto_chip"]) == 4, "neither buffers nor prices change a mapping"
     assert sum(len(arguments[4:]) for arguments in calls["simulate"]) == 8, "prices are not timed"
     calls["simulate"].clear()
     sweep({"noc.buffer_packets": [1, 2], "core.max_neurons": [3, 4], "bits.weight": [3, 4]})
@@ -164,7 +164,7 @@ def test_the_table_follows_the_contract_and_the_best_design_runs(cli):
 
 @pytest.mark.usefixtures("no_plots")
 def test_an_interrupted_sweep_resumes_to_the_same_table(tmp_path, calls, monkeypatch):
-    monkeypatch.setattr(workers, "BATCH_DESIGNS", 2)
+    monkeypatch.setattr(runner, "BATCH_DESIGNS", 2)
     vary = {"energy.spike": ["1pJ", "2pJ"], "noc.buffer_packets": "1..6"}
     sweep(vary, out=tmp_path / "whole")
 
@@ -209,7 +209,7 @@ def test_a_folder_in_use_is_left_alone(cli):
     Path("out").mkdir()
     Path("out/results.csv").write_text("mine")
     assert "already exists" in cli(*command).err and Path("out/results.csv").read_text() == "mine"
-    with store.resumed(Path("out"), "other", overwrite=True):
+    with store.resume_store(Path("out"), "other", overwrite=True):
         assert "another sweep is running" in cli(*command, "--overwrite").err
 
 
@@ -229,7 +229,7 @@ def test_keys_that_clash_or_a_pass_that_fails_spoil_only_their_own_rows(monkeypa
     real = evaluation.simulate
 
     def failing(*arguments):
-        if any(fabric.placement.hardware.noc.buffer_packets == 2 for fabric in arguments[4:]):
+        if any(fabric.mapped.chip.noc.buffer_packets == 2 for fabric in arguments[4:]):
             raise InputError("a step outlasts the counter")
         return real(*arguments)
 

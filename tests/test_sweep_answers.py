@@ -9,10 +9,10 @@ import pytest
 
 import neurosim
 from neurosim import example
+from neurosim.mapping.search.mapper import TOLERANCE
 from neurosim.sweep import evaluation
-from neurosim.sweep.axes import Axis
-from neurosim.sweep.repricing import TOLERANCE, Repricing, Trial
-from neurosim.sweep.space import Space
+from neurosim.sweep.repricing import MappingTrial, Repricing
+from neurosim.sweep.space import Axis, Space
 from tests.graphs import chain, linear, neurons
 from tests.test_sweep import CHIP, SMALL, calls, dataset, figures, files, graph, no_plots, sweep, table  # noqa: F401
 
@@ -143,7 +143,7 @@ def test_shared_mappings_stay_within_the_tolerance_of_an_ideal_mapper(seed):
 
     def try_mappings(mapped_at, priced_at):
         mapped.update(map(tuple, mapped_at))
-        return [Trial(objective(priced_at)[:, best], ()) for best in objective(mapped_at).argmin(axis=1)]
+        return [MappingTrial(objective(priced_at)[:, best], ()) for best in objective(mapped_at).argmin(axis=1)]
 
     shares = list(Repricing(axes).shares(points, try_mappings))
     assert sorted(np.concatenate([share.members for share in shares])) == list(range(len(points)))
@@ -160,8 +160,8 @@ def test_the_table_does_not_depend_on_which_deployments_were_kept(monkeypatch):
     vary = {"bits.weight": [3, 4], "noc.buffer_packets": "1..3"}
     expected = list(sweep(vary, threads=1))
     assert list(sweep(vary, threads=4)) == expected
-    recent = evaluation.Recent.__init__
-    monkeypatch.setattr(evaluation.Recent, "__init__", lambda self, capacity: recent(self, 0))
+    recent = evaluation.RecentValues.__init__
+    monkeypatch.setattr(evaluation.RecentValues, "__init__", lambda self, capacity: recent(self, 0))
     assert list(sweep(vary, threads=1)) == expected
     assert not any("added_neurons" in key for key in expected[0])
 

@@ -14,7 +14,7 @@ import pytest
 
 import neurosim
 from neurosim import example
-from neurosim.simulation import cluster as cluster_module
+from neurosim.experiment import cluster as cluster_module
 from tests.conftest import ROOT
 from tests.graphs import chain, linear, neurons
 from tests.test_sweep import CHIP, graph, spikes, sweep

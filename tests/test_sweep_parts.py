@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 from neurosim.errors import InputError
-from neurosim.sweep.analysis import Scores, Verdict, importance, pareto_front
-from neurosim.sweep.axes import Axis
-from neurosim.sweep.criteria import Constraint, Criteria
-from neurosim.sweep.space import Space
+from neurosim.sweep.criteria import Constraint, Criteria, Scores, SweepVerdict, importance, pareto_front
+from neurosim.sweep.space import Axis, Space
 
 
 def space_of(vary, points=None, seed=0):
@@ -121,7 +119,7 @@ def scores_of(criteria, **figures):
 def test_the_verdict_keeps_to_constraints_and_known_metrics():
     criteria = Criteria.of("accuracy >= 0.8", None, None)
     figures = {"energy": [1, 2, 5, 5, 3], "latency_s": [1, 4, 1, 2, 4], "accuracy": [0.5, 0.8, 0.8, 0.9, 0.8]}
-    verdict = Verdict.of(scores_of(criteria, **figures), criteria, screening=False)
+    verdict = SweepVerdict.of(scores_of(criteria, **figures), criteria, screening=False)
     assert verdict.metrics == ("energy", "latency", "accuracy")
     assert (verdict.front.tolist(), verdict.best) == ([False, True, True, True, False], 2)
 

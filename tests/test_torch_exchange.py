@@ -93,6 +93,6 @@ def test_a_refusal_names_the_true_cause(make, shape, cause):
 
 
 def test_our_own_exception_is_not_blamed_on_the_model(monkeypatch):
-    monkeypatch.setattr("neurosim.torch_import.operations.Call.on_linear", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("neurosim.network.importers.torch_operations.Call.on_linear", lambda *arguments: 1 / 0)
     with pytest.raises(neurosim.InputError, match=r"ZeroDivisionError.*the fault is neurosim's"):
         neurosim.from_torch(stepping(nn.Linear(6, 4), jelly.LIFNode()), spikes(STEPS, BATCH, 6))

@@ -13,10 +13,9 @@ from tests.conftest import ROOT
 torch = pytest.importorskip("torch")
 
 from neurosim.training.ann import load_ann  # noqa: E402
-from neurosim.training.epochs import augmented  # noqa: E402
-from neurosim.training.examples import Splits  # noqa: E402
-from neurosim.training.neurons import Lif  # noqa: E402
-from neurosim.training.settings import Settings  # noqa: E402
+from neurosim.training.settings import TrainingSettings  # noqa: E402
+from neurosim.training.splits import Splits  # noqa: E402
+from neurosim.training.trainer import Lif, augmented  # noqa: E402
 
 CNN = "4C3-AP2-6C3S2P0-AP2-12FC-3"
 
@@ -181,7 +180,7 @@ def test_a_batch_past_the_machines_memory_is_refused():
 
 def test_large_spike_counts_are_kept():
     counts = np.array([1, 300, 2], np.int32).reshape(3, 1, 1)
-    splits = Splits((counts, [0, 1, 0]), Settings(encoding="spikes", test="unused"))
+    splits = Splits((counts, [0, 1, 0]), TrainingSettings(encoding="spikes", test="unused"))
     assert splits.examples("train", encoding="spikes").values.flatten().tolist() == [1, 300, 2]
 
 

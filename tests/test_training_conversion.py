@@ -16,9 +16,8 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
-from neurosim.training.calibration import Calibrator  # noqa: E402
-from neurosim.training.chain import Chain  # noqa: E402
-from neurosim.training.following import follow  # noqa: E402
+from neurosim.training.chain import Chain, follow  # noqa: E402
+from neurosim.training.conversion import Calibrator  # noqa: E402
 
 QUICK = {"test": bars(60, 1), "threads": 1, "timing": "analytic", "effort": "low"}
 QUICK_FLAGS = ["--timing", "analytic", "--effort", "low", "--hw", "generic"]

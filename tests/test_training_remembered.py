@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.network.nir_file import with_data_options
+from neurosim.network.importers.nir_file import with_data_options
 from tests import recordings
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import neurosim
+from neurosim.deploy.added_neurons import mixed_sources
 from neurosim.deploy.deployment import deploy
-from neurosim.deploy.signs import mixed_sources
 from tests.graphs import RandomGraph, chain, linear, neurons
 
 TWO_AXONS = {"core.weight_signs": "two_axons"}
@@ -20,7 +20,7 @@ def mixed_mlp(n_inputs, n_hidden):
 @pytest.mark.parametrize("seed", range(12))
 def test_copies_leave_every_neuron_one_sign_and_change_no_output(seed):
     graph, chip = RandomGraph(seed), neurosim.load_hardware("generic", TWO_AXONS)
-    pipeline = deploy(graph.network(), chip, graph.encoding == "direct", "float").pipeline
+    pipeline = deploy(graph.network(), chip, graph.encoding == "direct", "float").deployed
     assert all(source.is_input for source in mixed_sources(pipeline))
     result = neurosim.run(graph.network(), graph.data(), chip, numerics="float", effort="low")
     assert result.agreement == 1

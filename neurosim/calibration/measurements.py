@@ -1,16 +1,61 @@
 """The CSV of measured runs: each row's counts, its energy and its latency, all for one sample."""
 
+import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from neurosim.calibration.numbers import Numbers
-from neurosim.errors import InputError, at
-from neurosim.files import PathLike
-from neurosim.result import Result, load_result
-from neurosim.tables import read_table, time_unit_named
+from neurosim.common.csv_files import read_table, time_unit_named
+from neurosim.common.files import PathLike
+from neurosim.errors import InputError, errors_at
+from neurosim.results.schema import Result, load_result
+
+_CELL = re.compile(r"(?P<digits>[-+]?[0-9.,]+(?:e[-+]?[0-9]+)?)(?P<unit>[a-zµμ]*)")
+_SPACES = re.compile(r"(?<=[0-9])\s(?=[0-9]{3}(?![0-9]))|\s+(?=[a-zµμ])")
+# For each decimal mark: a plain number, or one with its thousands set apart by the other mark.
+_FORMS = {
+    mark: re.compile(rf"[-+]?([0-9]*|[1-9][0-9]{{0,2}}([{other}][0-9]{{3}})+(?![0-9e]))([{mark}][0-9]*)?(e.*)?")
+    for mark, other in (".,", ",.")
+}
+
+
+def _parts(cell: str) -> tuple[list[str], str, str]:
+    """The decimal marks with which the cell is a number, its digits and its unit."""
+    match = _CELL.fullmatch(_SPACES.sub("", cell.lower()))
+    digits, unit = match.groups() if match else ("", "")
+    return [mark for mark, form in _FORMS.items() if digits and form.fullmatch(digits)], digits, unit
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    shown: frozenset[str]
+    """The decimal marks that some cell cannot be read without."""
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> "NumberReader":
+        readings = (_parts(cell)[0] for cell in cells if "." in cell or "," in cell)
+        return cls(frozenset(marks[0] for marks in readings if len(marks) == 1))
+
+    def read(self, name: str, cell: str) -> tuple[float, str]:
+        """A number of 0 or more, and its unit in lower case."""
+        marks, digits, unit = _parts(cell)
+        if len(marks) > 1 and (len(self.shown) != 1 if "," in digits else "." in digits and len(self.shown) > 1):
+            raise InputError(
+                f"{name} is '{cell}', and the file does not show which mark is the decimal one. Write numbers with a "
+                "decimal point and without commas."
+            )
+        has_comma = marks == [","] or self.shown == {","}
+        try:
+            number = float(digits.replace(".", "").replace(",", ".") if has_comma else digits.replace(",", ""))
+        except ValueError:
+            number = math.nan
+        if not marks or not (number == 0 or 1e-30 < number < 1e30):
+            raise InputError(f"{name} is '{cell}'. Write a number of 0 or more.")
+        return number, unit
+
 
 MAX_RUNS = 100_000
 COUNTS = (
@@ -62,14 +107,14 @@ def read_measurements(path: PathLike) -> Measurements:
         names = [_with_unit(name, unit) for name, unit in zip(names, rows.pop(0)[1], strict=False)]
     # A column that was left empty is not there.
     names = [name if not rows or any(row[i] for _, row in rows) else "" for i, name in enumerate(names)]
-    with at(path):
+    with errors_at(path):
         sheet = _Sheet(names, [row for _, row in rows], Path(path).parent)
         unused = sheet.unused_columns()
         for i in unused:
             sheet.check_harmless(header[i], names[i], [row[i] for _, row in rows])
     runs = []
     for line, row in rows:
-        with at(f"{path}, line {line}"):
+        with errors_at(f"{path}, line {line}"):
             if any(row[len(header) :]):
                 raise InputError("it has more cells than the header. Write numbers with a decimal point.")
             if _SUMMARY.fullmatch(label := next(filter(None, row))):
@@ -131,7 +176,7 @@ class _Sheet:
         if not readings or (readings[0].endswith("power") and "latency" not in self.measured):
             raise InputError(f"it has no measured energy. {_REMEDY}")
         self.reading = readings[0]
-        self.numbers = Numbers.of(cell for row in rows for cell in row)
+        self.numbers = NumberReader.of(cell for row in rows for cell in row)
 
     def _measured_columns(self) -> dict[str, _Column]:
         matches = {

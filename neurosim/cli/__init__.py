@@ -6,11 +6,9 @@ import logging
 import sys
 from typing import NoReturn
 
-from neurosim.cli.interrupts import stopping_promptly
-from neurosim.cli.notes import say
-from neurosim.cli.streams import surviving_closed_streams
+from neurosim.cli.console import say, stopping_promptly, surviving_closed_streams
+from neurosim.common.files import protecting_inputs
 from neurosim.errors import NeurosimError
-from neurosim.files import protecting_inputs
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -33,7 +31,7 @@ def main() -> None:
 
 def _run() -> None:
     from neurosim.cli.commands import app
-    from neurosim.cli.reporting import arguments
+    from neurosim.cli.reports import arguments
 
     logging.basicConfig(format="%(message)s")
     # It logs a traceback for a lost connection, which has a message of ours.

@@ -3,20 +3,69 @@
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Option, Typer
 
 import neurosim
 from neurosim.cli import hardware as hardware_commands
-from neurosim.cli import probes, reporting, training
-from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say_notes, say_saved
-from neurosim.cli.options import ChipOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
-from neurosim.cli.sweep import sweep
-from neurosim.cli.sweep_file import SweepCommand
-from neurosim.files import check_writable
+from neurosim.cli import reports, training
+from neurosim.cli.console import progress_bar, say, say_notes, say_saved
+from neurosim.cli.options import ChipOptions, DataOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
+from neurosim.cli.sweep import SweepCommand, sweep
+from neurosim.common.files import check_writable
+
+probe_commands = Typer(rich_markup_mode=None)
+NumericsOption = Annotated[str, Option(metavar="chip|float", help="The chip's arithmetic, or the network as trained.")]
+
+
+def _loaded(model: NetworkOptions, data: DataOptions, chip: ChipOptions) -> tuple[Any, Any, Any]:
+    return model.load(), data.load(model), chip.load()
+
+
+@probe_commands.command()
+@with_option_groups
+def probe(
+    out: Annotated[Path, Option(metavar="FILE", help="The .npz to write.")],
+    model: NetworkOptions,
+    data: DataOptions,
+    chip: ChipOptions,
+    layer: Annotated[list[str] | None, Option(metavar="NAME", help="May be repeated; by default all layers.")] = None,
+    numerics: NumericsOption = "chip",
+    overwrite: Overwrite = False,
+) -> None:
+    """Save the spikes and potentials of some layers, in every step."""
+    options: dict[str, Any] = {"layers": layer, "numerics": numerics, "out": out, "overwrite": overwrite}
+    arrays = neurosim.probe(*_loaded(model, data, chip), **options | chip.goal())
+    say_notes(arrays.notes)
+    say(f"Saved {len(arrays)} arrays in {out}")
+
+
+@probe_commands.command()
+@with_option_groups
+def timeline(
+    out: Annotated[Path, Option(metavar="FILE", help="The .json to write.")],
+    model: NetworkOptions,
+    data: DataOptions,
+    chip: ChipOptions,
+    sample: Annotated[int, Option(help="Counted from 0.")] = 0,
+    window: Annotated[str, Option(metavar="FIRST:STOP", help="The chip steps from FIRST to before STOP.")] = "0:10",
+    mapping: Annotated[Path | None, Option(metavar="FILE", help="A mapping CSV, in place of the mapper's.")] = None,
+    numerics: NumericsOption = "chip",
+    overwrite: Overwrite = False,
+) -> None:
+    """Save what each core does in some chip steps, to the cycle, as a Chrome trace that Perfetto opens."""
+    options: dict[str, Any] = chip.goal() | {
+        "sample": sample,
+        "window": window,
+        "mapping": mapping,
+        "numerics": numerics,
+    }
+    trace = neurosim.timeline(*_loaded(model, data, chip), out=out, overwrite=overwrite, **options)
+    say_notes(trace["otherData"]["notes"])
+    say(f"Saved {len(trace['traceEvents']):,} events in {out}")
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(hardware_commands.app, name="hw")
@@ -48,31 +97,30 @@ def run(
     options: RunOptions,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")] = False,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Save result.json here.")] = None,
-    report: reporting.Report = None,
+    report: reports.ReportOption = None,
     advice: Annotated[bool, Option(help="Also simulate the changes that might help most.")] = True,
     overwrite: Overwrite = False,
 ) -> None:
     """Map a network and simulate it. With no arguments, the built-in example."""
     from rich.console import Console
 
-    from neurosim.cli.progress import progress_bar
+    from neurosim.experiment.notes import file_hashes
     from neurosim.report.terminal import renderable
-    from neurosim.result import FILE_NAME
-    from neurosim.simulation.provenance import file_hashes
+    from neurosim.results.schema import FILE_NAME
 
     if out is not None:
         check_writable(out / FILE_NAME, overwrite)
-    reporting.check_reports(report, overwrite)
+    reports.check_reports(report, overwrite)
     started = time.perf_counter()
     hardware, network, dataset = chip.load(), model.load(), data.load(model)
     loading = time.perf_counter() - started
-    with reporting.reporting_refusal(report, overwrite), progress_bar("Simulating") as bar:
+    with reports.reporting_refusal(report, overwrite), progress_bar("Simulating") as bar:
         result = neurosim.run(network, dataset, hardware, progress=bar, advice=advice, **chip.goal(), **vars(options))
     result.wall_s.load += loading
-    result.setup.command = reporting.command_to_repeat()
+    result.setup.command = reports.command_to_repeat()
     result.setup.hashes = file_hashes(model.network, model.verify, chip.hw) | result.setup.hashes
     saved = [] if out is None else [str(result.save(out, overwrite))]
-    saved += reporting.write_reports(result, report, overwrite)
+    saved += reports.write_reports(result, report, overwrite)
     if as_json:
         sys.stdout.write(result.to_json())
     else:
@@ -107,7 +155,7 @@ def map_(
     saved = [] if out is None else [fitted.mapping.save(out, overwrite)]
     Console().print(rich_table(fit_table(fitted.fit.needs), has_total=False))
     cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
-    if hosted := fitted.placement.pipeline.network.host_layers:
+    if hosted := fitted.mapped.deployed.network.host_layers:
         cores += f", with {len(hosted)} layer(s) on the host"
     print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
     say_notes(fitted.notes)
@@ -117,5 +165,5 @@ def map_(
 app.command(cls=SweepCommand)(sweep)
 
 
-app.command()(reporting.report)
-app.add_typer(probes.app)
+app.command()(reports.report)
+app.add_typer(probe_commands)

@@ -9,23 +9,24 @@ import typer
 from typer import Argument, Option
 
 import neurosim
-from neurosim.cli.notes import say, say_notes
+from neurosim.cli.console import say, say_notes
 from neurosim.cli.options import Overwrite, assignments
-from neurosim.files import check_writable, write_whole
+from neurosim.common.files import check_writable, write_whole
 
 if TYPE_CHECKING:
-    from neurosim.report.cells import Table
+    from neurosim.report.document import ReportTable
+
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, check and calibrate chips.")
 
-Chip = Annotated[str, Argument(metavar="PRESET|FILE", help="A preset or a hardware YAML.")]
-Settings = Annotated[
+ChipArgument = Annotated[str, Argument(metavar="PRESET|FILE", help="A preset or a hardware YAML.")]
+SetOption = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a hardware key. May be repeated.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
 
 
-def _show(table: "Table", lines: list[str]) -> None:
+def _show(table: "ReportTable", lines: list[str]) -> None:
     from rich.console import Console
 
     from neurosim.report.terminal import plain, rich_table
@@ -41,7 +42,7 @@ def _json(tree: Any) -> str:
 @app.command("list")
 def list_(as_json: AsJson = False) -> None:
     """List the presets."""
-    from neurosim.report.hardware import presets_table
+    from neurosim.report.tables import presets_table
 
     chips = neurosim.list_hardware()
     if as_json:
@@ -54,14 +55,14 @@ def list_(as_json: AsJson = False) -> None:
 
 @app.command()
 def show(
-    chip: Chip,
-    settings: Settings = None,
+    chip: ChipArgument,
+    settings: SetOption = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save it as a YAML that stands alone.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Show every value of a chip, with its range, standing and source."""
-    from neurosim.report.hardware import figures_table
+    from neurosim.report.tables import figures_table
 
     hardware = neurosim.load_hardware(chip, assignments("--set", settings))
     saved = out and neurosim.save_hardware(hardware, out, overwrite)
@@ -74,7 +75,7 @@ def show(
 
 
 @app.command()
-def check(chip: Chip, settings: Settings = None) -> None:
+def check(chip: ChipArgument, settings: SetOption = None) -> None:
     """Check a hardware YAML, and say what will weaken its results."""
     remarks = neurosim.check_hardware(chip, assignments("--set", settings))
     print(f"{chip} is a valid chip.")
@@ -97,7 +98,7 @@ def schema(
 def calibrate(
     measurements: Annotated[Path, Argument(metavar="CSV", help="A row for each run: its counts and its energy.")],
     hw: Annotated[str, Option(metavar="PRESET|FILE", help="The chip that was measured.")],
-    settings: Settings = None,
+    settings: SetOption = None,
     uncounted: Annotated[
         str | None,
         Option(metavar="included|excluded", help="Whether the measured energy holds the events that have no column."),
@@ -107,7 +108,7 @@ def calibrate(
     overwrite: Overwrite = False,
 ) -> None:
     """Fit a chip's energy prices to runs measured on your own board."""
-    from neurosim.report.hardware import calibration_lines, figures_table
+    from neurosim.report.tables import calibration_lines, figures_table
 
     if out is not None:
         check_writable(out, overwrite)

@@ -13,11 +13,13 @@ import neurosim
 from neurosim.errors import InputError
 
 if TYPE_CHECKING:
-    from neurosim.hardware.schema import Hardware
+    from neurosim.data.dataset import Dataset
+    from neurosim.hardware.chip import Chip
     from neurosim.network.model import Network
 
+
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
-TimedSamples = Annotated[
+TimedSamplesOption = Annotated[
     str | None, Option(metavar="N|all", help="Time so many, drawn at random; by default all, up to 600 M packets.")
 ]
 
@@ -52,7 +54,7 @@ def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
 
 
 def seconds(option: str, text: str | None) -> float | None:
-    from neurosim.hardware.units import parse
+    from neurosim.hardware.quantities import parse
 
     try:
         return None if text is None else parse(text, "s", bare=True)
@@ -132,7 +134,7 @@ class ChipOptions:
         mapper = {"objective": self.objective, "effort": self.effort, "max_cores": self.max_cores, "pins": pins}
         return mapper | {"host": self.host}
 
-    def load(self) -> "Hardware":
+    def load(self) -> "Chip":
         chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), accelerator=self.accelerator)
         if self.ann_rate is None:
             return chip
@@ -148,8 +150,115 @@ class RunOptions:
     timing: Annotated[
         str, Option(metavar="cycle|analytic", help="Every packet to the cycle, or the busiest unit's bound.")
     ] = "cycle"
-    timed_samples: TimedSamples = None
+    timed_samples: TimedSamplesOption = None
     threads: Annotated[int | None, Option(help="Threads to use; by default all. No result depends on it.")] = None
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Work on a Dask cluster, such as tcp://host:8786.")
     ] = None
+
+
+def _for_reading(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="What the data leaves open")
+
+
+def _for_events(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Event recordings")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    input: Annotated[
+        Path | None, Option(metavar="DATA", help="An .npz or .npy, an event file, a data set or a folder of classes.")
+    ] = None
+    split: Annotated[str | None, Option(metavar="NAME", help="test (the default), train, validation or all.")] = None
+    encoding: Annotated[
+        str | None,
+        Option(metavar="NAME", help="spikes, direct, bernoulli, poisson or latency; for events, binary or intensity."),
+    ] = None
+    steps: Annotated[int | None, Option(help="Steps per sample; by default each runs for its own length.")] = None
+    step_time: Annotated[
+        str | None, Option(metavar="TIME", help="The real length of a step; by default --bin. It changes no spike.")
+    ] = None
+    sample_kind: Annotated[
+        str | None,
+        Option(metavar="picture|series", help="Whether an ANN would see a sample once, or once for each step."),
+    ] = None
+    samples: Annotated[
+        int | None, Option(help="Use only so many samples: the first, or some of each class if they are sorted.")
+    ] = None
+    seed: Annotated[int, Option(help="The seed of random encodings.")] = 0
+    layout: Annotated[str | None, _for_reading("NAME", "samples-first (the default), steps-first or steps-last.")] = (
+        None
+    )
+    full_scale: Annotated[float | None, _for_reading("VALUE", "The value that stands for 1, such as 255.")] = None
+    key: Annotated[str | None, _for_reading("NAME", "The array or group to read, in a file with several.")] = None
+    alpha: Annotated[str | None, _for_reading("NAME", "For transparent pictures: black, white, only or ignore.")] = None
+    classes: Annotated[str | None, _for_reading("ORDER", "Of class folders: text, numeric, or their names.")] = None
+    bin: Annotated[str | None, _for_events("TIME", "The time that one step covers, such as 1ms.")] = None
+    start: Annotated[str | None, _for_events("TIME|first", "Where the first bin starts.")] = None
+    time_unit: Annotated[str | None, _for_events("UNIT", "s, ms, us or ns, for text, HDF5 and arrays.")] = None
+    sensor: Annotated[str | None, _for_events("WxH", "The sensor's size, if the file does not tell it.")] = None
+    crop: Annotated[str | None, _for_events("X,Y,W,H", "Keep only this part of the sensor.")] = None
+    downsample: Annotated[int | None, _for_events("N", "Join N by N pixels into one.")] = None
+    polarity: Annotated[str | None, _for_events("NAME", "split (two channels, the default), merge, on or off.")] = None
+    on_value: Annotated[int | None, _for_events("0|1", "The stored p of an ON event; by default the format's.")] = None
+    flip: Annotated[str | None, _for_events("LIST", "Any of x, y, p and transpose, joined by commas; or none.")] = None
+    columns: Annotated[str | None, _for_events("LIST", "The columns of text or an array, as in x,y,p,t_ms.")] = None
+
+    def load(self, network: NetworkOptions) -> "Dataset | None":
+        from neurosim.example import example_data
+        from neurosim.experiment.config import data_for
+
+        options: dict[str, Any] = {key: value for key, value in vars(self).items() if key != "input"}
+        # The file that verifies a network also serves as its input.
+        if (source := self.input or network.verify) is not None:
+            return data_for(network.load(), source, **options)
+        if network.network is None:
+            return example_data(**options)
+        # The seed is also the mapper's.
+        for name in (name for name, value in options.items() if value is not None and name != "seed"):
+            raise InputError(f"--{name.replace('_', '-')} describes the data, but there is none. Add --input.")
+        return None
+
+
+def _for_training(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Training", **more)
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    test: Annotated[Path | None, Option(metavar="DATA", help="Test data, if --input has no splits of its own.")] = None
+    train_samples: Annotated[
+        int | None, Option(help="Use only so many training samples; --samples limits the test.")
+    ] = None
+    device: Annotated[str, Option(metavar="cpu|cuda|cuda:N", help="Where PyTorch computes.")] = "cpu"
+    threads: Annotated[int | None, Option(help="Threads to use; by default all.")] = None
+
+
+@dataclass(frozen=True)
+class RecipeOptions:
+    """The defaults are those of `Settings`."""
+
+    epochs: Annotated[int | None, _for_training("Passes over the training data; by default 10.")] = None
+    batch_size: Annotated[int | None, _for_training("Samples for each update; by default 64.")] = None
+    learning_rate: Annotated[float | None, _for_training("The peak of its one cycle; by default 0.005.")] = None
+    shift: Annotated[int | None, _for_training("Move images by up to so many pixels; by default side / 16.")] = None
+    mirror: Annotated[bool, _for_training("Mirror half of the images, left to right.", "--mirror")] = False
+    decay: Annotated[float | None, _for_training("What a step leaves of the potential; by default 0.5.")] = None
+    threshold: Annotated[float | None, _for_training("The potential at which a neuron fires; by default 1.")] = None
+    surrogate_width: Annotated[float | None, _for_training("The rectangular window's width; by default 1.")] = None
+    spike_penalty: Annotated[float | None, _for_training("Add this times the hidden firing rate to the loss.")] = None
+    resume: Annotated[bool, _for_training("Continue from the checkpoint beside the output.", "--resume")] = False
+
+
+@dataclass(frozen=True)
+class ConversionOptions:
+    percentile: Annotated[float | None, Option(help="Of the activations, to normalise by; by default 99.9.")] = None
+    reset: Annotated[
+        str | None, Option(metavar="subtract|zero", help="Of converted neurons; subtract, if the chip has it.")
+    ] = None
+    weights: Annotated[Path | None, Option(metavar="FILE", help="The state_dict of an ANN from FILE.py:NAME.")] = None
+    numerics: Annotated[str, Option(metavar="chip|float", help="As in 'neurosim run'.")] = "chip"
+    timing: Annotated[str, Option(metavar="cycle|analytic", help="As in 'neurosim run'.")] = "cycle"
+    timed_samples: TimedSamplesOption = None
+    as_json: Annotated[bool, Option("--json", help="Print the table as JSON, and nothing else.")] = False

@@ -10,15 +10,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 import neurosim
-from neurosim.cli import reporting
-from neurosim.cli.data_options import DataOptions
-from neurosim.cli.notes import say, say_notes, say_saved
-from neurosim.cli.options import ChipOptions, Overwrite, with_option_groups
-from neurosim.cli.training_options import ConversionOptions, RecipeOptions, SplitOptions
+from neurosim.cli import reports as reporting
+from neurosim.cli.console import progress_bar, say, say_notes, say_saved
+from neurosim.cli.options import (
+    ChipOptions,
+    ConversionOptions,
+    DataOptions,
+    Overwrite,
+    RecipeOptions,
+    SplitOptions,
+    with_option_groups,
+)
 from neurosim.errors import InputError
 
 if TYPE_CHECKING:
-    from neurosim.report.cells import Table
+    from neurosim.report.document import ReportTable
+
 
 app = Typer(rich_markup_mode=None)
 
@@ -29,8 +36,6 @@ _ANN = "A file from 'neurosim train --model ann', or FILE.py:NAME for a PyTorch 
 @contextmanager
 def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, Any]]:
     """The keywords of a public function, with a progress bar."""
-    from neurosim.cli.progress import progress_bar
-
     if data.input is None or data.split is not None:
         raise InputError(
             "give a whole data set with --input, and no --split: it is trained on one and tested on another."
@@ -42,10 +47,10 @@ def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, 
 
 
 def _ann(command: str, source: str, weights: Path | None) -> Any:
-    from neurosim.torch_import import need_torch
+    from neurosim.errors import need_torch
 
     need_torch(command)
-    from neurosim.training.modules import load_module
+    from neurosim.training.ann import load_module
 
     if re.fullmatch(r".+\.py:\w+", source):
         return load_module(source, weights)
@@ -54,7 +59,7 @@ def _ann(command: str, source: str, weights: Path | None) -> Any:
     return Path(source)
 
 
-def _show(outcome: Any, table: "Table", as_json: bool) -> None:
+def _show(outcome: Any, table: "ReportTable", as_json: bool) -> None:
     from rich.console import Console, Group
 
     from neurosim.report.terminal import plain, rich_table
@@ -106,7 +111,7 @@ def convert(
     with _options("Simulating", data, splits, conversion) as options:
         model, options = _ann("convert", ann, conversion.weights), options | chip.goal()
         converted = neurosim.convert(model, data.input, chip.load(), out=out, overwrite=overwrite, **options)
-    from neurosim.training.tables import steps_table
+    from neurosim.training.rows import steps_table
 
     _show(converted, steps_table(converted.rows), conversion.as_json)
     if out is not None:
@@ -131,7 +136,7 @@ def compare(
     out: Annotated[
         Path | None, Option(metavar="FOLDER", help="Save the table, the figure and the models here.")
     ] = None,
-    report: reporting.Report = None,
+    report: reporting.ReportOption = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train three models, and compare their accuracy and cost.
@@ -149,7 +154,7 @@ def compare(
         options["anns"] = [_ann("compare", source, conversion.weights) for source in ann or ()]
         options |= {"converted": converted, "snn": snn and neurosim.load_network(snn, framework)}
         comparison = neurosim.compare(structure, data.input, chip.load(), out=out, **options)
-    from neurosim.training.tables import comparison_table
+    from neurosim.training.rows import comparison_table
 
     reports = reporting.write_reports(comparison, report, overwrite, reporting.command_to_repeat())
     _show(comparison, comparison_table(comparison.rows), conversion.as_json)

@@ -1,4 +1,4 @@
-"""The same network as an ANN: its operations, and their energy on the accelerator of the chip's `ann` section."""
+"""The same network as an ANN: its operations, their energy on the chip's `ann` accelerator, and what that rests on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from neurosim.cost.ann_input import ONCE, AnnInput, Passes, PassRange
-from neurosim.hardware.accelerator import Accelerator
-from neurosim.hardware.loading import at_ends_of_ranges
-from neurosim.hardware.schema import Hardware
+from neurosim.cost.ann_input import EACH_STEP, ONCE, AnnInput, Passes, PassRange
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.loader import at_ends_of_ranges
+from neurosim.hardware.quantities import render
+from neurosim.hardware.sections import Accelerator
 from neurosim.network.model import Network, Operand, Population, TrainedLayer
-from neurosim.result import Ann, AnnEnergy, AnnMemory
+from neurosim.results.schema import AnnCost, AnnEnergy, AnnMemory
 
 # 32-bit floats at 45 nm and 0.9 V: Horowitz, ISSCC 2014.
 CUSTOMARY_MULTIPLY_J = 3.7e-12
@@ -51,7 +52,7 @@ class AnnLayer(NamedTuple):
         return sum(stage.weights for stage in self.stages)
 
 
-class Work(NamedTuple):
+class AnnWork(NamedTuple):
     """What the accelerator does in one pass through a layer, with any zeros skipped."""
 
     macs: float
@@ -61,7 +62,7 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Workload:
+class AnnWorkload:
     """A network on an accelerator. It needs no simulation, and none of the chip's own prices."""
 
     layers: dict[str, AnnLayer]
@@ -69,7 +70,7 @@ class Workload:
     host_layers: list[str]
     """Those that the chip leaves to a host. The ANN is priced without them too."""
     is_recurrent: bool
-    hardware: Hardware
+    chip: Chip
     data: AnnInput | None
     """Without it, the ANN makes one pass, with the zeros that `ann.nonzero_inputs` gives."""
     pass_range: PassRange
@@ -77,7 +78,7 @@ class Workload:
     """The time for which a fixed tick keeps the chip waiting on a sample. The accelerator idles as long."""
 
     @classmethod
-    def of(cls, network: Network, hardware: Hardware, data: AnnInput | None = None, paced_s: float = 0) -> "Workload":
+    def of(cls, network: Network, chip: Chip, data: AnnInput | None = None, paced_s: float = 0) -> "AnnWorkload":
         wiring = nx.DiGraph((projection.source, projection.target) for projection in network.projections)
         is_recurrent = not nx.is_directed_acyclic_graph(wiring)
         return cls(
@@ -85,23 +86,23 @@ class Workload:
             input_names=[source.name for source in network.inputs],
             host_layers=[layer.name for layer in network.host_layers],
             is_recurrent=is_recurrent,
-            hardware=hardware,
+            chip=chip,
             data=data,
-            pass_range=data.pass_range(hardware, is_recurrent) if data else PassRange.exactly(ONCE),
+            pass_range=data.pass_range(chip, is_recurrent) if data else PassRange.exactly(ONCE),
             paced_s=paced_s,
         )
 
     @property
     def widths(self) -> tuple[int, int]:
         """Of a weight and of an activation."""
-        ann = self.hardware.ann
-        of_chip = self.hardware.bits.weight
+        ann = self.chip.ann
+        of_chip = self.chip.bits.weight
         return ann.weight_bits or of_chip, ann.activation_bits or of_chip
 
     @property
     def measures_inputs(self) -> bool:
         """Whether the data's own zeros count. They replace an assumption, but not a figure that the user has set."""
-        return self.data is not None and self.hardware.figures["ann.nonzero_inputs"].standing == "assumed"
+        return self.data is not None and self.chip.figures["ann.nonzero_inputs"].standing == "assumed"
 
     @cached_property
     def passes(self) -> float:
@@ -115,10 +116,10 @@ class Workload:
     @property
     def busy_s(self) -> float:
         """The time that a sample's operations take."""
-        adds = sum(self._work(layer, self.hardware.ann, self.pass_range.stated).adds for layer in self.layers.values())
-        return self.passes * adds / self.hardware.ann.mac_rate
+        adds = sum(self._work(layer, self.chip.ann, self.pass_range.stated).adds for layer in self.layers.values())
+        return self.passes * adds / self.chip.ann.mac_rate
 
-    def cost(self, names: Sequence[str] | None = None) -> Ann:
+    def cost(self, names: Sequence[str] | None = None) -> AnnCost:
         """Per sample, for some layers or all. The chip's relays and partial sums cost an ANN nothing."""
         own = [name for name in names or self.layers if name in self.layers]
         layers = [self.layers[name] for name in own]
@@ -126,7 +127,7 @@ class Workload:
         adds = self.passes * sum(layer.adds for layer in layers)
         parts = {part: sum(self._stated_energy[name][part] for name in own) for part in AnnEnergy.model_fields}
         weight_bits, activation_bits = self.widths
-        return Ann(
+        return AnnCost(
             macs=macs,
             adds=adds,
             energy_j=sum(parts.values()),
@@ -140,7 +141,7 @@ class Workload:
 
     def energy_j(self, passes: Passes) -> float:
         """Return a sample's energy under another rule for its passes."""
-        return self._total(self.hardware.ann, passes)
+        return self._total(self.chip.ann, passes)
 
     def energy_range(self) -> tuple[float, float]:
         """Return the least and the most energy, over the ranges of the accelerator's figures and of the passes."""
@@ -157,8 +158,8 @@ class Workload:
 
     def _cheapest_and_dearest(self) -> tuple[Accelerator, Accelerator]:
         """Which end of a range is the cheaper differs: more reuse, for one, costs less."""
-        ann = self.hardware.ann
-        at_low, at_high = (dict(chip.ann) for chip in at_ends_of_ranges(self.hardware))
+        ann = self.chip.ann
+        at_low, at_high = (dict(chip.ann) for chip in at_ends_of_ranges(self.chip))
         cheap = {}
         dear = {}
         for key in (key for key in at_low if at_low[key] != at_high[key]):
@@ -170,7 +171,7 @@ class Workload:
 
     @cached_property
     def _stated_energy(self) -> dict[str, dict[str, float]]:
-        return self._energy(self.hardware.ann, self.pass_range.stated)
+        return self._energy(self.chip.ann, self.pass_range.stated)
 
     def _total(self, ann: Accelerator, passes: Passes) -> float:
         by_layer = self._energy(ann, passes).values()
@@ -188,7 +189,7 @@ class Workload:
             energy[name]["static"] = idle_j * (work.adds / adds if adds else 1 / len(works))
         return energy
 
-    def _work(self, layer: AnnLayer, ann: Accelerator, passes: Passes) -> Work:
+    def _work(self, layer: AnnLayer, ann: Accelerator, passes: Passes) -> AnnWork:
         macs = adds = weight_reads = 0.0
         for stage in layer.stages:
             share = 1.0
@@ -202,9 +203,9 @@ class Workload:
             weight_reads += min(own_macs, max(stage.weights, own_macs / ann.weight_reuse))
         # A zero has to be read before it can be skipped.
         activation_reads = max(layer.inputs, layer.macs / ann.activation_reuse)
-        return Work(macs, adds, weight_reads, activation_reads + layer.outputs)
+        return AnnWork(macs, adds, weight_reads, activation_reads + layer.outputs)
 
-    def _dynamic_energy(self, work: Work, ann: Accelerator) -> dict[str, float]:
+    def _dynamic_energy(self, work: AnnWork, ann: Accelerator) -> dict[str, float]:
         weight_bits, activation_bits = self.widths
         multiply_j = ann.multiply * weight_bits * activation_bits / _MULTIPLIER_BITS**2
         add_j = ann.add * ann.accumulator_bits / _ADDER_BITS
@@ -221,7 +222,7 @@ class Workload:
     def _chips_weight_memory(self) -> int:
         """Where a core's memory has no limit, it is as large as all the weights."""
         all_weights = sum(layer.weights for layer in self.layers.values()) * self.widths[0]
-        return self.hardware.core.synapse_memory or all_weights
+        return self.chip.core.synapse_memory or all_weights
 
 
 def _before_max_pools(network: Network, operand: Operand) -> Operand:
@@ -231,3 +232,81 @@ def _before_max_pools(network: Network, operand: Operand) -> Operand:
         return operand
     rows, columns = operand.pooled_to or pool.shape[-2:]
     return _before_max_pools(network, Operand(network.into(pool.name)[0].source, (rows, columns)))
+
+
+def describe_ann_basis(workload: AnnWorkload) -> str:
+    weight_bits, activation_bits = workload.widths
+    sentences = [
+        _passes(workload),
+        f"Its accelerator has {weight_bits}-bit weights and {activation_bits}-bit activations; memory traffic and "
+        "idle power are included.",
+        *_waiting(workload),
+        _zeros(workload),
+        _technology(workload.chip),
+    ]
+    return " ".join(sentences)
+
+
+def _passes(workload: AnnWorkload) -> str:
+    fewest, stated, most = workload.pass_range
+    if workload.mean_passes(fewest) != workload.mean_passes(most):
+        return (
+            f"The ANN runs once if a sample is one picture ({render(workload.energy_j(fewest), 'J')}), and "
+            f"{_times(workload, most)} if it is a series ({render(workload.energy_j(most), 'J')}). Its range covers "
+            f"both, and its single figures are for running {_how_often(workload, stated)}."
+        )
+    why = "The network is recurrent, so the" if workload.is_recurrent and stated == EACH_STEP else "The"
+    return f"{why} ANN runs {_how_often(workload, stated)}."
+
+
+def _how_often(workload: AnnWorkload, passes: Passes) -> str:
+    step_time_s = workload.data and workload.data.step_time_s
+    if passes == ONCE:
+        return "once for each sample"
+    if passes == EACH_STEP or not step_time_s:
+        return f"once for each step, so {_times(workload, passes)} for a sample"
+    rate_hz = passes.per_step / step_time_s
+    return f"at {rate_hz:g} Hz on steps of {render(step_time_s, 's')}, so {_times(workload, passes)} for a sample"
+
+
+def _times(workload: AnnWorkload, passes: Passes) -> str:
+    return f"{round(workload.mean_passes(passes), 1):,} time(s)"
+
+
+def _waiting(workload: AnnWorkload) -> list[str]:
+    if workload.paced_s <= workload.busy_s:
+        return []
+    return [f"It idles for the {render(workload.paced_s, 's')} that the chip's tick gives a sample."]
+
+
+def _zeros(workload: AnnWorkload) -> str:
+    chip = workload.chip
+    if not chip.ann.skips_zeros:
+        return "It does not skip zeros."
+
+    def standing(key: str) -> str:
+        return chip.figures[key].standing or "as set"
+
+    shares = (
+        workload.nonzero_share(Operand(name), chip.ann, workload.pass_range.stated) for name in workload.input_names
+    )
+    inputs = " and ".join(f"{100 * share:.3g}%" for share in shares)
+    source = "counted in the data" if workload.measures_inputs else standing("ann.nonzero_inputs")
+    return (
+        f"It skips zeros; non-zero are {inputs} of its inputs ({source}) and {chip.ann.nonzero_activations:.0%} of its "
+        f"other activations ({standing('ann.nonzero_activations')})."
+    )
+
+
+def _technology(chip: Chip) -> str:
+    ann = chip.ann
+    prices = f"Its prices are for {ann.process:g} nm"
+    if ann.node != ann.process:
+        prices += f", scaled by {ann.scale:.2f} to estimate {ann.node:g} nm"
+    if chip.process is None:
+        return f"{prices}, and {chip.name} names no process, so the technologies may differ."
+    if chip.process != ann.node:
+        return f"{prices}, and those of {chip.name} for {chip.process:g} nm, so the technologies differ."
+    if ann.node != ann.process:
+        return f"{prices}, the process of {chip.name}."
+    return f"Both sides are at {ann.node:g} nm."

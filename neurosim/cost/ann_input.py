@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Doubles, Ints, Shape
-from neurosim.data.encodings import Batch
-from neurosim.data.inputs import Inputs
+from neurosim.common.arrays import Doubles, Ints, Shape
+from neurosim.data.dataset import Inputs
+from neurosim.data.encodings import EventBatch
 from neurosim.errors import InputError
-from neurosim.hardware.schema import Hardware
+from neurosim.hardware.chip import Chip
 from neurosim.network.model import Network, Operand
 
 # Zeros are counted on a draw, so that a large data set is not read once more. It has about this many non-zero values.
@@ -56,7 +56,7 @@ class AnnInput:
     sample_kind: str | None
     """'picture', 'series', or None if it is not known."""
     step_time_s: float | None
-    drawn: Batch
+    drawn: EventBatch
     """The non-zero inputs of some samples. A still picture has one step here, and is not coded into spikes."""
     drawn_lengths: Ints
     spans: dict[str, slice]
@@ -81,7 +81,7 @@ class AnnInput:
             shapes={source.name: source.shape for source in network.inputs},
         )
 
-    def pass_range(self, chip: Hardware, is_recurrent: bool) -> PassRange:
+    def pass_range(self, chip: Chip, is_recurrent: bool) -> PassRange:
         if chip.ann.rate is not None:
             return PassRange.exactly(self._at_rate(chip.ann.rate))
         if self.sample_kind == "series":
@@ -146,7 +146,7 @@ def _pooled_units(shape: Shape, pooled_to: tuple[int, int] | None) -> Ints:
     return np.asarray((channel * rows + y * rows // height) * columns + x * columns // width)
 
 
-def _draw(inputs: Inputs) -> tuple[Batch, Ints]:
+def _draw(inputs: Inputs) -> tuple[EventBatch, Ints]:
     """Return the non-zero values and the lengths of as many samples as a first few suggest are affordable."""
     few, few_lengths = _encoded(inputs, _FEWEST_DRAWN)
     values_of_a_sample = (len(few.neuron) + few_lengths.sum()) / len(few_lengths)
@@ -154,12 +154,12 @@ def _draw(inputs: Inputs) -> tuple[Batch, Ints]:
     return (few, few_lengths) if affordable <= len(few_lengths) else _encoded(inputs, affordable)
 
 
-def _encoded(inputs: Inputs, samples: int) -> tuple[Batch, Ints]:
+def _encoded(inputs: Inputs, samples: int) -> tuple[EventBatch, Ints]:
     drawn = inputs.fair_draw(samples)
-    return Batch.joined([encode() for encode in drawn.batches(_FEWEST_DRAWN**2)]), drawn.lengths
+    return EventBatch.joined([encode() for encode in drawn.batches(_FEWEST_DRAWN**2)]), drawn.lengths
 
 
-def _never_change(batch: Batch, lengths: Ints) -> bool:
+def _never_change(batch: EventBatch, lengths: Ints) -> bool:
     """Whether all the steps of each sample are alike."""
     for first, stop in pairwise([0, *np.cumsum(lengths).tolist()]):
         sizes = np.diff(batch.starts[first : stop + 1])

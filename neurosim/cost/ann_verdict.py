@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, Workload
-from neurosim.cost.energy import COMPONENTS, Prices
-from neurosim.hardware.loading import at_ends_of_ranges
-from neurosim.hardware.schema import Hardware
-from neurosim.result import Baseline, BreakEven, Certainty, Energy, OpenQuestion, Span
+from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, AnnWorkload
+from neurosim.cost.energy import COMPONENTS, EventPrices
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.loader import at_ends_of_ranges
+from neurosim.results.schema import AnnBaseline, BreakEven, Certainty, Energy, OpenQuestion, Span
 
 _ACCUMULATES = ("dense_op", "sparse_op", "conv_op")
 # The values of `snn_lead` for each winner.
@@ -30,11 +30,11 @@ _SPARE_CORES = OpenQuestion(
 )
 
 
-class Snn(NamedTuple):
+class SnnRun(NamedTuple):
     """A run, per sample."""
 
     events: dict[str, float]
-    prices: Prices
+    prices: EventPrices
     energy: Energy
     certainty: Certainty | None
     traffic_share: float
@@ -52,8 +52,8 @@ class Snn(NamedTuple):
         return sum(price * self.events[e] for e in events if (price := self.prices.events[e]) is not None)
 
 
-class Verdict(NamedTuple):
-    """The fields of `Baseline` that say how an SNN stands against an ANN."""
+class AnnVerdict(NamedTuple):
+    """The fields of `AnnBaseline` that say how an SNN stands against an ANN."""
 
     energy_low_j: float
     energy_high_j: float
@@ -62,13 +62,13 @@ class Verdict(NamedTuple):
     open_questions: list[OpenQuestion]
 
 
-class _Obstacle(NamedTuple):
+class _VerdictObstacle(NamedTuple):
     question: OpenQuestion
     barred: tuple[int, ...]
     """The sides that cannot be named the winner while it is open."""
 
 
-def baseline(workload: Workload, snn: Snn) -> Baseline:
+def ann_baseline(workload: AnnWorkload, snn: SnnRun) -> AnnBaseline:
     ann = workload.cost()
     synapses = ann.macs / workload.passes
     # The customary figure knows no chip, so it counts neither stored zeros nor the work of added layers.
@@ -83,14 +83,14 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
         ),
         steps=Span.of(snn.steps * ann.customary_energy_j / customary_snn if customary_snn else None),
     )
-    verdict = judge(workload, snn.energy.total, snn.certainty, snn.cores_used, snn.is_silent)
+    verdict = judge_against_ann(workload, snn.energy.total, snn.certainty, snn.cores_used, snn.is_silent)
     break_even = BreakEven(spikes_per_synapse=Span.of(None), steps=Span.of(None))
     if (known := snn.certainty) and (total := snn.energy.total) is not None and not snn.is_silent:
         # A dearer SNN breaks even where this one would against a cheaper ANN.
         least = verdict.energy_low_j * _ratio(total, known.high)
         most = verdict.energy_high_j * _ratio(total, known.low)
         break_even = _break_even(snn, rate, (ann.energy_j, least, most))
-    return Baseline(
+    return AnnBaseline(
         **dict(ann),
         **verdict._asdict(),
         passes=workload.passes,
@@ -103,15 +103,15 @@ def baseline(workload: Workload, snn: Snn) -> Baseline:
     )
 
 
-def judge(
-    workload: Workload, snn_j: float | None, certainty: Certainty | None, cores_used: int, is_silent: bool
-) -> Verdict:
+def judge_against_ann(
+    workload: AnnWorkload, snn_j: float | None, certainty: Certainty | None, cores_used: int, is_silent: bool
+) -> AnnVerdict:
     """Name a winner only if it needs less energy over the whole of both ranges, and nothing makes that unfair."""
     low, high = workload.energy_range()
     if is_silent:
-        return Verdict(low, high, Span.of(None), snn_lead=None, open_questions=[SILENT])
+        return AnnVerdict(low, high, Span.of(None), snn_lead=None, open_questions=[SILENT])
     if snn_j is None or certainty is None:
-        return Verdict(low, high, Span.of(None), snn_lead=None, open_questions=[])
+        return AnnVerdict(low, high, Span.of(None), snn_lead=None, open_questions=[])
     obstacles = list(_obstacles(workload))
     barred = {side for obstacle in obstacles for side in obstacle.barred}
     snn_wins = np.logical_and(certainty.high < low, SNN not in barred)
@@ -122,7 +122,7 @@ def judge(
     if wins_by_spare_cores.any():
         snn_wins = snn_wins & ~wins_by_spare_cores
         questions.append(_SPARE_CORES)
-    return Verdict(
+    return AnnVerdict(
         energy_low_j=low,
         energy_high_j=high,
         energy_ratio=Span.of_ratio(snn_j, certainty, workload.cost().energy_j, low, high),
@@ -131,31 +131,31 @@ def judge(
     )
 
 
-def _spare_idle_j(workload: Workload, cores_used: int) -> Any:
+def _spare_idle_j(workload: AnnWorkload, cores_used: int) -> Any:
     """The most that the unused cores may take while a fixed tick keeps the chip waiting."""
     if not workload.paced_s:
         return 0.0
-    core_power = Prices.of(at_ends_of_ranges(workload.hardware)[1]).core_power
-    spare_cores = workload.hardware.system.n_cores - cores_used
+    core_power = EventPrices.of(at_ends_of_ranges(workload.chip)[1]).core_power
+    spare_cores = workload.chip.system.n_cores - cores_used
     return 0.0 if core_power is None else core_power * spare_cores * workload.paced_s
 
 
-def _obstacles(workload: Workload) -> Iterator[_Obstacle]:
-    chip = workload.hardware
+def _obstacles(workload: AnnWorkload) -> Iterator[_VerdictObstacle]:
+    chip = workload.chip
     if chip.evidence != chip.ann.evidence or chip.evidence == "mixed":
-        yield _Obstacle(_on_evidence(chip), barred=(SNN, ANN))
+        yield _VerdictObstacle(_on_evidence(chip), barred=(SNN, ANN))
     elif chip.evidence == "model" and chip.process != chip.ann.node:
         # A model can be drawn in any process. A side that wins in spite of an older one still wins.
         barred = (SNN, ANN) if chip.process is None else (SNN if chip.process < chip.ann.node else ANN,)
-        yield _Obstacle(_on_process(chip), barred)
+        yield _VerdictObstacle(_on_process(chip), barred)
     if workload.host_layers:
-        yield _Obstacle(_on_host(workload), barred=(SNN, ANN))
+        yield _VerdictObstacle(_on_host(workload), barred=(SNN, ANN))
     if workload.mean_passes(workload.pass_range.fewest) != workload.mean_passes(workload.pass_range.most):
         # The ANN's range covers both cases, so a side that wins in both is named.
-        yield _Obstacle(_on_passes(workload), barred=())
+        yield _VerdictObstacle(_on_passes(workload), barred=())
 
 
-def _on_evidence(chip: Hardware) -> OpenQuestion:
+def _on_evidence(chip: Chip) -> OpenQuestion:
     words = {"silicon": "real silicon", "model": "a model", "mixed": "only partly measured"}
     if chip.evidence == "model":
         remedy = "Price the chip by measurements too ('neurosim hw calibrate'), or leave out the measured accelerator."
@@ -167,7 +167,7 @@ def _on_evidence(chip: Hardware) -> OpenQuestion:
     return OpenQuestion(topic="evidence", reason=reason, remedy=remedy)
 
 
-def _on_process(chip: Hardware) -> OpenQuestion:
+def _on_process(chip: Chip) -> OpenQuestion:
     if chip.process is None:
         reason = f"{chip.name} names no process"
         remedy = "Give the node that its prices are for, such as --set process=45nm."
@@ -177,7 +177,7 @@ def _on_process(chip: Hardware) -> OpenQuestion:
     return OpenQuestion(topic="process", reason=reason, remedy=remedy)
 
 
-def _on_host(workload: Workload) -> OpenQuestion:
+def _on_host(workload: AnnWorkload) -> OpenQuestion:
     return OpenQuestion(
         topic="host",
         reason=f"the host's work on {', '.join(workload.host_layers)} has no price",
@@ -185,7 +185,7 @@ def _on_host(workload: Workload) -> OpenQuestion:
     )
 
 
-def _on_passes(workload: Workload) -> OpenQuestion:
+def _on_passes(workload: AnnWorkload) -> OpenQuestion:
     has_step_time = workload.data is not None and workload.data.step_time_s is not None
     rate = "--ann-rate" if has_step_time else "--ann-rate and --step-time"
     return OpenQuestion(
@@ -195,7 +195,7 @@ def _on_passes(workload: Workload) -> OpenQuestion:
     )
 
 
-def _break_even(snn: Snn, rate: float | None, budgets: tuple[Any, ...]) -> BreakEven:
+def _break_even(snn: SnnRun, rate: float | None, budgets: tuple[Any, ...]) -> BreakEven:
     """Where the SNN's energy reaches each of the `budgets`, on a straight line through this run."""
     static: Any = snn.energy.static
     traffic = snn.joules(*COMPONENTS["network"]) + static * snn.traffic_share

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
-from neurosim.deploy.mapping import Mapping
-from neurosim.hardware.schema import Hardware
-from neurosim.result import Energy, Power
+from neurosim.hardware.chip import Chip
+from neurosim.mapping.core_mapping import CoreMapping
+from neurosim.results.schema import Energy, Power
 
 COMPONENTS = {
     "synapse": ("dense_op", "sparse_op", "conv_op", "mac"),
@@ -38,7 +38,7 @@ def _times(price: float | None, amount: float) -> float | None:
 
 
 @dataclass(frozen=True)
-class Prices:
+class EventPrices:
     events: dict[str, float | None]
     """Joules."""
     core_power: float | None
@@ -48,7 +48,7 @@ class Prices:
     chips: int
 
     @classmethod
-    def of(cls, hardware: Hardware, mapping: Mapping | None = None, without: Collection[str] = ()) -> "Prices":
+    def of(cls, chip: Chip, mapping: CoreMapping | None = None, without: Collection[str] = ()) -> "EventPrices":
         """A router is charged to the cores that the `mapping` uses on its tile; without one, tiles count as full.
 
         `without` names the keys to leave out, to see what share they make.
@@ -57,16 +57,16 @@ class Prices:
         def figure(key: str, value: float | None) -> float | None:
             return 0.0 if key in without else value
 
-        sram, mesh = hardware.sram, hardware.mesh
-        accesses, core_bits, router_bits = _sram(hardware)
+        sram, mesh = chip.sram, chip.mesh
+        accesses, core_bits, router_bits = _sram(chip)
         per_bit = figure("sram.energy_per_bit", _if_given(sram.energy_per_bit))
         events = {
             event: _total([figure(f"energy.{event}", price), _times(per_bit, accesses.get(event, 0))])
-            for event, price in hardware.energy
+            for event, price in chip.energy
         }
         logic_power = [
-            _times(figure("power.idle", hardware.power.idle), 1 / mesh.n_cores),
-            _times(figure("power.per_cycle", _if_given(hardware.power.per_cycle)), 1 / hardware.clock / mesh.n_cores),
+            _times(figure("power.idle", chip.power.idle), 1 / mesh.n_cores),
+            _times(figure("power.per_cycle", _if_given(chip.power.per_cycle)), 1 / chip.clock / mesh.n_cores),
         ]
 
         def core_power(bits: float) -> float | None:
@@ -77,9 +77,9 @@ class Prices:
         return cls(
             events=events,
             core_power=core_power(as_mapped),
-            core_area=_total([hardware.area.core, _times(sram.area_per_bit, as_mapped)]),
+            core_area=_total([chip.area.core, _times(sram.area_per_bit, as_mapped)]),
             chip_power=_times(core_power(on_full_tile), mesh.n_cores),
-            chips=hardware.chips.width * hardware.chips.height,
+            chips=chip.chips.width * chip.chips.height,
         )
 
     def energy(self, events: dict[str, int], samples: int, cores: float, latency_s: float) -> Energy:
@@ -101,13 +101,13 @@ class Prices:
         return _times(self.core_area, cores)
 
 
-def _sram(hardware: Hardware) -> tuple[dict[str, float], float, float]:
+def _sram(chip: Chip) -> tuple[dict[str, float], float, float]:
     """Each event's bits read and written, weighted by the size of their memory; a core's bits; and a router's."""
-    sram, bits, core = hardware.sram, hardware.bits, hardware.core
+    sram, bits, core = chip.sram, chip.bits, chip.core
     if not (sram.reference_size and sram.packet_size and core.synapse_memory):
         return {}, 0, 0
     # A neuron has a potential and an accumulator.
-    sizes = (core.synapse_memory, 2 * core.max_neurons * bits.potential, hardware.noc.buffer_packets * sram.packet_size)
+    sizes = (core.synapse_memory, 2 * core.max_neurons * bits.potential, chip.noc.buffer_packets * sram.packet_size)
     synapse, neuron, queue = ((size / sram.reference_size) ** (sram.size_exponent or 0) for size in sizes)
     state, queued = 2 * bits.potential * neuron, 2 * sram.packet_size * queue
     accesses = dict.fromkeys(COMPONENTS["synapse"], bits.weight * synapse + state)

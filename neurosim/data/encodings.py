@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosim.arrays import Floats, Indices, Ints
+from neurosim.common.arrays import Floats, Indices, Ints
 from neurosim.errors import InputError
 
 OF_INTENSITIES = ("bernoulli", "poisson", "latency")
@@ -17,7 +17,7 @@ REAL_VALUED = ("direct", "intensity")
 MAX_SPIKES_PER_STEP = 2**15 - 1
 
 
-class Batch(NamedTuple):
+class EventBatch(NamedTuple):
     """The non-zero inputs of consecutive samples. With their steps numbered in a row, step i begins at `starts[i]`."""
 
     starts: Ints
@@ -25,13 +25,13 @@ class Batch(NamedTuple):
     value: Floats
 
     @classmethod
-    def at_positions(cls, position: Ints, value: NDArray[Any], frames: int, width: int) -> "Batch":
+    def at_positions(cls, position: Ints, value: NDArray[Any], frames: int, width: int) -> "EventBatch":
         """`position` is frame * width + neuron, ascending."""
         starts = np.searchsorted(position, np.arange(frames + 1) * width)
         return cls(starts, (position - position // width * width).astype(np.uint32), value.astype(np.float32))
 
     @classmethod
-    def joined(cls, batches: Iterable["Batch"]) -> "Batch":
+    def joined(cls, batches: Iterable["EventBatch"]) -> "EventBatch":
         starts, neurons, values = zip(*batches, strict=True)
         ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
         return cls(ends, np.concatenate(neurons), np.concatenate(values))
@@ -44,7 +44,7 @@ class Frames(NamedTuple):
     """[step, neuron], with the steps of consecutive samples in a row."""
 
 
-def without_padding(encoded: Batch | Frames, lengths: Ints, steps: int) -> Batch | Frames:
+def without_padding(encoded: EventBatch | Frames, lengths: Ints, steps: int) -> EventBatch | Frames:
     """Cut samples that were padded with zeros to `steps` back to their own `lengths`."""
     if (lengths == steps).all():
         return encoded
@@ -54,10 +54,10 @@ def without_padding(encoded: Batch | Frames, lengths: Ints, steps: int) -> Batch
     return encoded._replace(starts=encoded.starts[np.append(is_kept, True)])
 
 
-def as_batch(encoded: Batch | Frames) -> Batch:
-    if isinstance(encoded, Batch):
+def as_batch(encoded: EventBatch | Frames) -> EventBatch:
+    if isinstance(encoded, EventBatch):
         return encoded
-    return Batch.at_positions(*_nonzero(encoded.counts), *encoded.counts.shape)
+    return EventBatch.at_positions(*_nonzero(encoded.counts), *encoded.counts.shape)
 
 
 @np.errstate(invalid="ignore")
@@ -79,7 +79,7 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]], are_cou
     return "spikes"
 
 
-def encode(samples: NDArray[Any], indices: Ints, steps: int, encoding: str, seed: int) -> Batch | Frames:
+def encode(samples: NDArray[Any], indices: Ints, steps: int, encoding: str, seed: int) -> EventBatch | Frames:
     """`samples` is [sample, step or 1, neuron], and `indices` are their places in the data set.
 
     The encodings of intensities take values from 0 to 1.
@@ -94,7 +94,7 @@ def encode(samples: NDArray[Any], indices: Ints, steps: int, encoding: str, seed
         return Frames(np.ascontiguousarray(samples).reshape(-1, width).view(np.uint8))
     position, value = _nonzero(samples)
     _check(position, value, indices, steps, width, encoding)
-    return Batch.at_positions(position, value, n_samples * steps, width)
+    return EventBatch.at_positions(position, value, n_samples * steps, width)
 
 
 @np.errstate(invalid="ignore")
@@ -139,10 +139,10 @@ def _sampled(intensity: NDArray[Any], indices: Ints, steps: int, encoding: str, 
     return np.stack([rng.random(shape, np.float32) < chance for rng, chance in samples])
 
 
-def _latency(intensity: NDArray[Any], steps: int) -> Batch:
+def _latency(intensity: NDArray[Any], steps: int) -> EventBatch:
     """One spike for each value above 0: in the first step for 1, and linearly later towards the last step."""
     n_samples, _, width = intensity.shape
     pixel, value = _nonzero(intensity)
     step = np.rint((1 - value.astype(np.float64)) * (steps - 1)).astype(np.int64)
     position = np.sort((pixel // width * steps + step) * width + pixel % width)
-    return Batch.at_positions(position, np.ones(len(position)), n_samples * steps, width)
+    return EventBatch.at_positions(position, np.ones(len(position)), n_samples * steps, width)

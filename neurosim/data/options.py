@@ -8,8 +8,8 @@ from typing import Any
 
 from quantiphy import InvalidNumber, Quantity
 
-from neurosim.errors import InputError, at_least, choice
-from neurosim.tables import time_unit_named
+from neurosim.common.csv_files import time_unit_named
+from neurosim.errors import InputError, at_least, checked_choice
 
 MAX_STEPS = 10_000_000
 MAX_SAMPLE_VALUES = 2**31
@@ -24,7 +24,7 @@ LAYOUTS = {"samples-first": 1, "steps-first": 0, "steps-last": -1}
 SKIPPED_COLUMN = "_"
 SAMPLE_KINDS = ("picture", "series")
 
-Numbers = str | Sequence[int]
+PixelNumbers = str | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def names(value: str | Sequence[str] | None) -> tuple[str, ...] | None:
 
 
 def word(option: str, value: str | None, choices: Sequence[str]) -> str | None:
-    return None if value is None else choice(option, value, choices)
+    return None if value is None else checked_choice(option, value, choices)
 
 
 def checked_steps(steps: int, dense_inputs: int = 0) -> int:
@@ -159,7 +159,7 @@ def _seconds(option: str, value: float | str) -> float:
     return seconds
 
 
-def pixels(option: str, value: Numbers | None, form: str) -> tuple[int, ...] | None:
+def pixels(option: str, value: PixelNumbers | None, form: str) -> tuple[int, ...] | None:
     """Whole numbers as in `form`, of which the last two are a width and a height."""
     if value is None:
         return None
@@ -179,5 +179,5 @@ def on_value(value: int | None) -> int | None:
 def flips(value: str | None) -> tuple[str, ...] | None:
     if value is None:
         return None
-    parts = [choice("--flip", part, (*FLIPS, "none")) for part in value.split(",")]
+    parts = [checked_choice("--flip", part, (*FLIPS, "none")) for part in value.split(",")]
     return tuple(part for part in parts if part != "none")

@@ -1,1 +1,1 @@
-"""A network on a chip: its arithmetic, its pipeline, its mapping, its axons and the chip's limits."""
+"""A network as a chip would run it, before it is mapped: its form, its neurons, its arithmetic and its schedule."""

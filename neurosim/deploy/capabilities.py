@@ -1,14 +1,17 @@
-"""What a layer needs of a chip, where no nearest neuron can stand in for it."""
+"""What a layer or its wiring needs of a chip, where no nearest neuron can stand in for it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from neurosim.deploy.pipeline import Pipeline
+from neurosim.deploy.fixed_layouts import dense_kernel_shape, is_convolution, is_pool, trained_stages
+from neurosim.deploy.schedule import DeployedNetwork, in_loops
 from neurosim.errors import DoesNotFitError
-from neurosim.hardware.schema import Hardware
-from neurosim.hardware.sections import NeuronModel
-from neurosim.network.model import Population
-from neurosim.result import Need
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.sections import NeuronSection
+from neurosim.network.algebra import have_equal_weights
+from neurosim.network.connectivity import Kernel
+from neurosim.network.model import Network, Population, Projection
+from neurosim.results.schema import ResourceNeed
 
 _LAYERS_NAMED = 4
 
@@ -71,25 +74,25 @@ class Obstacle(NamedTuple):
 class UnsupportedError(DoesNotFitError):
     """The network needs something that the chip lacks, however large the chip is made."""
 
-    def __init__(self, message: str, needs: Sequence[Need] = (), layers: Sequence[str] = ()) -> None:
+    def __init__(self, message: str, needs: Sequence[ResourceNeed] = (), layers: Sequence[str] = ()) -> None:
         super().__init__(message, needs)
         self.layers = list(layers)
         """Those that the chip cannot run."""
 
 
-def obstacles(pipeline: Pipeline, hardware: Hardware, layer: Population) -> Iterator[Obstacle]:
+def obstacles(deployed: DeployedNetwork, chip: Chip, layer: Population) -> Iterator[Obstacle]:
     """Why the chip cannot run this layer, if it cannot."""
-    incoming = pipeline.network.into(layer.name)
-    currents = [p.source for p in incoming if pipeline.is_current(p)]
-    values = [p.source for p in incoming if pipeline.sends_values(p.source) and not pipeline.is_current(p)]
-    if currents and not hardware.io.input_currents:
+    incoming = deployed.network.into(layer.name)
+    currents = [p.source for p in incoming if deployed.is_current(p)]
+    values = [p.source for p in incoming if deployed.sends_values(p.source) and not deployed.is_current(p)]
+    if currents and not chip.io.input_currents:
         yield Obstacle(layer.name, INPUT_CURRENTS, f"takes '{currents[0]}' as a current")
-    if values and not hardware.neuron.real_values:
-        yield _of_real_values(layer, pipeline.network[values[0]])
-    if layer.takes_max and not _takes_maxima(hardware.neuron):
+    if values and not chip.neuron.real_values:
+        yield _of_real_values(layer, deployed.network[values[0]])
+    if layer.takes_max and not _takes_maxima(chip.neuron):
         yield Obstacle(layer.name, MAX_POOL, "is a max pool")
-    is_read_out = pipeline.sends_values(layer.name) and layer in pipeline.leaving
-    if is_read_out and not (hardware.io.reads_potentials or hardware.neuron.real_values):
+    is_read_out = deployed.sends_values(layer.name) and layer in deployed.leaving
+    if is_read_out and not (chip.io.reads_potentials or chip.neuron.real_values):
         yield Obstacle(layer.name, POTENTIALS, "puts out its potential")
 
 
@@ -105,15 +108,15 @@ def _of_real_values(layer: Population, source: Population) -> Obstacle:
     return Obstacle(layer.name, capability, f"takes the real values of '{source.name}'")
 
 
-def _takes_maxima(neuron: NeuronModel) -> bool:
+def _takes_maxima(neuron: NeuronSection) -> bool:
     """Of single spikes, the maximum is a neuron that fires at once on any input and keeps nothing of it."""
     fires_and_forgets = "zero" in neuron.reset and neuron.current != "decays_after_input"
     return neuron.max_pool and (neuron.real_values or fires_and_forgets)
 
 
-def refuse_unsupported(pipeline: Pipeline, hardware: Hardware, others: Iterable[Obstacle] = ()) -> None:
+def refuse_unsupported(deployed: DeployedNetwork, chip: Chip, others: Iterable[Obstacle] = ()) -> None:
     """Raise an `UnsupportedError` that names every kind of obstacle at once, with any `others`."""
-    found = [obstacle for layer in pipeline.network.layers for obstacle in obstacles(pipeline, hardware, layer)]
+    found = [obstacle for layer in deployed.network.layers for obstacle in obstacles(deployed, chip, layer)]
     found += others
     if not found:
         return
@@ -122,8 +125,10 @@ def refuse_unsupported(pipeline: Pipeline, hardware: Hardware, others: Iterable[
     for capability in dict.fromkeys(obstacle.capability for obstacle in found):
         own = [obstacle for obstacle in found if obstacle.capability == capability]
         sentences.append(f"{_reasons(own)}, but the chip {capability.lack} ({capability.key}). {capability.remedy}.")
-        needs.append(Need.of(capability.resource, capability.key, f"'{own[0].layer}'", len(own), 0, capability.remedy))
-    message = f"The network does not fit {hardware.name}: {' Also, '.join(sentences)}"
+        needs.append(
+            ResourceNeed.of(capability.resource, capability.key, f"'{own[0].layer}'", len(own), 0, capability.remedy)
+        )
+    message = f"The network does not fit {chip.name}: {' Also, '.join(sentences)}"
     raise UnsupportedError(message, needs, list(dict.fromkeys(obstacle.layer for obstacle in found)))
 
 
@@ -133,3 +138,83 @@ def _reasons(found: list[Obstacle]) -> str:
         reasons.append(f"{len(found) - _LAYERS_NAMED} more layer(s) do the like")
     *first, last = reasons
     return f"{', '.join(first)} and {last}" if first else last
+
+
+LOOPS = Capability("core.loops", "recurrent layers", "runs no loops", "Train without recurrent connections")
+ONE_KERNEL = Capability(
+    "layer.one_convolution",
+    "layers that are not one convolution",
+    "runs each layer as one convolution, then its neurons, then any pools",
+    "Give each layer of neurons one layer of weights, and put sums and pools before those weights",
+)
+SQUARE_WINDOWS = Capability(
+    "layer.square_windows",
+    "windows that are not square",
+    "has only square kernels, and square pools that neither overlap, skip nor pad",
+    "Reshape the layer, or pad its input to a square",
+)
+READOUT_APART = Capability(
+    "core.reservoir",
+    "outputs that are not a plain readout",
+    "has output neurons that take only the hidden neurons' spikes, and feed no others",
+    "Add a last layer of neurons that reads only hidden layers",
+)
+
+
+def wiring_obstacles(deployed: DeployedNetwork, chip: Chip) -> Iterator[Obstacle]:
+    network = deployed.network
+    loops = [] if chip.core.loops else in_loops(network)
+    for layer in network.layers:
+        incoming = [p for p in network.into(layer.name) if not deployed.is_current(p)]
+        if any(projection in loops for projection in incoming):
+            yield Obstacle(layer.name, LOOPS, "is part of a loop")
+        # A max pool is another matter, which `neuron.max_pool` settles.
+        elif chip.layer.one_convolution and not layer.takes_max and (fault := _not_one_kernel(network, incoming)):
+            yield Obstacle(layer.name, ONE_KERNEL, fault)
+        if chip.layer.square_windows:
+            faults = (fault for p in incoming for fault in _uneven_windows(network, p, chip))
+            yield from (Obstacle(layer.name, SQUARE_WINDOWS, fault) for fault in dict.fromkeys(faults))
+        if chip.core.reservoir and layer in deployed.leaving and (fault := _not_a_readout(deployed, layer)):
+            yield Obstacle(layer.name, READOUT_APART, fault)
+
+
+def _not_one_kernel(network: Network, incoming: list[Projection]) -> str | None:
+    weights: dict[str, None] = {}
+    for projection in incoming:
+        stages = trained_stages(network, projection)
+        own = [stage for stage in stages if not is_pool(stage)]
+        if not own:
+            return f"takes '{projection.source}' without weights"
+        if is_pool(stages[-1]):
+            return f"has the pool '{stages[-1].name}' between its weights and its neurons"
+        if is_convolution(own[-1]) and not isinstance(projection.connectivity, Kernel):
+            return f"has other weights for each pixel of '{own[-1].name}'"
+        weights |= dict.fromkeys(stage.name for stage in own)
+    if len(weights) > 1:
+        return f"has {len(weights)} layers of weights ({', '.join(weights)})"
+    if not all(have_equal_weights(projection.connectivity, incoming[0].connectivity) for projection in incoming):
+        return f"scales the addends before '{next(iter(weights))}' differently"
+    return None
+
+
+def _uneven_windows(network: Network, projection: Projection, chip: Chip) -> Iterator[str]:
+    for stage in trained_stages(network, projection):
+        if not stage.geometry.get("is_square", True):
+            yield f"has a window in '{stage.name}' that is not square"
+        elif not stage.geometry.get("is_tiling", True):
+            yield f"has the pool '{stage.name}', whose windows do not tile the map"
+    if chip.layer.one_convolution and (shape := dense_kernel_shape(network, projection)):
+        _, height, width = shape
+        if height != width:
+            yield f"has a dense layer on a map of {height} x {width}, which is a kernel of that size"
+
+
+def _not_a_readout(deployed: DeployedNetwork, layer: Population) -> str | None:
+    network = deployed.network
+    if any(p.source == layer.name and not network[p.target].on_host for p in network.projections):
+        is_recurrent = any(p.target == layer.name for p in in_loops(network))
+        return "is a recurrent output" if is_recurrent else "is an output that feeds other layers"
+    for projection in network.into(layer.name):
+        if network[projection.source].off_chip:
+            return f"is an output that takes '{projection.source}' directly"
+    return None

@@ -1,4 +1,4 @@
-"""Which of a network's equivalent forms a chip runs.
+"""Which of a network's equivalent forms a chip runs, and whether it stores each projection densely or as a list.
 
 The same function can be written with its sums before or behind its weights, with two linear layers or their product,
 and with a scale on either side of a max pool. The choice goes by the work and the memory that a form takes, and never
@@ -6,21 +6,23 @@ by a price, so that prices change no count.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import networkx as nx
 import numpy as np
 
-from neurosim.deploy.axons import stored
-from neurosim.deploy.pipeline import skew
-from neurosim.deploy.synapse_memory import least_bits
-from neurosim.hardware.schema import Hardware
+from neurosim.deploy.fixed_layouts import is_in_bank
+from neurosim.deploy.schedule import DeployedNetwork, schedule
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.core_model import stored_projections
 from neurosim.hardware.sections import SynapseStorage
-from neurosim.network.algebra import are_equal, as_factors, mixes, product_size, split_pool
-from neurosim.network.max_pools import pool_before_scaling
+from neurosim.hardware.synapse_memory import least_bits, synapse_bits
+from neurosim.network.algebra import are_equal, as_factors, is_flat, mixes, product_size, split_pool
+from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Network, Projection
-from neurosim.network.rewriting import SUM, Rewriter
+from neurosim.network.rewrites import SUM, Rewriter, pool_before_scaling
 
 ASSUMED_RATE = 0.05
 """The share of steps in which a neuron is taken to spike, where no input shows it."""
@@ -34,7 +36,7 @@ _LAYERS_NAMED = 6
 
 
 @dataclass(frozen=True)
-class Form:
+class NetworkForm:
     """Which form is wanted. By default, the one that takes the least work."""
 
     smallest: bool = False
@@ -47,12 +49,14 @@ class Form:
     """In place of the chip's `core.synapse_storage`."""
 
 
-CHEAPEST = Form()
+CHEAPEST = NetworkForm()
 
 
-def in_form(network: Network, real_input: bool, hardware: Hardware | None = None, form: Form = CHEAPEST) -> Network:
+def in_equivalent_form(
+    network: Network, real_input: bool, chip: Chip | None = None, form: NetworkForm = CHEAPEST
+) -> Network:
     """Without `hardware`, the form in which a framework counts its work: each layer of weights is applied once."""
-    chooser = _Chooser(network, real_input, hardware, form)
+    chooser = _Chooser(network, real_input, chip, form)
     chooser.drop_needless_maxima()
     chooser.fold_layers(chains=False)
     if chooser.sends_real_values and not form.only_kept:
@@ -62,8 +66,8 @@ def in_form(network: Network, real_input: bool, hardware: Hardware | None = None
     chooser.merge_parallel()
     chooser.fold_layers(chains=True)
     chooser.merge_parallel()
-    if hardware is not None and not form.only_kept and not hardware.core.whole_layers:
-        chooser.sum_spikes(hardware)
+    if chip is not None and not form.only_kept and not chip.core.whole_layers:
+        chooser.sum_spikes(chip)
     return chooser.rewriter.network()
 
 
@@ -80,24 +84,24 @@ def _some(names: list[str]) -> str:
 
 
 class _Chooser:
-    """The steps of `in_form`. A *holder* is an added layer that passes on the sum of its inputs as a real value."""
+    """The steps of `in_equivalent_form`. A *holder* is an added layer that passes on a sum as a real value."""
 
-    def __init__(self, network: Network, real_input: bool, hardware: Hardware | None, form: Form) -> None:
+    def __init__(self, network: Network, real_input: bool, chip: Chip | None, form: NetworkForm) -> None:
         self.rewriter = Rewriter(network)
         self.real_input = real_input
         self.form = form
-        self.sends_real_values = hardware is None or hardware.neuron.real_values
-        self.sends_counts = hardware is None or _sends_counts(hardware)
-        self.has_whole_layers = hardware is not None and hardware.core.whole_layers
+        self.sends_real_values = chip is None or chip.neuron.real_values
+        self.sends_counts = chip is None or _sends_counts(chip)
+        self.has_whole_layers = chip is not None and chip.core.whole_layers
         # The compiler of a chip with whole layers takes each layer of weights as it is written.
-        self.may_join_weights = hardware is not None and not self.has_whole_layers
+        self.may_join_weights = chip is not None and not self.has_whole_layers
         wiring = nx.DiGraph((p.source, p.target) for p in network.projections)
         loops = (loop for loop in nx.strongly_connected_components(wiring) if len(loop) > 1)
         self.loop_of = {name: name for name, _ in nx.selfloop_edges(wiring)}
         self.loop_of |= {name: min(loop) for loop in loops for name in loop}
         # Each layer of a loop takes a step on the chip, which changes the spikes unless the loop has one to spare.
         has_layer_in_loop = any(network[name].is_added for name in self.loop_of)
-        self.loops_are_tight = has_layer_in_loop and bool(skew(network, real_input).notes)
+        self.loops_are_tight = has_layer_in_loop and bool(schedule(network, real_input).notes)
 
     def drop_needless_maxima(self) -> None:
         """A max pool whose windows have one neuron each, as an adaptive pool to its input's size, is a holder."""
@@ -139,15 +143,15 @@ class _Chooser:
             if self.may_join_weights and not population.takes_max:
                 self.rewriter.merge_parallel(population.name, across_layers=not population.is_added)
 
-    def sum_spikes(self, hardware: Hardware) -> None:
+    def sum_spikes(self, chip: Chip) -> None:
         """Give a pool or a sum of spikes a layer of its own, where that saves work or memory."""
         for addends in list(self._addends()):
             if any(self._sends_values(addend.source) for addend in addends):
                 continue
             if self.form.smallest:
-                is_better = (self.sends_counts or self.sends_real_values) and _saves_memory(addends, hardware)
+                is_better = (self.sends_counts or self.sends_real_values) and _saves_memory(addends, chip)
             else:
-                is_better = self.sends_counts and hardware.neuron.graded_spikes and self._saves_work(addends)
+                is_better = self.sends_counts and chip.neuron.graded_spikes and self._saves_work(addends)
             if is_better:
                 self.rewriter.sum_first(addends, as_spikes=self.sends_counts)
 
@@ -257,17 +261,17 @@ class _Chooser:
         return bool(summed + extra_step <= (1 - _LEAST_SAVING) * apart)
 
 
-def _sends_counts(hardware: Hardware) -> bool:
+def _sends_counts(chip: Chip) -> bool:
     """Whether a neuron can pass on any number of spikes in the step in which they arrive."""
-    neuron = hardware.neuron
-    return neuron.max_spikes is None and neuron.current != "decays_after_input" and not hardware.core.whole_layers
+    neuron = chip.neuron
+    return neuron.max_spikes is None and neuron.current != "decays_after_input" and not chip.core.whole_layers
 
 
-def _saves_memory(addends: list[Projection], hardware: Hardware) -> bool:
-    apart = sum(least_bits(addend.connectivity, hardware) for addend in stored(addends, hardware))
+def _saves_memory(addends: list[Projection], chip: Chip) -> bool:
+    apart = sum(least_bits(addend.connectivity, chip) for addend in stored_projections(addends, chip))
     weights = split_pool(addends[0].connectivity)[1]
     n_sources = sum(addend.connectivity.shape[0] for addend in addends)
-    return least_bits(weights, hardware) + n_sources * (hardware.bits.weight + hardware.bits.synapse_index) < apart
+    return least_bits(weights, chip) + n_sources * (chip.bits.weight + chip.bits.synapse_index) < apart
 
 
 def _copies(projections: list[Projection], among: list[Projection]) -> list[Projection] | None:
@@ -279,3 +283,131 @@ def _copies(projections: list[Projection], among: list[Projection]) -> list[Proj
             return None
         copies.append(copy)
     return copies
+
+
+# Whether a chip stores a projection densely, zeros included, or as a list of the weights that are not zero.
+#
+# It goes by the weights, so a pruned layer costs the same whether it came as an array or as a sparse matrix.
+
+
+# From here up, a list is kept in an array all the same, which the engine and the mapper get through faster.
+_LEAST_ARRAY_DENSITY = 0.1
+# The few zeros that rounding makes save too little memory to pay for a list's dearer operations.
+_MOST_DENSITY_WORTH_A_LIST = 0.9
+_MOST_DENSE_WEIGHTS = 2**28
+
+
+def as_stored(network: Network, real_input: bool, chip: Chip, choice: SynapseStorage) -> Network:
+    """The network itself, if every projection already has the form in which the chip stores it."""
+    if choice == "written":
+        return network
+    chosen = {}
+    for projection in _with_weights(network, real_input):
+        connectivity = _stored(projection.connectivity, chip, choice)
+        if connectivity is not projection.connectivity:
+            chosen[projection] = replace(projection, connectivity=connectivity)
+    if not chosen:
+        return network
+    return replace(network, projections=tuple(chosen.get(p, p) for p in network.projections))
+
+
+def notes_on_storage(deployed: DeployedNetwork, chip: Chip) -> list[str]:
+    listed = []
+    for projection in _with_weights(deployed.network, deployed.real_input):
+        if is_in_bank(deployed, chip, projection):
+            continue
+        connectivity = projection.connectivity
+        if connectivity.is_listed and as_factors(connectivity) is None and _density(connectivity) < 1:
+            listed.append(f"{projection.source} -> {projection.target} ({1 - _density(connectivity):.0%} zeros)")
+    if not listed:
+        return []
+    more = f" and {len(listed) - _LAYERS_NAMED} more" if len(listed) > _LAYERS_NAMED else ""
+    return [
+        f"Stored as sparse lists, whose zeros cost nothing: {', '.join(listed[:_LAYERS_NAMED])}{more}. "
+        "The chip's core.synapse_storage chooses."
+    ]
+
+
+def _with_weights(network: Network, real_input: bool) -> list[Projection]:
+    """The projections on the chip that hold trained weights. A max pool has only windows."""
+    weights = {trained.name for trained in network.trained_layers if trained.is_weighted}
+    on_chip = DeployedNetwork.unscheduled(network, real_input).on_chip
+    return [p for p in on_chip if not p.is_added and not weights.isdisjoint(p.stages)]
+
+
+def _stored(connectivity: Connectivity, chip: Chip, choice: SynapseStorage) -> Connectivity:
+    if _density(connectivity) == 0:
+        # Nothing but zeros is not a pruned layer, but one whose weights are yet to come.
+        return connectivity
+    if isinstance(connectivity, Sparse) and math.prod(connectivity.shape) > _MOST_DENSE_WEIGHTS:
+        return _listed(connectivity, chip)
+    if choice == "dense" or chip.core.whole_layers:
+        return connectivity if choice != "dense" and as_factors(connectivity) is not None else _dense(connectivity)
+    if choice == "sparse" or _is_better_listed(connectivity, chip, choice):
+        return _listed(connectivity, chip)
+    return _dense(connectivity)
+
+
+def _is_better_listed(connectivity: Connectivity, chip: Chip, choice: SynapseStorage) -> bool:
+    density = _density(connectivity)
+    if density == 1:
+        return False
+    is_wire = as_factors(connectivity) is not None
+    # Without an index, as in a crossbar, a list takes nothing that the dense form does not.
+    if is_wire or not chip.bits.synapse_index:
+        return True
+    # A chip that skips zeros does the same work in either form.
+    if choice == "smallest" or chip.core.synapses_read != "stored":
+        if not _LEAST_ARRAY_DENSITY <= density <= _MOST_DENSITY_WORTH_A_LIST:
+            return density < _LEAST_ARRAY_DENSITY
+        return _is_smaller_listed(connectivity, chip)
+    # Finding a source's list costs about as much as one of its synapses.
+    if isinstance(connectivity, Sparse):
+        n_lists = np.count_nonzero(connectivity.nonzero_fan_out())
+    else:
+        n_lists = np.count_nonzero(connectivity.weights.any(axis=3))
+    return bool(density + n_lists / _dense_size(connectivity) <= chip.core.max_sparse_density)
+
+
+def _is_smaller_listed(connectivity: Connectivity, chip: Chip) -> bool:
+    listed = _listed(connectivity, chip)
+    dense = _dense(connectivity)
+    # Only zeros count in the list's favour, not the entries of a kernel that meet nothing but padding.
+    dense_bits = least_bits(dense, chip) * min(dense.n_synapses / dense.weights.size, 1)
+    listed_bits = least_bits(listed, chip)
+    if listed_bits < dense_bits and chip.rows.word and is_flat(dense):
+        # The headers and the indices of rows depend on how many neurons a core holds.
+        n_targets = connectivity.shape[1]
+        n_cores = math.ceil(
+            max(n_targets / chip.core.max_neurons, listed_bits / (chip.core.synapse_memory or math.inf))
+        )
+        listed_bits = int(synapse_bits(listed, np.arange(n_targets) * n_cores // n_targets, n_cores, chip).sum())
+    return listed_bits < dense_bits
+
+
+def _dense_size(connectivity: Connectivity) -> int:
+    return math.prod(connectivity.shape) if isinstance(connectivity, Sparse) else connectivity.weights.size
+
+
+def _density(connectivity: Connectivity) -> float:
+    return int(np.count_nonzero(connectivity.weights != 0)) / _dense_size(connectivity)
+
+
+def _dense(connectivity: Connectivity) -> Kernel:
+    if isinstance(connectivity, Sparse):
+        return connectivity.to_dense()
+    return replace(connectivity, is_listed=False) if connectivity.is_listed else connectivity
+
+
+def _listed(connectivity: Connectivity, chip: Chip) -> Connectivity:
+    is_matrix = isinstance(connectivity, Sparse) or is_flat(connectivity)
+    is_too_large = _dense_size(connectivity) > _MOST_DENSE_WEIGHTS
+    # A crossbar has few input axons, so its mapper must see which sources a neuron really needs.
+    is_thin = _density(connectivity) < _LEAST_ARRAY_DENSITY or not chip.bits.synapse_index
+    if is_matrix and (is_thin or is_too_large or as_factors(connectivity) is not None):
+        if isinstance(connectivity, Sparse):
+            return connectivity if connectivity.weights.all() else Sparse.of(connectivity.matrix)
+        return Sparse.of(connectivity.weights.reshape(connectivity.shape))
+    if isinstance(connectivity, Kernel) and connectivity.is_listed:
+        return connectivity
+    return replace(_dense(connectivity), is_listed=True)

@@ -11,12 +11,11 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
-from neurosim.deploy.capabilities import obstacles, refuse_unsupported
-from neurosim.deploy.convolution_cores import is_pool, trained_stages
-from neurosim.deploy.pipeline import Pipeline
-from neurosim.deploy.wiring_rules import wiring_obstacles
+from neurosim.deploy.capabilities import obstacles, refuse_unsupported, wiring_obstacles
+from neurosim.deploy.fixed_layouts import is_pool, trained_stages
+from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.errors import InputError, suggest
-from neurosim.hardware.schema import Hardware
+from neurosim.hardware.chip import Chip
 from neurosim.network.model import Network
 
 HostLayers = str | Iterable[str] | None
@@ -35,19 +34,19 @@ def keep_on_host(network: Network, names: HostLayers) -> Network:
     return _hosting(network, chosen)
 
 
-def split_at_ports(network: Network, hardware: Hardware, real_input: bool) -> Network:
+def split_at_ports(network: Network, chip: Chip, real_input: bool) -> Network:
     """The network with its encoding layers on the host if the chip cannot compute them, and the rest checked."""
     split = _with_feeding_stages(network, real_input)
     if not split.layers:
         raise InputError("--host leaves no layer for the chip. Name fewer.")
-    split = _with_encoding_layers(split, hardware, real_input)
-    split = _with_output_pools(split, hardware, real_input)
+    split = _with_encoding_layers(split, chip, real_input)
+    split = _with_output_pools(split, chip, real_input)
     if not split.layers:
         # Nothing runs on the chip, so say why the first layers cannot.
-        refuse_unsupported(Pipeline.unskewed(network, real_input), hardware)
+        refuse_unsupported(DeployedNetwork.unscheduled(network, real_input), chip)
     _refuse_layers_between(split)
-    pipeline = Pipeline.unskewed(split, real_input)
-    refuse_unsupported(pipeline, hardware, wiring_obstacles(pipeline, hardware))
+    deployed = DeployedNetwork.unscheduled(split, real_input)
+    refuse_unsupported(deployed, chip, wiring_obstacles(deployed, chip))
     return split
 
 
@@ -85,47 +84,47 @@ def _hosting(network: Network, names: Collection[str]) -> Network:
 
 def _with_feeding_stages(network: Network, real_input: bool) -> Network:
     """A convolution and a max pool before a layer's neurons are layers here, but a user counts them as its parts."""
-    pipeline = Pipeline.unskewed(network, real_input)
+    deployed = DeployedNetwork.unscheduled(network, real_input)
     stages: set[str] = set()
     for layer in network.host_layers:
         pending = [layer.name]
         while pending:
             sources = _on_chip(network, {p.source for p in network.into(pending.pop())} - stages)
-            pending += [name for name in sources if _is_stage(pipeline, name)]
+            pending += [name for name in sources if _is_stage(deployed, name)]
             stages.update(pending)
     return _hosting(network, stages)
 
 
-def _is_stage(pipeline: Pipeline, name: str) -> bool:
+def _is_stage(deployed: DeployedNetwork, name: str) -> bool:
     """Whether the layer only holds real values, or pools the input, on the way to one other layer."""
-    network = pipeline.network
+    network = deployed.network
     neuron = network[name].neuron
     targets = {p.target for p in network.projections if p.source == name}
     keeps_nothing = neuron is not None and neuron.syn_decay is None and not np.any(neuron.decay)
     pools_the_input = network[name].is_added and all(network[own].is_added for own in layers_before(network, name))
-    return keeps_nothing and (pipeline.sends_values(name) or pools_the_input) and len(targets) == 1
+    return keeps_nothing and (deployed.sends_values(name) or pools_the_input) and len(targets) == 1
 
 
-def _with_encoding_layers(network: Network, hardware: Hardware, real_input: bool) -> Network:
+def _with_encoding_layers(network: Network, chip: Chip, real_input: bool) -> Network:
     """An encoding layer takes real values, and takes nothing from another layer on the chip."""
     for layer in network.layers:
-        pipeline = Pipeline.unskewed(network, real_input)
+        deployed = DeployedNetwork.unscheduled(network, real_input)
         sources = {p.source for p in network.into(layer.name)} - {layer.name}
-        is_encoding = all(network[name].off_chip for name in sources) and any(map(pipeline.sends_values, sources))
-        if is_encoding and any(obstacles(pipeline, hardware, layer)):
+        is_encoding = all(network[name].off_chip for name in sources) and any(map(deployed.sends_values, sources))
+        if is_encoding and any(obstacles(deployed, chip, layer)):
             network = _hosting(network, [layer.name])
     return network
 
 
-def _with_output_pools(network: Network, hardware: Hardware, real_input: bool) -> Network:
+def _with_output_pools(network: Network, chip: Chip, real_input: bool) -> Network:
     """A sum pool that ends the network only counts spikes, which the host does as it reads them."""
-    pipeline = Pipeline.unskewed(network, real_input)
+    deployed = DeployedNetwork.unscheduled(network, real_input)
     sources = {p.source for p in network.projections}
     pools = []
     for layer in network.layers:
         stages = [stage for p in network.into(layer.name) for stage in trained_stages(network, p)]
         is_last_pool = layer.name not in sources and bool(stages) and all(map(is_pool, stages))
-        if is_last_pool and pipeline.sends_values(layer.name) and any(obstacles(pipeline, hardware, layer)):
+        if is_last_pool and deployed.sends_values(layer.name) and any(obstacles(deployed, chip, layer)):
             pools.append(layer.name)
     return _hosting(network, pools)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from neurosim.arrays import Doubles, are_whole
-from neurosim.deploy.pipeline import Pipeline
+from neurosim.common.arrays import Doubles, are_whole
+from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.deploy.weight_grid import EXACT_BITS, GridSearch
 from neurosim.errors import InputError
-from neurosim.hardware.schema import Hardware
+from neurosim.hardware.chip import Chip
 from neurosim.network.model import FixedPoint, Network, Neuron, Population, Projection
 
 
@@ -26,17 +26,17 @@ class Quantised:
     notes: list[str]
 
 
-def quantise(pipeline: Pipeline, hardware: Hardware) -> Quantised:
-    network = pipeline.network
+def quantise(deployed: DeployedNetwork, chip: Chip) -> Quantised:
+    network = deployed.network
     notes = []
     rounded: dict[Projection, Projection] = {}
     scaled: dict[Projection, Projection] = {}
     populations = list(network.populations)
     for layer in network.layers:
         # A max pool and a layer that counts spikes only pass on what they get.
-        if layer.neuron is None or layer.takes_max or (layer.is_added and not pipeline.sends_values(layer.name)):
+        if layer.neuron is None or layer.takes_max or (layer.is_added and not deployed.sends_values(layer.name)):
             continue
-        quantiser = _Layer(pipeline, layer, layer.neuron, hardware)
+        quantiser = _LayerQuantiser(deployed, layer, layer.neuron, chip)
         for projection in quantiser.wires:
             scaled[projection] = quantiser.scaled_wire(projection)
         for projection in quantiser.stored:
@@ -48,7 +48,7 @@ def quantise(pipeline: Pipeline, hardware: Hardware) -> Quantised:
     weights_only = network
     if rounded:
         weights_only = replace(network, projections=tuple(rounded.get(p, p) for p in network.projections))
-    if hardware.neuron.arithmetic == "float":
+    if chip.neuron.arithmetic == "float":
         return Quantised(weights_only, weights_only, notes)
     projections = tuple(scaled.get(p, p) for p in network.projections)
     return Quantised(weights_only, replace(network, populations=tuple(populations), projections=projections), notes)
@@ -58,16 +58,16 @@ def _with_weights(projection: Projection, weights: Any) -> Projection:
     return replace(projection, connectivity=projection.connectivity.with_weights(weights))
 
 
-class _Layer:
+class _LayerQuantiser:
     """One layer on its grid. `scale` is each neuron's units of state for a unit of weight."""
 
-    def __init__(self, pipeline: Pipeline, layer: Population, neuron: Neuron, hardware: Hardware) -> None:
+    def __init__(self, deployed: DeployedNetwork, layer: Population, neuron: Neuron, chip: Chip) -> None:
         self.layer = layer
         self.neuron = neuron
-        self.bits = hardware.bits
-        self.chip = hardware.neuron
-        incoming = pipeline.network.into(layer.name)
-        self.wires = [p for p in incoming if pipeline.is_current(p) or (p.is_added and pipeline.sends_values(p.source))]
+        self.bits = chip.bits
+        self.chip = chip.neuron
+        incoming = deployed.network.into(layer.name)
+        self.wires = [p for p in incoming if deployed.is_current(p) or (p.is_added and deployed.sends_values(p.source))]
         """They carry real values, whose sender can scale them exactly."""
         self.stored = [p for p in incoming if p not in self.wires]
         self.gain = self._input_gain()
@@ -75,10 +75,10 @@ class _Layer:
             layer,
             neuron,
             self.gain,
-            channels=pipeline.network.channels_and_pixels(layer.name)[0],
+            channels=deployed.network.channels_and_pixels(layer.name)[0],
             stored=[p.connectivity for p in self.stored],
             wires=[p.connectivity for p in self.wires],
-            hardware=hardware,
+            chip=chip,
         )
         self.grid = search.grid()
         self.scale = 2.0**self.grid.shift / self.grid.step

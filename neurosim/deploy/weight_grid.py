@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import ROUNDING, Doubles, Flags, Ints, are_whole
-from neurosim.deploy.axons import incidence
+from neurosim.common.arrays import ROUNDING, Doubles, Flags, Ints, are_whole
 from neurosim.errors import InputError
-from neurosim.hardware.schema import Hardware
-from neurosim.network.connectivity import Connectivity
+from neurosim.hardware.chip import Chip
+from neurosim.network.connectivity import Connectivity, incidence
 from neurosim.network.model import Neuron, Population
 
 EXACT_BITS = 25
@@ -41,7 +40,7 @@ _MOST_EXACT_LEVELS = 255
 _PARTS_OF_A_STEP = 16
 
 
-class Grid(NamedTuple):
+class WeightGrid(NamedTuple):
     step: Doubles
     """For each neuron, the trained weight that one level stands for."""
     shift: int
@@ -64,21 +63,21 @@ class GridSearch:
         channels: int,
         stored: Sequence[Connectivity],
         wires: Sequence[Connectivity],
-        hardware: Hardware,
+        chip: Chip,
     ) -> None:
         self.layer = layer
         self.neuron = neuron
         self.gain = gain
         self.channels = channels
-        self.hardware = hardware
+        self.chip = chip
         self.has_weights = bool(stored)
         self.synapses = stored or wires
-        self.top_level = 2 ** (min(hardware.bits.weight, EXACT_BITS) - 1) - 1
-        self.state_limit = 2 ** (min(hardware.bits.potential, EXACT_BITS) - 1) - 1
+        self.top_level = 2 ** (min(chip.bits.weight, EXACT_BITS) - 1) - 1
+        self.state_limit = 2 ** (min(chip.bits.potential, EXACT_BITS) - 1) - 1
         self.largest = self._by_channel([synapses.largest_weights() for synapses in self.synapses])
         self.largest_input = self._by_channel([self.largest, *(wire.largest_weights() for wire in wires)])
 
-    def grid(self) -> Grid:
+    def grid(self) -> WeightGrid:
         if native := self._native():
             return native
         step = self._exact_step()
@@ -90,7 +89,7 @@ class GridSearch:
                 f"no input could bring '{self.layer.name}' to its threshold. Check its time constants and --dt."
             )
         spare_bits = math.floor(math.log2(np.min(self.state_limit * step / (_HEADROOM * self._peak))))
-        return Grid(step, min(max(spare_bits, 0), self.hardware.bits.weight_shift), is_exact)
+        return WeightGrid(step, min(max(spare_bits, 0), self.chip.bits.weight_shift), is_exact)
 
     def _by_channel(self, arrays: Sequence[Any]) -> Doubles:
         """For each neuron, the largest magnitude in its channel of any of the arrays."""
@@ -133,7 +132,7 @@ class GridSearch:
         if not own.any():
             return np.ones(self.layer.size)
         own = np.where(own > 0, own, own.max())
-        most_thresholds = self.hardware.core.max_thresholds
+        most_thresholds = self.chip.core.max_thresholds
         if most_thresholds is None or self.neuron.threshold is None:
             return own
         return _rounded_up(own, max(most_thresholds // _LAYERS_PER_THRESHOLD_TABLE, 1))
@@ -146,7 +145,7 @@ class GridSearch:
     @cached_property
     def _finest_step(self) -> Doubles:
         """The step below which a neuron's state would be too narrow."""
-        if self.hardware.neuron.arithmetic == "float":
+        if self.chip.neuron.arithmetic == "float":
             return np.zeros(self.layer.size)
         peak = self._peak / self._size if self.neuron.threshold is None else np.maximum(self._reach, 1)
         # A narrow state must hold two thresholds, even if that leaves some of the weights' levels unused.
@@ -158,9 +157,9 @@ class GridSearch:
         step: Doubles = np.maximum(finest, min(roomy, coarsest)) * self._size
         return step
 
-    def _native(self) -> Grid | None:
+    def _native(self) -> WeightGrid | None:
         """Parameters that already are the chip's integers are used as they are."""
-        bits = self.hardware.bits
+        bits = self.chip.bits
         scale = 2.0**bits.fraction
         peak = max(np.abs(self._threshold).max(), self.largest.max())
         if not self.has_weights or np.any(self.gain != 1) or not _LEAST_NATIVE_PEAK <= peak * scale <= self.state_limit:
@@ -170,7 +169,7 @@ class GridSearch:
             return None
         for exponent in range(max(bits.weight_shift - bits.fraction, 0) + 1):
             if self._holds(2.0**exponent):
-                return Grid(np.full(self.layer.size, 2.0**exponent), exponent + bits.fraction, is_exact=True)
+                return WeightGrid(np.full(self.layer.size, 2.0**exponent), exponent + bits.fraction, is_exact=True)
         return None
 
     def _holds(self, step: float) -> bool:
@@ -191,7 +190,7 @@ class GridSearch:
         if not self.largest.any():
             return None
         binary = 2.0 ** math.ceil(math.log2(self.largest.max() / (self.top_level + 1)))
-        most_thresholds = self.hardware.core.max_thresholds or math.inf
+        most_thresholds = self.chip.core.max_thresholds or math.inf
         if len(np.unique(self._threshold)) <= most_thresholds and 2 * self._peak.max() <= self.state_limit * binary:
             for step_of_layer in (binary, 2 * binary):
                 if self._holds(step_of_layer):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from neurosim.data.inputs import Dataset, load_data
-from neurosim.network.loading import load_network
+from neurosim.data.dataset import Dataset, load_data
+from neurosim.network.importers.nir_exchange import load_network
 from neurosim.network.model import Network
 
 NETWORK = Path(__file__).with_name("mnist.nir")

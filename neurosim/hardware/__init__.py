@@ -1,1 +1,1 @@
-"""A chip as data: the YAML schema, its units and the presets."""
+"""A chip as data: its YAML, its quantities and presets, and what its cores store."""

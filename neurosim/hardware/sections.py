@@ -4,12 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from neurosim.hardware.values import (
+from neurosim.hardware.quantities import (
     Count,
+    Evidence,
+    Hertz,
     Index,
     Joules,
+    Nanometres,
     OneOrMore,
     Optional,
+    OrChips,
     OrUnknown,
     Size,
     SquareMillimetres,
@@ -25,11 +29,11 @@ SynapseStorage = Literal["cheapest", "smallest", "dense", "sparse", "written"]
 Feature = Literal["floor", "refractory", "adaptation", "late_reset", "bias_into_current"]
 
 
-class Section(BaseModel):
+class ChipSection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Mesh(Section):
+class MeshSection(ChipSection):
     width: Count
     height: Count
     cores_per_tile: Annotated[Count, Field(le=32)]
@@ -39,12 +43,12 @@ class Mesh(Section):
         return self.width * self.height * self.cores_per_tile
 
 
-class Chips(Section):
+class ChipsSection(ChipSection):
     width: Count = 1
     height: Count = 1
 
 
-class Variant(Section):
+class CoreVariant(ChipSection):
     """Other limits for some cores, which are numbered within the chip by x, then y, then core."""
 
     cores: OneOrMore[Index]
@@ -54,7 +58,7 @@ class Variant(Section):
     max_output_axons: Count | None = None
 
 
-class Core(Section):
+class CoreSection(ChipSection):
     max_neurons: Count
     synapse_memory: Optional[Size]
     max_input_axons: Optional[Count]
@@ -71,7 +75,7 @@ class Core(Section):
     shared_unit: bool = False
     whole_layers: bool = False
     power_of_two: bool = False
-    variants: tuple[Variant, ...] = ()
+    variants: tuple[CoreVariant, ...] = ()
     max_thresholds: Optional[Count] = None
     max_decays: Optional[Count] = None
     delay_slots: Optional[Count] = None
@@ -84,7 +88,7 @@ class Core(Section):
     weight_signs: Word[Literal["free", "two_axons", "stronger"]] = "free"
 
 
-class Rows(Section):
+class RowsSection(ChipSection):
     """A synapse memory that keeps a row for each input axon, in blocks that each start a new word."""
 
     word: Optional[Annotated[Width, Field(ge=1)]] = None
@@ -94,7 +98,7 @@ class Rows(Section):
     kernel_offsets: Optional[Count] = None
 
 
-class Layer(Section):
+class LayerSection(ChipSection):
     max_channels: Optional[Count] = None
     max_kernel_side: Optional[Count] = None
     max_input_side: Optional[Count] = None
@@ -107,7 +111,7 @@ class Layer(Section):
     square_windows: bool = False
 
 
-class Bits(Section):
+class BitsSection(ChipSection):
     weight: Annotated[Width, Field(ge=2, le=32)]
     potential: Annotated[Width, Field(ge=2)]
     synapse_index: Annotated[Width, Field(ge=0)]
@@ -117,7 +121,7 @@ class Bits(Section):
     bias: Optional[Annotated[Width, Field(ge=2)]] = None
 
 
-class NeuronModel(Section):
+class NeuronSection(ChipSection):
     arithmetic: Word[Literal["integer", "float"]]
     reset: Annotated[OneOrMore[Word[Literal["zero", "subtract"]]], Field(min_length=1)]
     max_spikes: Optional[Count]
@@ -138,12 +142,12 @@ class NeuronModel(Section):
     max_pool: bool = True
 
 
-class Noc(Section):
+class NocSection(ChipSection):
     buffer_packets: Count
     multicast: bool = False
 
 
-class Io(Section):
+class IoSection(ChipSection):
     input_tile: tuple[Index, Index]
     output_tile: Optional[tuple[Index, Index]]
     max_inputs: Optional[Count] = None
@@ -154,12 +158,12 @@ class Io(Section):
     reads_potentials: bool = True
 
 
-class Sync(Section):
+class SyncSection(ChipSection):
     barrier: TimeByTiles
     tick: Optional[Time]
 
 
-class Energy(Section):
+class EnergySection(ChipSection):
     dense_op: OrUnknown[Joules]
     sparse_op: OrUnknown[Joules]
     conv_op: OrUnknown[Joules]
@@ -176,7 +180,7 @@ class Energy(Section):
     chip_hop: OrUnknown[Joules] = None
 
 
-class Times(Section):
+class TimeSection(ChipSection):
     dense_op: Time
     sparse_op: Time
     conv_op: Time
@@ -201,12 +205,12 @@ class Times(Section):
     input_channel: Time | None = None
 
 
-class Power(Section):
+class PowerSection(ChipSection):
     idle: OrUnknown[Watts]
     per_cycle: Optional[Joules] = None
 
 
-class Sram(Section):
+class SramSection(ChipSection):
     """Costs that follow from the memories' sizes and widths, on top of `energy`, `power` and `area`."""
 
     reference_size: Size | None = None
@@ -217,5 +221,54 @@ class Sram(Section):
     packet_size: Size | None = None
 
 
-class Area(Section):
+class AreaSection(ChipSection):
     core: OrUnknown[SquareMillimetres] = None
+
+
+_BitWidth = Annotated[Width, Field(ge=1)]
+_Fraction = Annotated[float, Field(ge=0, le=1)]
+Factor = Annotated[float, Field(ge=1, le=1e9)]
+Exponent = Annotated[float, Field(ge=0, le=3)]
+
+
+class Accelerator(ChipSection):
+    evidence: Evidence = "model"
+    """Where a file leaves it out, it follows from the standings of the prices."""
+    process: Nanometres
+    scaled_to: Optional[Nanometres] = None
+    process_exponent: Exponent
+    weight_bits: OrChips[_BitWidth]
+    activation_bits: OrChips[_BitWidth]
+    accumulator_bits: _BitWidth
+    multiply: Joules
+    add: Joules
+    register_per_bit: Joules
+    sram_per_bit: Joules
+    sram_reference_size: Size
+    sram_size_exponent: Exponent
+    overhead: Factor
+    weight_memory: OrChips[Size]
+    activation_memory: Size
+    weight_reuse: Factor
+    activation_reuse: Factor
+    skips_zeros: bool
+    nonzero_activations: _Fraction
+    nonzero_inputs: _Fraction
+    idle: Watts
+    mac_rate: Hertz
+    event_rate: Hertz
+    rate: Optional[Hertz] = None
+
+    @property
+    def node(self) -> float:
+        """The process for which it is priced, after any scaling."""
+        return self.scaled_to or self.process
+
+    @property
+    def scale(self) -> float:
+        """The factor on its dynamic energy that takes it to that node."""
+        return float((self.node / self.process) ** self.process_exponent)
+
+    def sram_bit_j(self, memory_bits: int) -> float:
+        """Return the energy to read or write one bit of a memory of that size."""
+        return float(self.sram_per_bit * (memory_bits / self.sram_reference_size) ** self.sram_size_exponent)

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from neurosim.common.files import PathLike, read_text
 from neurosim.errors import InputError
-from neurosim.files import PathLike, read_text
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 16
 
 
-class Entry(NamedTuple):
-    value: "str | list[Entry] | dict[str, Entry]"
+class YamlEntry(NamedTuple):
+    value: "str | list[YamlEntry] | dict[str, YamlEntry]"
     place: str
 
     def plain(self) -> Any:
@@ -67,11 +67,11 @@ def _compose(text: str) -> Any:
     return yaml.compose(text, _Loader)
 
 
-def read_yaml(path: PathLike) -> Entry:
+def read_yaml(path: PathLike) -> YamlEntry:
     return parse_yaml(read_text(path, MAX_BYTES), str(path))
 
 
-def parse_yaml(text: str, name: str, with_lines: bool = True) -> Entry:
+def parse_yaml(text: str, name: str, with_lines: bool = True) -> YamlEntry:
     """Keys are put in lower case. `name` opens each place and each error."""
 
     def place(mark: Any) -> str:
@@ -80,7 +80,7 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> Entry:
     try:
         # Text copied from a web page has no-break spaces, which YAML would not take for spaces.
         root = _compose(text.replace("\N{NO-BREAK SPACE}", " "))
-        return Entry("", name) if root is None else _entry(root, name, place, depth=1)
+        return YamlEntry("", name) if root is None else _entry(root, name, place, depth=1)
     except _PastLimitError:
         raise InputError(
             f"{name}: this is past the limit of {MAX_BYTES:,} characters, {MAX_VALUES:,} values or "
@@ -95,14 +95,14 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> Entry:
         ) from None
 
 
-def _entry(node: yaml.Node, where: str, place: Callable[[Any], str], depth: int) -> Entry:
+def _entry(node: yaml.Node, where: str, place: Callable[[Any], str], depth: int) -> YamlEntry:
     if depth > MAX_DEPTH:
         raise _PastLimitError
     if isinstance(node, yaml.ScalarNode):
-        return Entry(node.value, where)
+        return YamlEntry(node.value, where)
     if isinstance(node, yaml.SequenceNode):
-        return Entry([_entry(item, where, place, depth + 1) for item in node.value], where)
-    entries: dict[str, Entry] = {}
+        return YamlEntry([_entry(item, where, place, depth + 1) for item in node.value], where)
+    entries: dict[str, YamlEntry] = {}
     for key_node, value in node.value:
         here = place(key_node.start_mark)
         if not isinstance(key_node, yaml.ScalarNode):
@@ -110,4 +110,4 @@ def _entry(node: yaml.Node, where: str, place: Callable[[Any], str], depth: int)
         if (key := key_node.value.lower()) in entries:
             raise InputError(f"{here}: '{key}' is given twice (also at {entries[key].place}). Keep one.")
         entries[key] = _entry(value, here, place, depth + 1)
-    return Entry(entries, where)
+    return YamlEntry(entries, where)

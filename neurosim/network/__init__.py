@@ -1,1 +1,1 @@
-"""Populations and projections, and their import from NIR."""
+"""Populations and projections, and their import from other tools."""

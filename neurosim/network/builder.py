@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from neurosim.arrays import Shape
+from neurosim.common.arrays import Shape
 from neurosim.errors import InputError, suggest
 from neurosim.network.connectivity import Sparse
-from neurosim.network.loading import load_network
+from neurosim.network.importers.nir_exchange import load_network
 from neurosim.network.model import Network
 
 

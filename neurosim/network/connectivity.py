@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from neurosim.arrays import Doubles, Floats, Ints
+from neurosim.common.arrays import Doubles, Floats, Ints
 
 
 class Reach(NamedTuple):
@@ -380,3 +380,8 @@ class Sparse:
 
 
 Connectivity = Kernel | Sparse
+
+
+def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> "sparse.csr_array[np.int64]":
+    """How often each pair of a row and a column occurs."""
+    return sparse.csr_array((np.ones(len(rows), np.int64), (rows, columns)), shape=shape)

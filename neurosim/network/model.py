@@ -1,17 +1,18 @@
-"""A network in discrete time: populations of neurons, joined by projections."""
+"""A network in discrete time: populations of neurons, the projections that join them, and their order."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 
-from neurosim.arrays import Doubles, Ints, Shape
-from neurosim.files import PathLike, write_whole
+from neurosim.common.arrays import Doubles, Ints, Shape
+from neurosim.common.files import PathLike, write_whole
 from neurosim.network.connectivity import Connectivity, Kernel
 
 Parameter = float | Doubles
@@ -203,7 +204,7 @@ class Network:
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write a NIR file that carries its conventions, and so needs no `--from`."""
         # Imported late, as saving reads the graph again, which makes a `Network`.
-        from neurosim.network.saving import file_content
+        from neurosim.network.importers.nir_exchange import file_content
 
         return write_whole(Path(path), file_content(self), overwrite)
 
@@ -273,3 +274,44 @@ class Network:
             if isinstance(kernel, Kernel) and kernel.target_pixels > 1:
                 return kernel.target_shape[0], kernel.target_pixels
         return self[name].size, 1
+
+
+def in_step_order(
+    populations: Sequence[Population], projections: Sequence[Projection]
+) -> tuple[tuple[Population, ...], tuple[Projection, ...]]:
+    """Meet the invariants of `Network`.
+
+    A loop without any delay gets one step of it where it turns back towards the input, as in every
+    training framework.
+    """
+    by_name = {population.name: population for population in populations}
+    everything: nx.DiGraph[str] = nx.DiGraph()
+    everything.add_nodes_from(by_name)
+    instant = everything.copy()
+    everything.add_edges_from((p.source, p.target) for p in projections)
+    instant.add_edges_from((p.source, p.target) for p in projections if p.delay == 0)
+    inputs = [name for name, population in by_name.items() if population.is_input]
+    distance = {name: i for i, layer in enumerate(nx.bfs_layers(everything, inputs)) for name in layer}
+
+    def rank(name: str) -> tuple[int, str]:
+        return distance.get(name, len(by_name)), name
+
+    while not nx.is_directed_acyclic_graph(instant):
+        instant.remove_edge(*min(nx.find_cycle(instant), key=lambda edge: rank(edge[1])))
+    ordered = tuple(by_name[name] for name in nx.lexicographical_topological_sort(instant, key=rank))
+    closed = [p if p.delay or instant.has_edge(p.source, p.target) else replace(p, delay=1) for p in projections]
+    return ordered, tuple(_one_image_per_target(closed))
+
+
+def _one_image_per_target(projections: list[Projection]) -> list[Projection]:
+    """A population is laid out as one image, so a convolution that sees another becomes sparse."""
+    pixels: dict[str, int] = {}
+    settled = []
+    for projection in projections:
+        kernel = projection.connectivity
+        if isinstance(kernel, Kernel) and not kernel.is_dense:
+            seen = pixels.setdefault(projection.target, kernel.target_pixels)
+            if seen != kernel.target_pixels:
+                projection = replace(projection, connectivity=kernel.to_sparse())
+        settled.append(projection)
+    return settled

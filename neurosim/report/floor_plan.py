@@ -12,12 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
-from neurosim.arrays import Doubles, Ints
-from neurosim.details import WAYS, Details
-from neurosim.drawing import COLOURS, label
-from neurosim.report.activity_charts import colour_bar
-from neurosim.report.axes import boxes, legend, panel, scale, swatch
-from neurosim.result import Core
+from neurosim.common.arrays import Doubles, Ints
+from neurosim.common.plot_style import COLOURS, label
+from neurosim.report.charts import boxes, colour_bar, legend, panel, scale, swatch
+from neurosim.results.details import WAYS, Details
+from neurosim.results.schema import CoreResult
 
 _MOST_VECTORS, _MOST_SPARE_CORES = 600, 20_000
 _MOST_SPACED_TILES = 16
@@ -27,7 +26,7 @@ _PORT_MARKS = {"input": ("v", -0.22), "output": ("^", 0.22)}
 
 @dataclass(frozen=True)
 class FloorPlan:
-    cores: Sequence[Core]
+    cores: Sequence[CoreResult]
     layers: Sequence[str]
     details: Details
     samples: int

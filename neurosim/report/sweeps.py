@@ -6,17 +6,14 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from neurosim.report.cells import Cell, Table, quantity, share, whole
-from neurosim.report.document import Article, Chart, Section
+from neurosim.report.document import Article, Chart, ReportSection, ReportTable, TableCell, quantity, share, whole
+from neurosim.report.findings import verdict_note
 from neurosim.report.tables import certainty_line
 from neurosim.report.terminal import plain, rich_table
-from neurosim.report.versus_ann import verdict_note
-from neurosim.result import Baseline, Certainty, OpenQuestion, Span, load_saved
+from neurosim.results.schema import AnnBaseline, Certainty, OpenQuestion, Span, load_saved
 from neurosim.sweep import store
 from neurosim.sweep.criteria import FLAWS, METRICS
-from neurosim.sweep.outcome import Sweep
-from neurosim.sweep.summary import FORMAT_VERSION, MOST_ROWS, Summary
-from neurosim.sweep.table import Row
+from neurosim.sweep.outcome import FORMAT_VERSION, MOST_ROWS, Summary, Sweep, SweepRow
 
 _MOST_TERMINAL_ROWS = 20
 _FRONT, _LINES, _HEAT_MAP = store.PLOTS
@@ -27,24 +24,24 @@ _CAPTIONS = {
 }
 
 
-def _figure(row: Row, name: str) -> Cell:
+def _figure(row: SweepRow, name: str) -> TableCell:
     factors, unit = [row[key] for key in METRICS[name].keys], METRICS[name].unit
     if None in factors:
-        return Cell("unknown", None, unit)
+        return TableCell("unknown", None, unit)
     value = math.prod(factors)
     if name == "area":
-        return Cell(f"{value:.3g} {unit}", value, unit)
+        return TableCell(f"{value:.3g} {unit}", value, unit)
     return share(value) if name == "accuracy" else whole(value) if name == "cores" else quantity(value, unit)
 
 
-def _is_estimated(row: Row) -> bool:
+def _is_estimated(row: SweepRow) -> bool:
     return row.get("timed.samples") != row.get("samples")
 
 
-def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
+def _designs(title: str, sweep: Summary, rows: list[SweepRow]) -> ReportTable:
     names = list(dict.fromkeys((*sweep.metrics, "cores")))
 
-    def figures(row: Row) -> list[str]:
+    def figures(row: SweepRow) -> list[str]:
         if row["status"] != "ok":
             return [*[""] * len(names), row["status"]]
         flaws = {name: FLAWS[name].applies(row) for name in sweep.flawed}
@@ -61,17 +58,17 @@ def _designs(title: str, sweep: Summary, rows: list[Row]) -> Table:
         ]
 
     shown: list[tuple[str, ...]] = [(*(str(row[key]) for key in sweep.keys), *figures(row)) for row in rows]
-    return Table(title, (*sweep.keys, *names, "remarks"), shown)
+    return ReportTable(title, (*sweep.keys, *names, "remarks"), shown)
 
 
-def _tables(sweep: Summary, most: int) -> dict[str, Table]:
+def _tables(sweep: Summary, most: int) -> dict[str, ReportTable]:
     counts, is_small, tables = sweep.counts, sweep.counts["points"] <= most, {}
     if rows := sweep.rows if is_small else sweep.front[:most]:
         cut = f" (the first {most})" if counts["on_front"] > most else ""
         tables["designs"] = _designs("Per sample" if is_small else f"The front{cut}", sweep, rows)
     if counts["ok"] > 1 and len(sweep.keys) > 1:
         shares = [(key, *(share(part, 0) for part in own.values())) for key, own in sweep.importance.items()]
-        tables["importance"] = Table("Variance that each key explains", ("key", *sweep.metrics), list(shares))
+        tables["importance"] = ReportTable("Variance that each key explains", ("key", *sweep.metrics), list(shares))
     return tables
 
 
@@ -83,7 +80,7 @@ def _counts(sweep: Summary) -> str:
     )
 
 
-def _design(sweep: Summary, row: Row) -> str:
+def _design(sweep: Summary, row: SweepRow) -> str:
     return ", ".join(f"{key}={row[key]}" for key in sweep.keys)
 
 
@@ -118,10 +115,10 @@ def _cautions(sweep: Summary) -> list[str]:
     return lines
 
 
-def _standing(row: Row) -> Baseline:
+def _standing(row: SweepRow) -> AnnBaseline:
     """Return those fields of a design's comparison with the ANN that its verdict needs."""
     question = OpenQuestion(topic="all", reason=row["ann.reasons"], remedy=row["ann.remedies"])
-    return Baseline.model_construct(
+    return AnnBaseline.model_construct(
         snn_lead=row["ann.snn_lead"],
         energy_ratio=Span(**{end: row[f"ann.energy_ratio.{end}"] for end in Span.model_fields}),
         open_questions=[question] if question.reason else [],
@@ -156,8 +153,8 @@ def saved_sweep_article(folder: Path) -> Article:
 def _article(sweep: Summary, charts: dict[str, Chart], command: str | None) -> Article:
     basis = f"neurosim {sweep.neurosim_version}. The sweep's folder has every row, and the best chip with its sources."
     sections = [
-        Section("The answer", [_conclusion(sweep), *_cautions(sweep), _counts(sweep)], notes=sweep.notes),
-        Section("The designs", charts=charts, tables=_tables(sweep, MOST_ROWS)),
-        Section("What this rests on", [basis], command=command),
+        ReportSection("The answer", [_conclusion(sweep), *_cautions(sweep), _counts(sweep)], notes=sweep.notes),
+        ReportSection("The designs", charts=charts, tables=_tables(sweep, MOST_ROWS)),
+        ReportSection("What this rests on", [basis], command=command),
     ]
     return Article(f"A sweep of {', '.join(sweep.keys)}", sections)

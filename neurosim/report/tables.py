@@ -1,15 +1,27 @@
-"""A result as rows of text, which the terminal and the page both show."""
+"""Results, chips and calibrations as rows of text, which the terminal and the page both show."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from neurosim.hardware.units import render
-from neurosim.report.added_layers import added_lines
-from neurosim.report.bottleneck import bottleneck_lines
-from neurosim.report.cells import Table, number, quantity, share, size, whole
-from neurosim.report.host import host_lines
-from neurosim.report.versus_ann import ann_energy, ann_lines, has_break_even, ratio_range
-from neurosim.result import Certainty, Counted, Layer, Need, Result
+from neurosim.hardware.chip import Chip, SourcedFigure
+from neurosim.hardware.description import as_text, unknown_prices
+from neurosim.hardware.quantities import render
+from neurosim.report.document import ReportTable, number, quantity, share, size, whole
+from neurosim.report.findings import (
+    added_lines,
+    ann_energy,
+    ann_lines,
+    bottleneck_lines,
+    has_break_even,
+    host_lines,
+    ratio_range,
+)
+from neurosim.results.schema import Certainty, LayerResult, PricedCounts, ResourceNeed, Result
+
+if TYPE_CHECKING:
+    from neurosim.calibration.price_fit import Calibration
+
 
 COMPONENTS = ("synapse", "soma", "network", "static")
 
@@ -61,7 +73,7 @@ def power_range(result: Result) -> tuple[float, float] | None:
     return (energy.low / latency.high, energy.high / latency.low) if energy and latency.low and latency.high else None
 
 
-def summary_table(results: Mapping[str, Result]) -> Table:
+def summary_table(results: Mapping[str, Result]) -> ReportTable:
     def figures(result: Result) -> tuple[str, ...]:
         accuracies = share(result.trained.accuracy), share(result.accuracy)
         costs = quantity(result.energy_j.total, "J"), quantity(result.latency_s, "s")
@@ -79,10 +91,10 @@ def summary_table(results: Mapping[str, Result]) -> Table:
     if hosted := ", ".join(name for name, result in results.items() if result.host):
         title += f" (the costs leave out layers on the host for {hosted})"
     rows = [(name, *figures(result)) for name, result in results.items()]
-    return Table(title, (*header, "SNN / ANN", "winner"), rows)
+    return ReportTable(title, (*header, "SNN / ANN", "winner"), rows)
 
 
-def trust_table(results: Mapping[str, Result]) -> Table:
+def trust_table(results: Mapping[str, Result]) -> ReportTable:
     def cells(known: Certainty | None, unit: str) -> tuple[str, ...]:
         if known is None:
             return "", "", ""
@@ -90,7 +102,7 @@ def trust_table(results: Mapping[str, Result]) -> Table:
 
     rows = [(name, *cells(r.trust.energy_j, "J"), *cells(r.trust.latency_s, "s")) for name, r in results.items()]
     header = (f"{what} {part}" for what in ("energy", "latency") for part in ("low", "high", "assumed"))
-    return Table("Ranges, and the share that rests on assumptions", ("result", *header), rows)
+    return ReportTable("Ranges, and the share that rests on assumptions", ("result", *header), rows)
 
 
 def _steps(result: Result) -> str:
@@ -136,7 +148,7 @@ def _unrated(result: Result, *sections: str) -> str:
     return f", besides {bare} figure(s) with no standing" if bare else ""
 
 
-def fit_table(needs: list[Need]) -> Table:
+def fit_table(needs: list[ResourceNeed]) -> ReportTable:
     rows: list[tuple[str, ...]] = [
         (
             need.resource,
@@ -145,43 +157,43 @@ def fit_table(needs: list[Need]) -> Table:
         )
         for need in needs
     ]
-    return Table("Fit, where each resource is tightest", ("resource", "need", "limit", "use"), rows)
+    return ReportTable("Fit, where each resource is tightest", ("resource", "need", "limit", "use"), rows)
 
 
-def _with_total(result: Result) -> list[tuple[str, Layer | Result]]:
+def _with_total(result: Result) -> list[tuple[str, LayerResult | Result]]:
     return [*result.layers.items(), ("total", result)]
 
 
-def compute_table(result: Result) -> Table:
+def compute_table(result: Result) -> ReportTable:
     header = ("layer", "spikes", "SNN ACs", "SNN MACs", "ANN multiplies", "ANN adds")
     rows = []
     for name, part in _with_total(result):
         snn = (part.per_sample[key] for key in ("spikes", "synaptic_ops", "macs"))
         rows.append((name, *map(number, (*snn, part.ann.macs, part.ann.adds))))
-    return Table("Compute per sample", header, rows)
+    return ReportTable("Compute per sample", header, rows)
 
 
-def memory_table(result: Result) -> Table:
+def memory_table(result: Result) -> ReportTable:
     header = ("layer", "weights", "potentials", "spikes", "SNN total", "activations", "ANN total")
     rows = []
     for name, part in _with_total(result):
         snn, ann = [bits for _, bits in part.memory_bits], part.ann.memory_bits
         rows.append((name, *map(size, (*snn, sum(snn), ann.activations, ann.weights + ann.activations))))
-    return Table("Memory", header, rows)
+    return ReportTable("Memory", header, rows)
 
 
-def energy_table(result: Result) -> Table:
-    def joules(part: Counted) -> list[str]:
+def energy_table(result: Result) -> ReportTable:
+    def joules(part: PricedCounts) -> list[str]:
         return [quantity(getattr(part.energy_j, name), "J") for name in (*COMPONENTS, "total")]
 
     rows = [(name, "", *joules(part), "") for name, part in result.inputs.items() if part.counts["packets"]]
     for name, part in _with_total(result):
-        cores = part.cores if isinstance(part, Layer) else part.cores_used
+        cores = part.cores if isinstance(part, LayerResult) else part.cores_used
         rows.append((name, whole(cores), *joules(part), quantity(part.ann.energy_j, "J")))
-    return Table("Energy per sample", ("layer", "cores", *COMPONENTS, "SNN total", "ANN*"), rows)
+    return ReportTable("Energy per sample", ("layer", "cores", *COMPONENTS, "SNN total", "ANN*"), rows)
 
 
-def baseline_table(result: Result) -> Table:
+def baseline_table(result: Result) -> ReportTable:
     ann, snn, even = result.ann, result.per_sample, result.ann.customary_break_even.spikes_per_synapse.value
     operations = ", ".join(
         f"{number(snn[key])} {name}" for key, name in (("synaptic_ops", "ACs"), ("macs", "MACs")) if snn[key]
@@ -197,7 +209,7 @@ def baseline_table(result: Result) -> Table:
         ),
         ("like for like*", render(result.energy_j.total, "J"), ann_energy(ann), "" if like is None else number(like)),
     ]
-    return Table("SNN against ANN, per sample", ("measure", "SNN", "ANN", "even at spikes/synapse"), rows)
+    return ReportTable("SNN against ANN, per sample", ("measure", "SNN", "ANN", "even at spikes/synapse"), rows)
 
 
 def footnotes(result: Result) -> list[str]:
@@ -209,4 +221,46 @@ def footnotes(result: Result) -> list[str]:
         f"* {setup.ann_basis}",
         *([f"Conventions: {conventions}."] if conventions else []),
         f"Encoding: {setup.encoding}. Numerics: {setup.numerics}. Timing: {setup.timing}. Mapping: {setup.mapping}.",
+    ]
+
+
+_PROSE = ("description", "caveat")
+
+
+def presets_table(chips: Sequence[Chip]) -> ReportTable:
+    rows: list[tuple[str, ...]] = [
+        (chip.name, f"{chip.system.n_cores:,}", "unknown" if unknown_prices(chip) else "priced", chip.description)
+        for chip in chips
+    ]
+    return ReportTable("Presets", ("name", "cores", "energy", "description"), rows)
+
+
+def figures_table(title: str, figures: Mapping[str, SourcedFigure]) -> tuple[ReportTable, list[str]]:
+    """The table, and the lines below it: the chip's prose and the numbered sources."""
+    sources = dict.fromkeys(figure.source for figure in figures.values() if figure.source not in (None, "default"))
+    marks: dict[str | None, str] = {source: f"[{i}]" for i, source in enumerate(sources, start=1)}
+    rows: list[tuple[str, ...]] = [
+        (
+            key,
+            as_text(figure.value),
+            " to ".join(map(as_text, figure.range or ())),
+            figure.standing or "",
+            marks.get(figure.source, figure.source or ""),
+        )
+        for key, figure in figures.items()
+        if key not in ("name", *_PROSE)
+    ]
+    notes = [str(figures[key].value) for key in _PROSE if key in figures]
+    notes += [f"{mark} {source}" for source, mark in marks.items()]
+    return ReportTable(title, ("key", "value", "range", "standing", "source"), rows), notes
+
+
+def calibration_lines(calibration: "Calibration") -> list[str]:
+    worst = max(map(abs, calibration.leave_one_out_errors))
+    in_sample = sum(map(abs, calibration.errors)) / len(calibration.errors)
+    groups = [f"The runs cannot separate {', '.join(group)}." for group in calibration.inseparable]
+    return [
+        f"Leave-one-out error: {calibration.leave_one_out_error:.2%} on average and {worst:.2%} at worst, over "
+        f"{len(calibration.errors):,} runs ({in_sample:.2%} on the runs fitted).",
+        *(groups or ["No prices stand in for one another in these runs."]),
     ]

@@ -11,9 +11,9 @@ from rich.console import Console, ConsoleOptions, Group, JustifyMethod, Renderab
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from neurosim.report.added_layers import added_table, has_added_layers
-from neurosim.report.cells import Table
-from neurosim.report.host import host_table
+from neurosim.common.csv_files import printable
+from neurosim.report.document import ReportTable
+from neurosim.report.findings import added_table, has_added_layers, host_table
 from neurosim.report.tables import (
     baseline_table,
     compute_table,
@@ -24,8 +24,7 @@ from neurosim.report.tables import (
     headline,
     memory_table,
 )
-from neurosim.result import Result
-from neurosim.tables import printable
+from neurosim.results.schema import Result
 
 _NUMBER_AND_UNIT = re.compile(r"(?<!\S)[-+(]?\d[\d,.]*\S{0,4}(?: \S{1,3}(?!\S))?")
 _LONGEST_WORD = 24
@@ -42,7 +41,7 @@ def plain(text: str, style: str = "") -> Text:
 class _FittedTable:
     """A table that never breaks a number. Columns that the terminal has no room for follow in a table below."""
 
-    table: Table
+    table: ReportTable
     has_total: bool
     justify: JustifyMethod
 
@@ -94,7 +93,7 @@ def _column_groups(widths: list[int], room: int) -> list[list[int]]:
     return groups
 
 
-def rich_table(table: Table, has_total: bool = True, justify: JustifyMethod = "right") -> RenderableType:
+def rich_table(table: ReportTable, has_total: bool = True, justify: JustifyMethod = "right") -> RenderableType:
     return _FittedTable(table, has_total, justify)
 
 

@@ -6,28 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Indices
+from neurosim.common.arrays import Indices
+from neurosim.common.digests import digest
+from neurosim.common.files import PathLike
 from neurosim.cost.ann_input import AnnInput
-from neurosim.data.inputs import Inputs
-from neurosim.deploy.deployment import Numerics
+from neurosim.data.dataset import Inputs
+from neurosim.deploy.deployment import Numerics, candidate_deployments
 from neurosim.deploy.host import HostLayers, keep_on_host
-from neurosim.deploy.mapping import Mapping as CoreMapping
-from neurosim.deploy.mapping_file import MappingFile
-from neurosim.digests import digest
 from neurosim.errors import InputError
-from neurosim.files import PathLike
-from neurosim.hardware.loading import load_hardware
-from neurosim.hardware.schema import Hardware
-from neurosim.mapper.goal import Goal
+from neurosim.experiment.accuracy import second_is_as_near
+from neurosim.experiment.cluster import batch_size, code_version, in_memory
+from neurosim.experiment.config import ChipLike, DataLike, NetworkLike, TimingBudget, network_and_inputs
+from neurosim.experiment.notes import notes_on_reading
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.loader import load_hardware
+from neurosim.mapping.core_mapping import CoreMapping, MappingFile
+from neurosim.mapping.search.goal import MapperGoal
 from neurosim.network.model import Network
-from neurosim.simulation.arguments import DataLike, HardwareLike, NetworkLike, network_and_inputs
-from neurosim.simulation.budget import Budget
-from neurosim.simulation.caveats import notes_on_reading
-from neurosim.simulation.cluster import code_version
-from neurosim.simulation.deployments import deployments
-from neurosim.simulation.spreading import batch_size, in_memory
-from neurosim.sweep.axes import OTHER_KEYS, Axis
-from neurosim.sweep.space import Space
+from neurosim.sweep.space import OTHER_KEYS, Axis, Space
 
 _DESIGNS_TRIED = 200
 
@@ -59,20 +55,20 @@ def load_workloads(
     return workloads
 
 
-def load_chips(axes: Sequence[Axis], hardware: HardwareLike, settings: Mapping[str, object] | None) -> list[Hardware]:
+def load_chips(axes: Sequence[Axis], hardware: ChipLike, settings: Mapping[str, object] | None) -> list[Chip]:
     return [load_hardware(chip, settings) for chip in _values(axes, "hw", hardware)]
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class SweepPlan:
     """A point is a row of `Space.points`."""
 
     axes: tuple[Axis, ...]
     workloads: dict[tuple[int, int], Workload]
-    chips: list[Hardware]
-    base_goal: Goal
+    chips: list[Chip]
+    base_goal: MapperGoal
     numerics: Numerics
-    budget: Budget
+    budget: TimingBudget
 
     def _number(self, point: Indices, key: str) -> int:
         return next((int(n) for axis, n in zip(self.axes, point, strict=True) if axis.key == key), 0)
@@ -80,11 +76,11 @@ class Plan:
     def workload_key(self, point: Indices) -> tuple[int, int]:
         return self._number(point, "network"), self._number(point, "steps")
 
-    def goal(self, point: Indices) -> Goal:
+    def goal(self, point: Indices) -> MapperGoal:
         objectives = _values(self.axes, "objective", self.base_goal.objective)
         return replace(self.base_goal, objective=objectives[self._number(point, "objective")])
 
-    def hardware(self, point: Indices) -> Hardware:
+    def chip(self, point: Indices) -> Chip:
         pairs = zip(self.axes, point, strict=True)
         settings = {axis.key: axis.labels[n] for axis, n in pairs if axis.key not in OTHER_KEYS}
         return load_hardware(self.chips[self._number(point, "hw")], settings, option="--vary")
@@ -99,17 +95,17 @@ class Plan:
         if "area_mm2" in keys and not has_area:
             raise InputError(f"the area of {self.chips[0].name} is unknown. Add --set area.core=..., or use 'cores'.")
 
-    def some_chip(self, space: Space) -> Hardware:
+    def some_chip(self, space: Space) -> Chip:
         """Keys that clash in a few designs make rows with that reason; if they do in all, the sweep is refused."""
         faults = []
         for first in np.random.default_rng(0).permutation(space.starts[:-1])[:_DESIGNS_TRIED]:
             try:
-                return self.hardware(space.points[first])
+                return self.chip(space.points[first])
             except InputError as error:
                 faults.append(error)
         raise faults[0]
 
-    def with_mapping(self, mapping: CoreMapping | PathLike, chip: Hardware) -> "Plan":
+    def with_mapping(self, mapping: CoreMapping | PathLike, chip: Chip) -> "SweepPlan":
         for objective in _values(self.axes, "objective", self.base_goal.objective):
             replace(self.base_goal, objective=objective).refuse_beside_mapping()
 
@@ -118,14 +114,16 @@ class Plan:
                 return own._replace(mapping=mapping)
             file = MappingFile.read(mapping)
             file.check_chips(chip.mesh)
-            mapped = file.layer_names(own.network)
-            offered = deployments(own.network, chip, own.inputs, self.numerics, mapped=mapped)
+            mapped_layers = file.layer_names(own.network)
+            offered = candidate_deployments(
+                own.network, chip, own.inputs, self.numerics, second_is_as_near, mapped_layers=mapped_layers
+            )
             deployment, _ = next(offered)
-            return own._replace(mapping=file.for_network(deployment.pipeline.network), notes=file.notes)
+            return own._replace(mapping=file.for_network(deployment.deployed.network), notes=file.notes)
 
         return replace(self, workloads={key: mapped_by_it(own) for key, own in self.workloads.items()})
 
-    def with_notes(self) -> "Plan":
+    def with_notes(self) -> "SweepPlan":
         """With each workload's notes. Call this after `fingerprint`, as some need a pass over the input."""
         noted = {
             key: own._replace(notes=(*notes_on_reading(own.network, own.inputs), *own.notes))
@@ -133,7 +131,7 @@ class Plan:
         }
         return replace(self, workloads=noted)
 
-    def portable(self) -> "Plan":
+    def portable(self) -> "SweepPlan":
         """For workers, which cannot open our files."""
         held = {key: own._replace(inputs=in_memory(own.network, own.inputs)) for key, own in self.workloads.items()}
         axes = tuple(replace(axis, values=()) if axis.key in ("network", "hw") else axis for axis in self.axes)

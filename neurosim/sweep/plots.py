@@ -11,12 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, Formatter, PercentFormatter, StrMethodFormatter
 
-from neurosim import drawing
-from neurosim.arrays import Doubles, Flags, Ints
-from neurosim.sweep.analysis import Scores, Verdict
-from neurosim.sweep.axes import Axis
-from neurosim.sweep.criteria import METRICS
-from neurosim.sweep.space import Space
+from neurosim.common import plot_style
+from neurosim.common.arrays import Doubles, Flags, Ints
+from neurosim.sweep.criteria import METRICS, Scores, SweepVerdict
+from neurosim.sweep.space import Axis, Space
 
 _MOST_MARKS, _MOST_CELLS, _MOST_LINES, _MOST_TICKS, _LABEL_LENGTH = 2000, 200, 8, 6, 20
 _PANEL_INCHES = 3.4
@@ -27,16 +25,16 @@ _Subject = TypeVar("_Subject")
 class Plots:
     space: Space
     scores: Scores
-    verdict: Verdict
+    verdict: SweepVerdict
     only: int | None = None
     """Draw only this panel of each figure, as narrow as a phone."""
 
-    def figures(self, keys: Sequence[str]) -> list[drawing.Draw]:
+    def figures(self, keys: Sequence[str]) -> list[plot_style.FigureMaker]:
         """The front, the lines for the first of the `keys` and, if there are two, their heat map."""
         axes = [[axis.key for axis in self.space.axes].index(key) for key in keys]
         return [self._front, partial(self._lines, axes), *([partial(self._heat_map, axes)] if axes[1:] else [])]
 
-    def single_panels(self, keys: Sequence[str]) -> list[list[drawing.Draw]]:
+    def single_panels(self, keys: Sequence[str]) -> list[list[plot_style.FigureMaker]]:
         """The panels of each of the `figures`."""
         n_metrics = len(self._changing())
         counts = (max(n_metrics - 1, 1), n_metrics, 1)[: len(self.figures(keys))]
@@ -44,7 +42,7 @@ class Plots:
 
     def _panels(self, subjects: list[_Subject]) -> tuple[Figure, list[Axes], list[_Subject]]:
         shown = subjects if self.only is None else [subjects[self.only]]
-        width = max(_PANEL_INCHES * len(shown), 5.6) if self.only is None else drawing.NARROW_INCHES
+        width = max(_PANEL_INCHES * len(shown), 5.6) if self.only is None else plot_style.NARROW_INCHES
         figure = Figure(figsize=(width, _PANEL_INCHES), layout="constrained")
         return figure, list(figure.subplots(1, len(shown), squeeze=False)[0]), shown
 
@@ -65,10 +63,10 @@ class Plots:
         groups: dict[str, tuple[Flags, dict[str, Any]]] = {
             "fails a constraint": (self.scores.ok & ~verdict.feasible, {"marker": "x", "color": "0.75"}),
             "dominated": (verdict.feasible & ~verdict.front, {"marker": ".", "color": "0.5"}),
-            "on the front": (verdict.front, {"marker": "o", "color": drawing.BLUE}),
+            "on the front": (verdict.front, {"marker": "o", "color": plot_style.BLUE}),
             f"best {verdict.best_metric}": (
                 np.arange(len(verdict.front)) == verdict.best,
-                {"marker": "*", "color": drawing.RED, "ms": 12},
+                {"marker": "*", "color": plot_style.RED, "ms": 12},
             ),
         }
         figure, panels, pairs = self._panels(pairs)
@@ -150,4 +148,4 @@ def _ticks(side: Any, axis: Axis) -> None:
 
 
 def _shortened(name: str) -> str:
-    return drawing.label(name, _LABEL_LENGTH)
+    return plot_style.label(name, _LABEL_LENGTH)

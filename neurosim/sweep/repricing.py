@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Doubles, Indices, Ints
-from neurosim.mapper.search import TOLERANCE
-from neurosim.sweep.axes import Axis
+from neurosim.common.arrays import Doubles, Indices, Ints
+from neurosim.mapping.search.mapper import TOLERANCE
+from neurosim.sweep.space import Axis
 
 NEGLIGIBLE = 0.02
 """Prices that together raise the objective by less than this share cannot be worth another mapping."""
 
 
-class Trial(NamedTuple):
+class MappingTrial(NamedTuple):
     """How the mapping that was found at one point does at some others."""
 
     objective: Doubles
@@ -29,11 +29,11 @@ class Trial(NamedTuple):
     """What no saving makes up for, such as overrunning the tick. Lower is better."""
 
 
-TryMappings = Callable[[Indices, Indices], list[Trial | None]]
+TryMappings = Callable[[Indices, Indices], list[MappingTrial | None]]
 """Maps the design at each of the first points, and prices it at the second. None stands for one that fails."""
 
 
-class Share(NamedTuple):
+class MappingGroup(NamedTuple):
     members: Ints
     """The places of some points among all of them."""
     mapped_at: Indices
@@ -72,23 +72,23 @@ class Repricing:
         """The point with which `shares` starts on these points of one design."""
         return points[0] if len(points) == 1 else _Box(points[0], self._sides).corner()
 
-    def shares(self, points: Indices, try_mappings: TryMappings) -> Iterator[Share]:
+    def shares(self, points: Indices, try_mappings: TryMappings) -> Iterator[MappingGroup]:
         """Divide the points of one design among as few mappings as keep each within the mapper's tolerance."""
         return self._divide(_Box(points[0], self._sides), points, np.arange(len(points)), try_mappings)
 
-    def _divide(self, box: _Box, points: Indices, members: Ints, try_mappings: TryMappings) -> Iterator[Share]:
-        each_alone = (Share(np.array([member]), points[member]) for member in members)
+    def _divide(self, box: _Box, points: Indices, members: Ints, try_mappings: TryMappings) -> Iterator[MappingGroup]:
+        each_alone = (MappingGroup(np.array([member]), points[member]) for member in members)
         if len(members) <= 1:
             yield from each_alone
             return
         lowest = box.corner()
         axes = _axes_that_matter(_growths(box, lowest[None], try_mappings))
         if not axes:
-            yield Share(members, lowest)
+            yield MappingGroup(members, lowest)
         elif len(members) <= 2 ** len(axes):
             yield from each_alone
         elif (shared := _good_throughout(box, axes, try_mappings)) is not None:
-            yield Share(members, shared)
+            yield MappingGroup(members, shared)
         else:
             growths = _growths(box, box.corners(axes), try_mappings)
             axis = max(growths, key=growths.__getitem__)

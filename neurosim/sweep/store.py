@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurosim.arrays import Doubles, Flags, Ints
-from neurosim.deploy.mapping import Mapping
-from neurosim.digests import digest
+from neurosim.common.arrays import Doubles, Flags, Ints
+from neurosim.common.digests import digest
+from neurosim.common.files import check_writable, write_whole
 from neurosim.errors import InputError
-from neurosim.files import check_writable, write_whole
+from neurosim.mapping.core_mapping import CoreMapping
 
 FORMAT_VERSION = 1
 FILE_NAME = "rows.sqlite"
@@ -34,12 +34,12 @@ _NAME_LENGTH = 12
 _CHECKSUM = "checksum(first, n_points, timing, cells, priced)"
 
 
-def mapping_path(mapping: Mapping) -> str:
+def mapping_path(mapping: CoreMapping) -> str:
     """Within the folder. Named by its contents, so that designs with the same mapping share a file."""
     return f"mappings/{digest(mapping)[:_NAME_LENGTH]}.csv"
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows of one block that have the same mapping."""
 
     first: int
@@ -53,7 +53,7 @@ class Rows(NamedTuple):
     """[point, priced key]: a figure, NaN for none, or a place in that list."""
 
     @classmethod
-    def of(cls, first: int, n_points: int, timing: str, cells: dict[str, Any]) -> "Rows":
+    def of(cls, first: int, n_points: int, timing: str, cells: dict[str, Any]) -> "RowBlock":
         arrays = {key: value for key, value in cells.items() if isinstance(value, np.ndarray)}
         priced, values = {}, np.zeros((n_points, len(arrays)))
         for i, (key, array) in enumerate(arrays.items()):
@@ -61,7 +61,7 @@ class Rows(NamedTuple):
             values[:, i] = np.searchsorted(priced[key], array) if priced[key] else array
         return cls(first, n_points, timing, cells | dict.fromkeys(arrays), priced, values)
 
-    def runs(self, points: Ints) -> Iterator["Rows"]:
+    def runs(self, points: Ints) -> Iterator["RowBlock"]:
         """These rows are in fact those of the `points`, which have gaps. Give each consecutive run its own."""
         edges = [0, *(np.flatnonzero(np.diff(points) > 1) + 1).tolist(), len(points)]
         for start, stop in pairwise(edges):
@@ -106,11 +106,11 @@ class Store:
         return str(found[0]) if found else None
 
     def finished(self, timing: str) -> Ints:
-        """The first point of each `Rows`. Those of a block are stored together, or not at all."""
+        """The first point of each `RowBlock`. Those of a block are stored together, or not at all."""
         firsts = self._database.execute("SELECT first FROM blocks WHERE timing = ?", (timing,))
         return np.fromiter((first for (first,) in firsts), np.int64)
 
-    def add(self, finished: Iterable[tuple[Rows, Mapping | None]]) -> None:
+    def add(self, finished: Iterable[tuple[RowBlock, CoreMapping | None]]) -> None:
         with self._database:
             for rows, mapping in finished:
                 if mapping and not (path := self.folder / rows.cells["mapping"]).exists():
@@ -125,7 +125,7 @@ class Store:
         if changed or self._database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("its rows are damaged")
 
-    def read(self, block: slice, timing: str) -> Iterator[Rows]:
+    def read(self, block: slice, timing: str) -> Iterator[RowBlock]:
         query = """
             SELECT first, n_points, cells, priced FROM blocks
             WHERE first >= ? AND first < ? AND timing = ? ORDER BY first
@@ -134,7 +134,7 @@ class Store:
         for first, n_points, text, values in records:
             cells, priced = json.loads(text)
             figures = np.frombuffer(values, "<f8").reshape(n_points, len(priced))
-            yield Rows(first, n_points, timing, cells, priced, figures)
+            yield RowBlock(first, n_points, timing, cells, priced, figures)
 
     def write_output(self, name: str, content: bytes | Iterable[str]) -> None:
         parts = [content] if isinstance(content, bytes) else map(str.encode, content)
@@ -187,7 +187,7 @@ class Store:
 
 
 @contextmanager
-def opened(folder: Path, exclusive: bool = False, overwrite: bool = False) -> Iterator[Store]:
+def open_store(folder: Path, exclusive: bool = False, overwrite: bool = False) -> Iterator[Store]:
     """The operating system lets go of an `exclusive` store when its process dies."""
     path = folder / FILE_NAME
     try:
@@ -244,9 +244,9 @@ def _not_reusable(folder: Path, is_same_code: bool) -> InputError:
 
 
 @contextmanager
-def resumed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
+def resume_store(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Store]:
     folder.mkdir(parents=True, exist_ok=True)
-    with opened(folder, exclusive=True, overwrite=overwrite) as store:
+    with open_store(folder, exclusive=True, overwrite=overwrite) as store:
         if (earlier := store.fingerprint) and earlier != fingerprint and not overwrite:
             raise _not_reusable(folder, is_same_code=earlier.partition(":")[0] == fingerprint.partition(":")[0])
         store.refuse_edited(_OUTPUTS)

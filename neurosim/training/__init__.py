@@ -1,21 +1,21 @@
 """Training ANNs and SNNs, converting the one to the other, and comparing them.
 
-Only a call of one of these functions imports torch. Their `options` are the fields of `settings.Settings`.
+Only a call of one of these functions imports torch. Their `options` are the fields of `TrainingSettings`.
 """
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from neurosim.files import PathLike
-from neurosim.hardware.loading import DEFAULT_PRESET
-from neurosim.torch_import import need_torch
+from neurosim.common.files import PathLike
+from neurosim.errors import need_torch
+from neurosim.hardware.loader import DEFAULT_PRESET
 
 if TYPE_CHECKING:
-    from neurosim.simulation.arguments import HardwareLike, NetworkLike
+    from neurosim.experiment.config import ChipLike, NetworkLike
     from neurosim.training.ann import AnnLike
-    from neurosim.training.comparing import Comparison
-    from neurosim.training.converting import Converted
-    from neurosim.training.teaching import Trained
+    from neurosim.training.comparison import Comparison
+    from neurosim.training.conversion import Converted
+    from neurosim.training.trainer import Trained
 
 
 def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None = None, **options: Any) -> "Trained":
@@ -24,17 +24,17 @@ def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None
     With `out`, the model is saved there, and a checkpoint beside it after each epoch.
     """
     need_torch("train")
-    from neurosim.training.teaching import train_model
+    from neurosim.training.trainer import train_model
 
     return train_model(structure, data, model, out, options)
 
 
 def convert(
-    ann: "AnnLike", data: Any, hardware: "HardwareLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
+    ann: "AnnLike", data: Any, hardware: "ChipLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
 ) -> "Converted":
     """Turn a saved ANN or a PyTorch module into an SNN for the `hardware`, and run it there for several lengths."""
     need_torch("convert")
-    from neurosim.training.converting import convert_model
+    from neurosim.training.conversion import convert_model
 
     return convert_model(ann, data, hardware, out, options)
 
@@ -42,7 +42,7 @@ def convert(
 def compare(
     structure: str | None,
     data: Any,
-    hardware: "HardwareLike" = DEFAULT_PRESET,
+    hardware: "ChipLike" = DEFAULT_PRESET,
     *,
     anns: "Sequence[AnnLike]" = (),
     converted: "NetworkLike | None" = None,
@@ -52,6 +52,6 @@ def compare(
 ) -> "Comparison":
     """The three frame models or the three event models. Those that are not given are trained."""
     need_torch("compare")
-    from neurosim.training.comparing import compare_models
+    from neurosim.training.comparison import compare_models
 
     return compare_models(structure, data, hardware, anns, converted, snn, out, options)

@@ -1,30 +1,73 @@
-"""A trained ANN, and its file."""
+"""A trained ANN: its file, and its accuracy and cost on the chip's accelerator."""
 
+import io
 import math
 import os
-from dataclasses import dataclass
+import runpy
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
-from neurosim.data.inputs import Dataset
-from neurosim.errors import InputError, at
-from neurosim.files import PathLike
-from neurosim.network.nir_file import DATA_OPTIONS_VERSION, current_data_options
-from neurosim.training.chain import Chain
-from neurosim.training.codings import FOR_ANN
-from neurosim.training.examples import Splits, dense_batches
-from neurosim.training.following import follow
-from neurosim.training.storage import restore, store
+from neurosim.common.files import PathLike, existing_file, write_whole
+from neurosim.cost.ann import AnnWorkload, describe_ann_basis
+from neurosim.cost.ann_verdict import judge_against_ann
+from neurosim.data.dataset import Dataset
+from neurosim.errors import InputError, errors_at
+from neurosim.hardware.chip import Chip
+from neurosim.hardware.loader import load_hardware
+from neurosim.network.importers.nir_file import DATA_OPTIONS_VERSION, current_data_options
+from neurosim.report.findings import remedies, verdict_line
+from neurosim.results.schema import AnnBaseline, Result
+from neurosim.training.chain import Chain, follow
+from neurosim.training.rows import ModelRow
+from neurosim.training.splits import FOR_ANN, Splits, ann_coding, dense_batches
 from neurosim.training.structure import Structure
+
+# Versioned files of tensors and plain values. Loading one runs no code from it.
+
+
+FORMAT_VERSION = 1
+
+
+def store(path: Path, kind: str, content: dict[str, Any], overwrite: bool) -> Path:
+    file = io.BytesIO()
+    torch.save({"neurosim": kind, "format_version": FORMAT_VERSION, **content}, file)
+    return write_whole(path, file.getvalue(), overwrite)
+
+
+def read_tensors(path: PathLike, remedy: str) -> Any:
+    file = existing_file(path)
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True)
+    # What torch raises depends on where in the file it gives up.
+    except Exception:
+        raise InputError(f"{path}: it is damaged, or holds more than tensors and plain values. {remedy}") from None
+
+
+def restore(path: PathLike, kind: str, remedy: str) -> dict[str, Any]:
+    content = read_tensors(path, remedy)
+    if not isinstance(content, dict) or content.get("neurosim") != kind:
+        raise InputError(f"{path}: it is no {kind} that neurosim saved. {remedy}")
+    if content.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: its format version is {content.get('format_version')}, but this neurosim reads "
+            f"{FORMAT_VERSION}. Upgrade neurosim."
+        )
+    return content
+
 
 _REMEDY = "Give a file from 'neurosim train --model ann'; or for a model of your own, FILE.py:NAME and --weights."
 
 
 @dataclass(frozen=True, eq=False)
-class Ann:
+class TrainedAnn:
     """Its input is intensities from 0 to 1 where the data is 8-bit pixels, and else the values as they are."""
 
     chain: Chain
@@ -45,34 +88,193 @@ class Ann:
         return float((classes.numpy() == data.labels).mean())
 
 
-AnnLike = Ann | nn.Module | PathLike
+AnnLike = TrainedAnn | nn.Module | PathLike
 
 
-def load_ann(path: PathLike) -> Ann:
+def load_ann(path: PathLike) -> TrainedAnn:
     saved = restore(path, "ANN", _REMEDY)
     try:
         chain = Chain(Structure.model_validate_json(saved["structure"]), saved["weights"], saved["biases"])
         if [weight.shape for weight in chain.weights] == chain.structure.weight_shapes:
             options = saved["data_options"]
             kind = "events" if options.get("encoding") in FOR_ANN["events"] else "frames"
-            return Ann(chain, current_data_options(options, kind, saved.get("data_options_version", 1)))
+            return TrainedAnn(chain, current_data_options(options, kind, saved.get("data_options_version", 1)))
     except (KeyError, ValueError, TypeError, AttributeError):
         pass
     raise InputError(f"{path}: it is damaged. Train it again.")
 
 
-def opened(ann: AnnLike) -> Ann | nn.Module:
+def opened(ann: AnnLike) -> TrainedAnn | nn.Module:
     return load_ann(ann) if isinstance(ann, str | os.PathLike) else ann
 
 
-def fitted_to(splits: Splits, ann: Ann | nn.Module) -> Ann:
+def fitted_to(splits: Splits, ann: TrainedAnn | nn.Module) -> TrainedAnn:
     """A module is followed on random frames of the data's shape."""
-    if not isinstance(ann, Ann):
-        with at(type(ann).__name__):
-            ann = Ann(follow(ann, splits.shape), {})
+    if not isinstance(ann, TrainedAnn):
+        with errors_at(type(ann).__name__):
+            ann = TrainedAnn(follow(ann, splits.shape), {})
     wanted = ann.chain.structure.input_shape
     if wanted != splits.shape:
         raise InputError(
             f"the ANN takes {list(wanted)}, but a sample is {list(splits.shape)}. Check that the two belong together."
         )
     return ann
+
+
+def load_module(source: str, weights: PathLike | None) -> nn.Module:
+    """From FILE.py:NAME, where NAME is a module, or a class or function that makes one. This runs the file."""
+    text, _, name = source.rpartition(":")
+    file = existing_file(text)
+    sys.path.insert(0, str(file.parent))
+    try:
+        found = runpy.run_path(text)[name]
+        module = found if isinstance(found, nn.Module) else found()
+    except Exception as error:
+        raise InputError(
+            f"{source}: making the model fails ({type(error).__name__}: {error}). Name a module, or a class or "
+            "function that makes one without arguments."
+        ) from error
+    finally:
+        sys.path.remove(str(file.parent))
+    if not isinstance(module, nn.Module) or (isinstance(found, type) and weights is None):
+        raise InputError(f"{source}: it gives no trained torch.nn.Module. Check the name, and add --weights FILE.")
+    if weights is not None:
+        remedy = "Save the model with torch.save(model.state_dict(), FILE)."
+        try:
+            module.load_state_dict(read_tensors(weights, remedy))
+        except (RuntimeError, TypeError, AttributeError) as error:
+            raise InputError(f"{weights}: it does not suit {name} ({' '.join(str(error).split())}). {remedy}") from None
+    return module
+
+
+_LEAST_SHARE = 1e-4
+
+
+@dataclass(frozen=True)
+class MeasuredAnn:
+    """A trained ANN that was run on the test data. It sees each sample once, as its accuracy is that of one pass."""
+
+    title: str
+    workload: AnnWorkload
+    """With the zeros that were counted."""
+    test: Dataset
+    accuracy: float
+    deployed_accuracy: float | None
+    counted_keys: list[str]
+
+    @classmethod
+    def of(cls, title: str, ann: TrainedAnn, splits: Splits, chip: Chip) -> "MeasuredAnn":
+        known = ann.data_options.get("encoding")
+        coding = ann_coding(splits, known or (splits.settings.encoding if splits.kind == "events" else None))
+        test = splits.load("test", **coding)
+        network = ann.chain.network(title)
+        deployed, shares = _on_accelerator(ann.chain, test, AnnWorkload.of(network, chip))
+        counted = {key: share for key, share in shares.items() if chip.figures[key].standing == "assumed"}
+        return cls(
+            title=title,
+            workload=AnnWorkload.of(network, load_hardware(chip, counted)),
+            test=test,
+            accuracy=ann.accuracy(test),
+            deployed_accuracy=deployed if splits.settings.numerics.lower() == "chip" else None,
+            counted_keys=list(counted),
+        )
+
+    def row(self, snns: Iterable[Result]) -> ModelRow:
+        workload = self._beside(snns)
+        costs = workload.cost()
+        low, high = workload.energy_range()
+        return ModelRow(
+            model=self.title,
+            encoding=self.test.encoding,
+            steps=None,
+            samples=self.test.samples,
+            accuracy=self.accuracy,
+            deployed_accuracy=self.deployed_accuracy,
+            weight_bits=costs.memory_bits.weights,
+            activation_bits=costs.memory_bits.activations,
+            potential_bits=None,
+            spike_bits=None,
+            spikes=None,
+            multiplies=costs.macs,
+            adds=costs.adds,
+            energy_j=costs.energy_j,
+            energy_low_j=low,
+            energy_high_j=high,
+            customary_energy_j=costs.customary_energy_j,
+            latency_s=workload.busy_s,
+            hardware="ANN accelerator",
+        )
+
+    def notes(self, snns: Iterable[Result]) -> list[str]:
+        """Return what its row rests on."""
+        ann = self.workload.chip.ann
+        note = f"{self.title}: {describe_ann_basis(self._beside(snns))}".removeprefix("ANN: ")
+        if self.counted_keys and ann.skips_zeros:
+            note += f" {' and '.join(self.counted_keys)} were set from the test data."
+        unused = ["ann.rate is not used, as the ANN's accuracy is that of one pass."] if ann.rate else []
+        return [note, *unused]
+
+    def standing_of(self, snn: Result) -> AnnBaseline:
+        """Return the SNN's comparison with an ANN, with the verdict against this one over the chip's layers."""
+        whole = self._beside([snn])
+        hosted = list(snn.host.layers) if snn.host else []
+        on_chip = {name: layer for name, layer in whole.layers.items() if name not in hosted}
+        if on_chip and set(hosted) <= whole.layers.keys():
+            verdict = judge_against_ann(
+                replace(whole, layers=on_chip, host_layers=hosted),
+                snn.energy_j.total,
+                snn.trust.energy_j,
+                snn.cores_used,
+                snn.is_silent,
+            )
+        else:
+            # This ANN has other layers, so no part of it stands for the chip's work.
+            verdict = judge_against_ann(whole, None, None, snn.cores_used, snn.is_silent)
+        return snn.ann.model_copy(update=verdict._asdict())
+
+    def _beside(self, snns: Iterable[Result]) -> AnnWorkload:
+        """Under a fixed tick, the accelerator idles for as long as the chip does with the shortest of the SNNs."""
+        chip_steps = min((snn.mean_chip_steps for snn in snns), default=0)
+        return replace(self.workload, paced_s=chip_steps * self.workload.chip.tick_s)
+
+
+def verdicts_on(anns: Sequence[MeasuredAnn], snns: Mapping[str, Result]) -> list[str]:
+    """Return each SNN's verdict against each ANN, and then what would settle those that are undecided."""
+    standings = {f"{title} against {ann.title}": ann.standing_of(snn) for title, snn in snns.items() for ann in anns}
+    lines = [f"{pair}: {verdict_line(standing)}." for pair, standing in standings.items()]
+    undecided = (standing for standing in standings.values() if standing.verdict == "undecided")
+    return [*lines, *dict.fromkeys(f"To settle it: {remedies(standing)}" for standing in undecided)]
+
+
+@torch.no_grad()
+def _on_accelerator(chain: Chain, test: Dataset, workload: AnnWorkload) -> tuple[float, dict[str, float]]:
+    """The accuracy at the accelerator's widths, and the shares of its MACs that have a non-zero operand."""
+    (weight_bits, activation_bits), shapes = workload.widths, chain.structure.shapes
+    chain = Chain(chain.structure, [_rounded(w[None], weight_bits, True)[0] for w in chain.weights], chain.biases)
+    classes, nonzero = [], np.zeros(len(chain.weights))
+    for batch in dense_batches(test, shapes[0], max(map(math.prod, shapes))):
+        *operands, scores = _operands(chain, batch[:, 0], activation_bits)
+        nonzero += [int(x.count_nonzero()) / x[0].numel() / test.samples for x in operands]
+        classes.append(scores.argmax(1))
+    macs = [workload.layers[name].macs for name in chain.structure.names]
+    shares = {"ann.nonzero_inputs": nonzero[0]}
+    if len(macs) > 1:
+        shares["ann.nonzero_activations"] = np.average(nonzero[1:], weights=macs[1:])
+    accuracy = float((torch.cat(classes).numpy() == test.labels).mean())
+    return accuracy, {key: max(round(float(share), 4), _LEAST_SHARE) for key, share in shares.items()}
+
+
+def _operands(chain: Chain, values: Tensor, bits: int) -> Iterator[Tensor]:
+    """What each layer's weights multiply, and then the scores."""
+    for i, layer in enumerate(chain.structure.layers):
+        values = _rounded(values.relu_() if i else values, bits, not i and bool(values.min() < 0))
+        yield functional.avg_pool2d(values, layer.pool) if layer.pool > 1 else values
+        values = chain.current(i, values)
+    yield values
+
+
+def _rounded(rows: Tensor, bits: int, signed: bool) -> Tensor:
+    """Each row on an even grid up to its largest magnitude."""
+    largest = rows.abs().amax(tuple(range(1, rows.ndim)), keepdim=True)
+    step = (largest / max(2.0 ** (bits - signed) - 1, 1)).clamp(min=1e-30)
+    return (rows / step).round_().mul_(step)

@@ -1,20 +1,35 @@
-"""A structure with its weights: what training ends in, and conversion starts from."""
+"""A structure with its weights, and a user's own PyTorch ANN folded into one by following a forward pass."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from neurosim.common.arrays import Shape
+from neurosim.errors import InputError, errors_at
 from neurosim.network.builder import NetworkBuilder
+from neurosim.network.importers.torch_operations import tensors_in
+from neurosim.network.importers.torch_recorder import CallRecorder, as_example
+from neurosim.network.importers.torch_values import (
+    Example,
+    Move,
+    Operator,
+    Rescale,
+    Softmax,
+    TimeSum,
+    Unsupported,
+    Value,
+)
 from neurosim.network.model import Network
-from neurosim.training.structure import Layer, Structure
+from neurosim.training.structure import LayerSpec, Structure
 
 
-def weigh(layer: Layer, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def weigh(layer: LayerSpec, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Images are kept with their channels last, in which convolutions and pools are several times faster."""
     if layer.pool > 1:
         values = functional.avg_pool2d(values, layer.pool)
@@ -61,3 +76,188 @@ class Chain:
             connect(source, target, weight.cpu().numpy(), bias=bias.cpu().numpy(), pool=layer.pool, **window)
             source = target
         return builder.build(source)
+
+
+class Relu(Value):
+    pass
+
+
+def _tensor(values: Any) -> Tensor:
+    return torch.as_tensor(values).detach().to("cpu", torch.float64)
+
+
+@dataclass
+class LayerFolder:
+    """Takes the operations in order. Batch norm and other scalings end up in the nearest weights."""
+
+    input_shape: Shape
+    layers: list[LayerSpec] = field(default_factory=list)
+    weights: list[Tensor] = field(default_factory=list)
+    biases: list[Tensor] = field(default_factory=list)
+    awaits_relu: bool = False
+    pool: int = 1
+    scalings: list[Value] = field(default_factory=list)
+    """What has happened to the values since the last ReLU, if any of it was a scaling."""
+
+    def take(self, value: Value) -> None:
+        if isinstance(value, Relu):
+            if self.scalings or not self.layers:
+                raise InputError("this ReLU follows no layer of weights. Put it right after one, or its batch norm.")
+            self.awaits_relu = False
+        elif isinstance(value, Rescale):
+            self._rescale(value)
+        elif isinstance(value, Move):
+            if isinstance(value, TimeSum) or not np.array_equal(value.taken, np.arange(value.operands[0].size)):
+                raise InputError("slicing or reordering cannot be converted. Use Flatten, or AvgPool2d for a mean.")
+        elif isinstance(value, Operator):
+            (self._pool if value.kind.endswith("Pool2d") else self._weights)(value)
+
+    def chain(self) -> Chain:
+        if not self.layers or not self.awaits_relu or self.layers[-1].kernel:
+            raise InputError("it must end in a Linear layer that gives the scores, with no ReLU after it.")
+        structure = Structure(input_shape=self.input_shape, layers=tuple(self.layers))
+        chain = Chain(structure, [w.float() for w in self.weights], [b.float() for b in self.biases])
+        if [w.shape for w in chain.weights] != structure.weight_shapes:
+            raise InputError("it reshapes its values between layers. Only flatten them, before a Linear layer.")
+        return chain
+
+    def _rescale(self, value: Rescale) -> None:
+        if not self.awaits_relu:
+            self.scalings.append(value)
+            return
+        factor, offset = _by_channel(value, len(self.biases[-1]))
+        self.weights[-1], self.biases[-1] = per_output(factor, self.weights[-1]), factor * self.biases[-1] + offset
+
+    def _pool(self, value: Operator) -> None:
+        size, stride, padding = (value.fields[key] for key in ("kernel_size", "stride", "padding"))
+        if value.kind != "AvgPool2d":
+            raise InputError("of the pools, only the average can be converted. Use nn.AvgPool2d, and train again.")
+        if self.awaits_relu:
+            raise InputError("a pool between weights and their ReLU cannot be converted. Put it after the ReLU.")
+        if len({*size, *stride}) > 1 or padding.any():
+            raise InputError("only square windows that tile the image can be converted. Use nn.AvgPool2d(N).")
+        self.pool *= int(size[0])
+
+    def _weights(self, value: Operator) -> None:
+        if self.awaits_relu:
+            raise InputError("it follows other weights with no ReLU between. Add one, or merge the two layers.")
+        if value.kind == "Conv1d":
+            raise InputError("a 1-D convolution cannot be converted. Use nn.Conv2d with a kernel of (1, N).")
+        weight, bias = _tensor(value.fields["weight"]), value.fields["bias"]
+        layer = LayerSpec(width=len(weight), pool=self.pool, **(_window(value) if value.kind == "Conv2d" else {}))
+        bias = _tensor([0] * len(weight) if bias is None else bias)
+        for scaling in reversed(self.scalings):
+            weight, bias = _absorbed(scaling, layer, weight, bias)
+        self.layers.append(layer)
+        self.weights.append(weight)
+        self.biases.append(bias)
+        self.awaits_relu, self.pool, self.scalings = True, 1, []
+
+
+def _window(value: Operator) -> dict[str, Any]:
+    fields, kernel = value.fields, np.array(value.fields["weight"].shape[2:])
+    padding, reach = fields["padding"], fields["dilation"] * (kernel - 1)
+    if isinstance(padding, str):
+        if padding == "same" and (reach % 2).any():
+            raise InputError("its padding is uneven. Use an odd kernel, or give the padding as a number.")
+        padding = reach // 2 * (padding == "same")
+    pairs = {"kernel": kernel, "stride": fields["stride"], "padding": padding, "dilation": fields["dilation"]}
+    return {key: pair.tolist() for key, pair in pairs.items()} | {"groups": fields["groups"]}
+
+
+def _by_channel(scaling: Any, channels: int) -> tuple[Tensor, Tensor]:
+    factor, offset = (
+        _tensor(x).expand(scaling.shape)[0].reshape(channels, -1) for x in (scaling.factor, scaling.offset)
+    )
+    if (factor != factor[:, :1]).any() or (offset != offset[:, :1]).any():
+        raise InputError("a scaling that differs from pixel to pixel cannot be converted. Use one for each channel.")
+    return factor[:, 0], offset[:, 0]
+
+
+def _absorbed(scaling: Value, layer: LayerSpec, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights and bias that do the scaling of their input too."""
+    channels = scaling.shape[1]
+    factor, offset = _by_channel(scaling, channels)
+    if any(layer.padding) and offset.any():
+        raise InputError(
+            f"no bias can hold the offset of '{scaling.place}', as this convolution is padded. Put batch norm before "
+            "the ReLU; or normalise the data instead, and use --encoding direct."
+        )
+    grouped = weight.reshape(layer.groups, len(weight) // layer.groups, channels // layer.groups, -1)
+    factor, offset = (x.reshape(layer.groups, 1, -1, 1) for x in (factor, offset))
+    return (grouped * factor).reshape(weight.shape), bias + (grouped * offset).sum((2, 3)).flatten()
+
+
+_ALLOWED = "Use a chain of Conv2d, Linear, BatchNorm, ReLU, AvgPool2d, Dropout and Flatten."
+_ACTIVATIONS = (
+    "celu elu gelu hardsigmoid hardswish hardtanh leaky_relu mish prelu relu6 selu sigmoid silu softplus tanh"
+)
+_REMEDIES = dict.fromkeys(_ACTIVATIONS.split(), "Only a ReLU acts like a firing rate. Use nn.ReLU, and train again.")
+_REMEDIES |= dict.fromkeys(("layer_norm", "group_norm", "instance_norm", "rms_norm"), "Use batch norm instead.")
+_REMEDIES |= dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), "Train an SNN with 'neurosim train' instead.")
+
+
+class _AnnRecorder(CallRecorder):
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        name = func.__name__.strip("_")
+        for tensor in tensors_in(result):
+            value = self.known(tensor)
+            if type(value) is Unsupported and value.reason.startswith(f"{name} is not supported"):
+                value.reason = f"{name} cannot be converted. {_REMEDIES.get(name, _ALLOWED)}"
+                if name == "relu":
+                    self.values[tensor] = Relu(value.place, value.shape, value.operands)
+        return result
+
+
+def follow(model: nn.Module, shape: Shape) -> Chain:
+    """The model is left as it was. The chain is checked against its scores."""
+    example = as_example(model, torch.rand((3, *shape), generator=torch.Generator().manual_seed(0)))
+    try:
+        output, scores = _record(model, example)
+    except InputError as failure:
+        try:
+            output, scores = _record(model, example.flatten(1))
+        except InputError:
+            raise failure from failure.__cause__
+    folder = LayerFolder(shape)
+    for value in _in_order(output):
+        with errors_at(f"'{value.place}'"):
+            folder.take(value)
+    chain = folder.chain()
+    found = chain.scores(example.float().cpu())
+    if found.shape != scores.shape or (found - scores).abs().max() > 1e-2 * scores.abs().max():
+        raise InputError(f"its layers, read as a chain, do not give its scores. {_ALLOWED}")
+    return chain
+
+
+def _record(model: nn.Module, example: Tensor) -> tuple[Value, Tensor]:
+    recorder, given = _AnnRecorder(None), example.clone()
+    recorder.values[given] = Example("input", tuple(given.shape), ())
+    with recorder.watching(model):
+        try:
+            result = model(given)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"its forward pass fails on a batch of shape {list(given.shape)} ({type(error).__name__}: {error}). "
+                "Check that the model and the data belong together."
+            ) from error
+    if (output := recorder.known(result)) is None or recorder.layers:
+        raise InputError("it must be an ANN that returns one tensor of scores. For an SNN, use from_torch.")
+    if isinstance(output, Softmax):
+        result, output = output.scores, output.operands[0]
+    return output, result.detach().float().cpu()
+
+
+def _in_order(value: Value) -> list[Value]:
+    values = []
+    while not isinstance(value, Example):
+        if isinstance(value, Unsupported):
+            raise InputError(f"'{value.place}': {value.reason}")
+        if len(value.operands) != 1:
+            raise InputError(f"'{value.place}': a skip or a join of branches cannot be converted. {_ALLOWED}")
+        values.append(value)
+        value = value.operands[0]
+    return values[::-1]

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
-from neurosim import drawing
-from neurosim.report.axes import panel
-from neurosim.training.rows import Row
+from neurosim.common import plot_style
+from neurosim.report.charts import panel
+from neurosim.training.rows import ModelRow
 
 _ACCURACY = {"as trained": "accuracy", "deployed": "deployed_accuracy"}
 _OPERATIONS = {"multiplies": "multiplies", "adds": "adds"}
@@ -24,14 +24,14 @@ PANELS = {
 }
 
 
-def _figure(rows: Sequence[Row], size: tuple[float, float]) -> Figure:
+def _figure(rows: Sequence[ModelRow], size: tuple[float, float]) -> Figure:
     figure = Figure(figsize=size, layout="constrained")
-    priced = " and ".join(dict.fromkeys(drawing.label(row.hardware, 60) for row in rows))
+    priced = " and ".join(dict.fromkeys(plot_style.label(row.hardware, 60) for row in rows))
     figure.suptitle(f"Per sample, on {rows[0].samples:,} test samples; priced on {priced}")
     return figure
 
 
-def _values(rows: Sequence[Row], key: str) -> Any:
+def _values(rows: Sequence[ModelRow], key: str) -> Any:
     """NaN, which is not drawn, where a row has no such figure."""
     return np.array([getattr(row, key) for row in rows], float)
 
@@ -46,26 +46,26 @@ def _label(value: float, unit: str, name: str) -> str:
     return f"{value:.2%}" if unit == "%" else EngFormatter(unit)(float(f"{value:.3g}")) + name
 
 
-def comparison_figure(rows: Sequence[Row]) -> Figure:
+def comparison_figure(rows: Sequence[ModelRow]) -> Figure:
     figure = _figure(rows, (13, 1.5 + 0.65 * len(rows)))
     for axes, title in zip(figure.subplots(1, len(PANELS), sharey=True), PANELS, strict=True):
         _bars(axes, rows, title)
     return figure
 
 
-def comparison_panel(rows: Sequence[Row], title: str) -> Figure:
+def comparison_panel(rows: Sequence[ModelRow], title: str) -> Figure:
     """One of the `PANELS`, narrow enough for a phone."""
     figure, axes = panel(1.1 + 0.6 * len(rows))
     _bars(axes, rows, title)
     return figure
 
 
-def _bars(axes: Axes, rows: Sequence[Row], title: str) -> None:
+def _bars(axes: Axes, rows: Sequence[ModelRow], title: str) -> None:
     unit, series = PANELS[title]
     thickness = 0.8 / max(len(series), 2)
     for i, (label, key) in enumerate(series.items()):
         values, places = _values(rows, key), np.arange(len(rows)) + (i - (len(series) - 1) / 2) * thickness
-        bars = axes.barh(places, np.nan_to_num(values), thickness, color=drawing.COLOURS[i], label=label)
+        bars = axes.barh(places, np.nan_to_num(values), thickness, color=plot_style.COLOURS[i], label=label)
         # Beside the weights, the other bars of memory are too short to show their colour.
         named = f" {label}" if title == "Memory" and i else ""
         axes.bar_label(bars, [_label(value, unit, named) for value in values], padding=2, fontsize=7)
@@ -77,12 +77,12 @@ def _bars(axes: Axes, rows: Sequence[Row], title: str) -> None:
     axes.set_ylim(len(rows) - 0.5, -0.5)
 
 
-def steps_figure(rows: Sequence[Row]) -> Figure:
+def steps_figure(rows: Sequence[ModelRow]) -> Figure:
     """The first row is the ANN's, which is a dashed line."""
     figure, (ann, *snns) = _figure(rows, (12, 4)), rows
     steps, shown = _values(snns, "steps"), {title: own for title, own in PANELS.items() if title != "Memory"}
     for axes, (title, (unit, series)) in zip(figure.subplots(1, len(shown)), shown.items(), strict=True):
-        for colour, (label, key) in zip(drawing.COLOURS, series.items(), strict=False):
+        for colour, (label, key) in zip(plot_style.COLOURS, series.items(), strict=False):
             axes.plot(steps, _values(snns, key), "o-", color=colour, label=f"SNN {label}")
             if getattr(ann, key) is not None:
                 axes.axhline(getattr(ann, key), linestyle="--", color=colour, label=f"ANN {label}")

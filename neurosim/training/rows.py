@@ -1,19 +1,22 @@
-"""One model's accuracy and costs, in the same terms for an ANN and an SNN."""
+"""A model's accuracy and costs, in the same terms for an ANN and an SNN, and tables of them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
+from functools import partial
 from typing import Any
 
+from neurosim.common.csv_files import csv_line
 from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J
-from neurosim.result import Result
-from neurosim.tables import line
+from neurosim.hardware.quantities import render
+from neurosim.report.document import ReportTable, number, size
+from neurosim.results.schema import Result
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Row:
+class ModelRow:
     """Per sample. None where a model has no such thing, or the hardware no such price."""
 
     model: str
@@ -42,7 +45,7 @@ class Row:
     """Those of the `adds` that the host does. The energy and the latency leave its layers out."""
 
     @classmethod
-    def of_snn(cls, model: str, result: Result) -> "Row":
+    def of_snn(cls, model: str, result: Result) -> "ModelRow":
         counts = result.per_sample
         known = result.trust.energy_j
         host = result.host.per_sample if result.host else dict.fromkeys(("spikes", "synaptic_ops", "macs"), 0.0)
@@ -78,9 +81,55 @@ def without_split_advice(notes: Iterable[str]) -> list[str]:
     return [note.replace("; --split chooses another", "") for note in notes]
 
 
-def as_json(rows: Sequence[Row], **more: Any) -> str:
+def as_json(rows: Sequence[ModelRow], **more: Any) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, "rows": list(map(asdict, rows)), **more}, indent=1) + "\n"
 
 
-def as_csv(rows: Sequence[Row]) -> str:
-    return "".join(map(line, [[field.name for field in fields(Row)], *map(astuple, rows)]))
+def as_csv(rows: Sequence[ModelRow]) -> str:
+    return "".join(map(csv_line, [[field.name for field in fields(ModelRow)], *map(astuple, rows)]))
+
+
+_LINES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "encoding": ("Input", str),
+    "steps": ("Steps", str),
+    "accuracy": ("Accuracy as trained", "{:.2%}".format),
+    "deployed_accuracy": ("Accuracy deployed", "{:.2%}".format),
+    "weight_bits": ("Weights", size),
+    "activation_bits": ("Activations", size),
+    "potential_bits": ("Potentials", size),
+    "spike_bits": ("Spike memory", size),
+    "spikes": ("Spikes", number),
+    "multiplies": ("Multiplies", number),
+    "adds": ("Adds", number),
+    "host_adds": ("  on the host, not priced", number),
+    "energy_j": ("Energy", partial(render, unit="J")),
+    "energy_low_j": ("  at least", partial(render, unit="J")),
+    "energy_high_j": ("  at most", partial(render, unit="J")),
+    "customary_energy_j": ("45 nm arithmetic only", partial(render, unit="J")),
+    "latency_s": ("Latency", partial(render, unit="s")),
+    "hardware": ("Priced on", str),
+}
+_BY_STEPS = ("steps", "accuracy", "deployed_accuracy", "spikes", "multiplies", "adds", "energy_j", "latency_s")
+
+
+def _cell(row: ModelRow, key: str) -> str:
+    value = getattr(row, key)
+    return "-" if value is None else _LINES[key][1](value)
+
+
+def _title(rows: Sequence[ModelRow]) -> str:
+    title = f"Per sample, on {rows[0].samples:,} test samples"
+    if any(row.host_adds is not None for row in rows):
+        title += " (an SNN's energy leaves out its layers on the host, and an ANN's has all layers)"
+    return title
+
+
+def comparison_table(rows: Sequence[ModelRow]) -> ReportTable:
+    lines = [(label, *(_cell(row, key) for row in rows)) for key, (label, _) in _LINES.items()]
+    return ReportTable(_title(rows), ("", *(row.model for row in rows)), lines)
+
+
+def steps_table(rows: Sequence[ModelRow]) -> ReportTable:
+    header = ("", *(_LINES[key][0] for key in _BY_STEPS))
+    lines = [("ANN" if row.steps is None else "SNN", *(_cell(row, key) for key in _BY_STEPS)) for row in rows]
+    return ReportTable(f"{_title(rows)}: {rows[0].hardware} and {rows[-1].hardware}", header, lines)

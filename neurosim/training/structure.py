@@ -5,8 +5,8 @@ import re
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
-from neurosim.arrays import Shape
-from neurosim.errors import InputError, at
+from neurosim.common.arrays import Shape
+from neurosim.errors import InputError, errors_at
 
 MAX_WEIGHTS = 2**28
 MAX_NEURONS = 2**24
@@ -17,7 +17,7 @@ _DENSE = re.compile(rf"{_N}(?:FC)?|FC{_N}")
 _POOL = re.compile(rf"A?P{_N}")
 
 
-class Layer(BaseModel):
+class LayerSpec(BaseModel):
     """An average pool, if `pool` is above 1; then a convolution, or without a `kernel` a dense layer."""
 
     model_config = ConfigDict(frozen=True)
@@ -58,7 +58,7 @@ class Structure(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     input_shape: tuple[PositiveInt, ...]
-    layers: tuple[Layer, ...]
+    layers: tuple[LayerSpec, ...]
 
     @property
     def names(self) -> list[str]:
@@ -69,7 +69,7 @@ class Structure(BaseModel):
         """Of the input, and then of each layer."""
         shapes = [self.input_shape]
         for name, layer in zip(self.names, self.layers, strict=True):
-            with at(name):
+            with errors_at(name):
                 shapes.append(layer.output_shape(shapes[-1]))
         return shapes
 
@@ -79,7 +79,7 @@ class Structure(BaseModel):
 
 
 def parse_structure(text: str, input_shape: Shape, classes: int) -> Structure:
-    with at(f"structure {text}"):
+    with errors_at(f"structure {text}"):
         tokens = re.split(r"[-−\u2013\u2014,\s]+", re.sub(r"\s*[×X*]\s*", "X", text.strip().upper()))
         structure = Structure(input_shape=input_shape, layers=_layers(_without_input(tokens, input_shape)))
         last = structure.layers[-1]
@@ -107,7 +107,7 @@ def _without_input(tokens: list[str], shape: Shape) -> list[str]:
     return rest
 
 
-def _layers(tokens: list[str]) -> tuple[Layer, ...]:
+def _layers(tokens: list[str]) -> tuple[LayerSpec, ...]:
     layers, pool = [], 1
     for token in tokens:
         if match := _POOL.fullmatch(token):
@@ -120,13 +120,15 @@ def _layers(tokens: list[str]) -> tuple[Layer, ...]:
     return tuple(layers)
 
 
-def _weighted(token: str, pool: int) -> Layer:
+def _weighted(token: str, pool: int) -> LayerSpec:
     if match := _DENSE.fullmatch(token):
-        return Layer(width=int(match[1] or match[2]), pool=pool)
+        return LayerSpec(width=int(match[1] or match[2]), pool=pool)
     if match := _CONVOLUTION.fullmatch(token):
         side, stride = int(match[2]), int(match[3] or 1)
         pad = int(match[4] or (side - 1) // 2)
-        return Layer(width=int(match[1]), pool=pool, kernel=(side, side), stride=(stride, stride), padding=(pad, pad))
+        return LayerSpec(
+            width=int(match[1]), pool=pool, kernel=(side, side), stride=(stride, stride), padding=(pad, pad)
+        )
     if token.startswith("MP"):
         raise InputError(f"{token} is a max pool, which firing rates do not pass through. Use AP{token[2:]}.")
     raise InputError(f"'{token}' is not a layer. Write layers such as 32C3, 32C3S2, 32C5P0, AP2 or 128FC, joined by -.")

@@ -5,8 +5,8 @@ import csv
 import numpy as np
 
 import neurosim
-from neurosim.engine.mesh import PACKET, build_mesh
-from neurosim.engine.routers import route
+from neurosim.engine.noc.mesh import PACKET, build_mesh
+from neurosim.engine.noc.routers import route
 
 from .page import compared, paragraphs, table, verdict
 

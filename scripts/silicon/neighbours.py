@@ -3,7 +3,7 @@
 import numpy as np
 
 import neurosim
-from neurosim.deploy.mapping import Mapping
+from neurosim.mapping.core_mapping import CoreMapping
 
 from .page import error, paragraphs, table, verdict
 
@@ -25,7 +25,7 @@ def query(spikes, prices):
     data = np.zeros((1, STEPS, INPUTS), int)
     data[0, rng.integers(0, STEPS, spikes), rng.permutation(INPUTS)[:spikes]] = 1
     core = np.arange(size) * 128 // size
-    mapping = Mapping.from_places({"patterns": np.column_stack([core // 16, core // 4 % 4, core % 4])})
+    mapping = CoreMapping.from_places({"patterns": np.column_stack([core // 16, core // 4 % 4, core % 4])})
     chip = neurosim.load_hardware("loihi", prices | {"power.idle": "0 W"})
     return neurosim.run(builder.build("patterns"), data, chip, mapping=mapping)
 

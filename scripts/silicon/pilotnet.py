@@ -7,7 +7,7 @@ import nir
 import numpy as np
 
 import neurosim
-from neurosim.deploy.mapping import Mapping
+from neurosim.mapping.core_mapping import CoreMapping
 
 CORES = {"input": 13, "conv-0": 25, "conv-1": 13, "conv-2": 3, "conv-3": 3, "conv-4": 2}
 CORES |= {"fc-0": 12, "fc-1": 1, "fc-2": 1, "fc-3": 1}
@@ -84,4 +84,4 @@ def mapping(network, by_strip=True):
         layer = network[name]
         by_column = np.arange(layer.size).reshape(layer.shape[::-1]).T.ravel()
         places[name], first = cores[first + by_column * count // layer.size], first + count
-    return Mapping.from_places(places)
+    return CoreMapping.from_places(places)

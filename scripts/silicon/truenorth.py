@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 import neurosim
-from neurosim.deploy.mapping import Mapping
+from neurosim.mapping.core_mapping import CoreMapping
 
 from .page import compared, paragraphs, table
 
@@ -37,7 +37,7 @@ def network(rate_hz, size):
 def simulate(rate_hz, side=SIDE):
     """On `side` x `side` cores."""
     core = np.arange(side * side * CORE) // CORE
-    mapping = Mapping.from_places({"all": np.column_stack([core // side, core % side, 0 * core])})
+    mapping = CoreMapping.from_places({"all": np.column_stack([core // side, core % side, 0 * core])})
     chip = neurosim.load_hardware("truenorth", {"io.output_tile": "none"})
     return neurosim.run(network(rate_hz, len(core)), np.zeros((1, TICKS, 1), int), chip, mapping=mapping, threads=1)
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from neurosim.deploy.axons import priced_as
+from neurosim.hardware.core_model import priced_as
 from tests.twins.interpreter import interpret
 from tests.twins.mesh import run_step
 

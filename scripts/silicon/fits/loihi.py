@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 import neurosim
-from neurosim.deploy.axons import Placement
 from neurosim.deploy.deployment import deploy
-from neurosim.deploy.mapping import Mapping
-from neurosim.deploy.usage import measure_usage
-from neurosim.simulation.fitting import judge
+from neurosim.mapping.axon_table import MappedNetwork
+from neurosim.mapping.checker import check_mapping
+from neurosim.mapping.core_mapping import CoreMapping
+from neurosim.mapping.resources import measure_usage
 
 from .verdicts import Verdicts, fits
 
@@ -147,7 +147,7 @@ class Case:
 
     def mapping(self):
         extent = (CHIP.mesh.width, CHIP.mesh.height, CHIP.mesh.cores_per_tile)
-        return Mapping.from_places(
+        return CoreMapping.from_places(
             {name: np.column_stack(np.unravel_index(c, extent)) for name, c in self.cores.items()}
         )
 
@@ -255,13 +255,15 @@ def compare(seed):
     """On the case's own blocks."""
     case = Case(seed)
     theirs = their_cores(case, case.cores)
-    pipeline, mapping = deploy(case.network(), CHIP, real_input=False).pipeline, case.mapping()
-    usage = measure_usage(Placement(pipeline, CHIP, mapping))
+    pipeline, mapping = deploy(case.network(), CHIP, real_input=False).deployed, case.mapping()
+    usage = measure_usage(MappedNetwork(pipeline, CHIP, mapping))
     ours = list(zip(*(usage[resource].tolist() for resource in COMPARED), strict=True))
     # A block of more neurons than a core holds would need wider indices than the chip has.
     pairs = [(own, their_usage(blocks)) for own, blocks in zip(ours, theirs, strict=True)]
     same_figures = all(own == other for own, other in pairs if own[0] <= their_block.MAX_COMPARTMENTS)
-    return Verdicts(case.kind, all(map(they_accept, theirs)), fits(judge, pipeline, CHIP, mapping), same_figures)
+    return Verdicts(
+        case.kind, all(map(they_accept, theirs)), fits(check_mapping, pipeline, CHIP, mapping), same_figures
+    )
 
 
 def compare_mapper(seed):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import neurosim
-from neurosim.simulation.fitting import fit_network
+from neurosim.api import fit_network
 
 from .verdicts import Verdicts, samna_mocked
 

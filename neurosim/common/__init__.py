@@ -1,0 +1,1 @@
+"""What every package needs and none owns: array types, files, digests, the plot style and messages."""

@@ -1,0 +1,225 @@
+"""Events: what the decoders of their formats share, and the way from a sensor's pixels to a network's input neurons."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosim.common.arrays import Ints, Shape
+from neurosim.data.dense_arrays import same_layout
+from neurosim.data.options import EventOptions
+from neurosim.errors import InputError
+
+CHUNK = 2**16
+"""Records decoded at a time: few enough for the temporaries to stay in the cache."""
+
+Sensor = tuple[int, int]
+_TEXT_LINE = re.compile(rb"[^\x00-\x08\x0e-\x1f]*\n")
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """Events in the order of their file."""
+
+    t: Ints
+    """Microseconds on the recording's own clock."""
+    x: NDArray[np.int32]
+    y: NDArray[np.int32]
+    p: NDArray[np.uint8]
+    """0 or 1, as stored. `is_on` tells what they mean."""
+    sensor: Sensor | None = None
+    """Width and height, where the format tells them."""
+    undated: int = 0
+    """Events left out because they come before the file's first time stamp."""
+    assumed: str = ""
+    """What the file left open, and how it was read."""
+    on_value: int = 1
+    """The `p` of an ON event. It is 0 in the AEDAT 2.0 files of a DVS128."""
+    has_y: bool = True
+    """False for the channels of a cochlea, or other neurons in a row. Then `y` is 0."""
+    has_polarity: bool = True
+
+    @classmethod
+    def of(cls, t: Any, x: Any, y: Any, p: Any, sensor: Sensor | None, undated: int = 0, **others: Any) -> "Events":
+        columns = np.asarray(t, np.int64), np.asarray(x, np.int32), np.asarray(y, np.int32), np.asarray(p, np.uint8)
+        return cls(*columns, sensor, undated, **others)
+
+    @property
+    def is_on(self) -> NDArray[np.bool_]:
+        return np.equal(self.p, self.on_value)
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+
+def header(file: IO[bytes], mark: bytes, last: tuple[bytes, ...]) -> str:
+    """The lines that start with `mark`. The first record may start with it too, but is not text."""
+    lines = []
+    while (line := file.readline(2**16)).startswith(mark) and _TEXT_LINE.fullmatch(line):
+        lines.append(line.strip())
+        if lines[-1] in last:
+            break
+    else:
+        file.seek(file.tell() - len(line))
+    return b"\n".join(lines).decode("latin-1")
+
+
+def records(file: IO[bytes], dtype: str, per_record: int = 1) -> Iterator[NDArray[Any]]:
+    size = np.dtype(dtype).itemsize * per_record
+    while data := file.read(CHUNK * size):
+        if len(data) % size:
+            raise InputError(f"it is cut short: its last record has {len(data) % size} of {size} bytes. Copy it again.")
+        words = np.frombuffer(data, dtype)
+        yield words if per_record == 1 else words.reshape(-1, per_record)
+
+
+class WrappingCounter:
+    """A time stamp of so many bits, carried on past each overflow."""
+
+    def __init__(self, bits: int) -> None:
+        self._period, self._last, self._overflows = 1 << bits, 0, 0
+
+    def unwrap(self, stamps: NDArray[Any]) -> Ints:
+        times = stamps.astype(np.int64)
+        if not len(times):
+            return times
+        previous, self._last = self._last, int(times[-1])
+        if max(previous, times.max()) - times.min() <= self._period // 2:
+            times += self._overflows * self._period
+            return times
+        overflows = self._overflows + np.cumsum(np.diff(times, prepend=previous) < -self._period // 2)
+        self._overflows = int(overflows[-1])
+        return times + overflows * self._period
+
+
+class Register:
+    """A value that some words of a stream set, and that holds for the words after them. It is -1 until set."""
+
+    def __init__(self) -> None:
+        self.value = -1
+
+    def read(self, sets: NDArray[np.bool_], values: NDArray[Any], where: Any, dtype: type = np.int64) -> NDArray[Any]:
+        """Its value at the words `where`, given one of `values` for each word that `sets` it."""
+        held: NDArray[Any] = np.empty(len(values) + 1, dtype)
+        held[0], held[1:] = self.value, values
+        self.value = int(held[-1])
+        latest: NDArray[np.int32] = np.cumsum(sets, dtype=np.int32)[where]
+        return held.take(latest)
+
+
+@dataclass(frozen=True)
+class SensorGrid:
+    options: EventOptions
+    sensor: tuple[int, ...] | None
+    crop: tuple[int, ...]
+    is_guessed: bool = False
+
+    @classmethod
+    def stated(cls, events: Events, options: EventOptions) -> "SensorGrid | None":
+        """None if neither the options nor the file tell the size of the sensor."""
+        sensor = options.sensor or events.sensor
+        if not sensor and not options.crop:
+            return None
+        return cls(_with_polarity(options, events), sensor, options.crop or (0, 0, *(sensor or ())))
+
+    @classmethod
+    def fitting(cls, wanted: Shape, events: Events, options: EventOptions) -> "SensorGrid":
+        """A sensor that neither the options nor the file give is taken to be as large as the network sees."""
+        grid = cls.stated(events, options)
+        if grid is None:
+            options = _with_polarity(options, events)
+            sensor = _sensor_seen(wanted, events, options)
+            grid = cls(options, sensor, (0, 0, *sensor), is_guessed=True)
+        grid._check(wanted, events)
+        return grid
+
+    @property
+    def frame_shape(self) -> Shape:
+        """Channels, height and width, as the network gets them."""
+        channels, height, width = self.shape
+        return (channels, width, height) if "transpose" in (self.options.flip or ()) else self.shape
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Before any transposition."""
+        width, height = (-(-side // (self.options.downsample or 1)) for side in self.crop[2:])
+        return 2 if self.options.polarity in (None, "split") else 1, height, width
+
+    def _check(self, wanted: Shape, events: Events) -> None:
+        left, top, width, height = self.crop
+        if self.sensor and (left + width > self.sensor[0] or top + height > self.sensor[1]):
+            raise InputError(f"--crop reaches past its {self.sensor[0]}x{self.sensor[1]} sensor. Make it smaller.")
+        found = self.frame_shape
+        if same_layout(found, wanted):
+            return
+        remedy = "Fit them with --crop X,Y,WIDTH,HEIGHT or --downsample N, or correct the size with --sensor."
+        if found[0] == 2 and same_layout(found[1:], wanted):
+            remedy = "ON and OFF events need two channels; for one, add --polarity merge, on or off."
+        elif same_layout((2, *found[1:]), wanted) and not events.has_polarity:
+            remedy = "The events have no polarity; to put them all in the ON channel, add --polarity split."
+        elif same_layout((2, *found[1:]), wanted):
+            remedy = "It has two channels, so leave out --polarity."
+        raise InputError(
+            f"its events make {list(found)} (channels, height, width), but the network takes {list(wanted)}. {remedy}"
+        )
+
+    def keep(self, events: Events, left_out: Counter[str]) -> NDArray[np.bool_]:
+        """Which events reach a neuron. The others are added to `left_out`, each under its first reason."""
+        tests: dict[str, NDArray[np.bool_]] = {}
+        if self.sensor:
+            size, inside = f"{self.sensor[0]}x{self.sensor[1]}", _inside(events, 0, 0, *self.sensor)
+            if self.is_guessed and not inside.all():
+                x, y = events.x[inside.argmin()], events.y[inside.argmin()]
+                raise InputError(
+                    f"it has an event at ({x}, {y}), outside the {size} pixels that the network sees. Add --sensor "
+                    "WIDTHxHEIGHT, and --crop or --downsample as needed."
+                )
+            tests[f"outside the {size} sensor"] = inside
+        if self.options.crop:
+            tests["outside the crop"] = _inside(events, *self.crop)
+        if self.options.polarity in ("on", "off"):
+            tests["of the other polarity"] = events.is_on == (self.options.polarity == "on")
+        kept = np.ones(len(events), bool)
+        for reason, passes in tests.items():
+            left_out[reason] += int(np.count_nonzero(kept & ~passes))
+            kept &= passes
+        return kept
+
+    def neurons(self, x: NDArray[Any], y: NDArray[Any], is_on: NDArray[Any]) -> Ints:
+        channels, height, width = self.shape
+        factor, flips = self.options.downsample or 1, self.options.flip or ()
+        x, y = (x - self.crop[0]) // factor, (y - self.crop[1]) // factor
+        x, y = width - 1 - x if "x" in flips else x, height - 1 - y if "y" in flips else y
+        pixel: Ints = x.astype(np.int64) * height + y if "transpose" in flips else y.astype(np.int64) * width + x
+        if channels == 2:
+            pixel += (is_on ^ ("p" in flips)).astype(np.int64) * (height * width)
+        return pixel
+
+
+def _with_polarity(options: EventOptions, events: Events) -> EventOptions:
+    """Events of one kind make one channel."""
+    if options.polarity is None and not events.has_polarity:
+        return replace(options, polarity="merge")
+    return options
+
+
+def _sensor_seen(wanted: Shape, events: Events, options: EventOptions) -> Sensor:
+    """The sensor whose events would just fill a network's input."""
+    factor = options.downsample or 1
+    has_one_channel = options.polarity not in (None, "split")
+    if not events.has_y and (has_one_channel or len(wanted) > 1):
+        return max(wanted[-2:]) * factor, 1
+    if len(wanted) < 2:
+        raise InputError("it does not tell the size of its sensor. Add --sensor WIDTHxHEIGHT.")
+    height, width = wanted[-2:]
+    if "transpose" in (options.flip or ()):
+        height, width = width, height
+    return width * factor, height * factor
+
+
+def _inside(events: Events, left: int, top: int, width: int, height: int) -> NDArray[np.bool_]:
+    return (events.x >= left) & (events.x < left + width) & (events.y >= top) & (events.y < top + height)

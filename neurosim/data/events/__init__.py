@@ -1,1 +1,0 @@
-"""Event recordings: their file formats, and their binning into steps."""

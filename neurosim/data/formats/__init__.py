@@ -1,0 +1,1 @@
+"""The file formats of arrays, pictures, event recordings and whole data sets."""

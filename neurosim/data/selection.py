@@ -1,0 +1,106 @@
+"""What a loader finds, and the choice of a split and of a few samples that stand for all."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurosim.common.arrays import Ints
+from neurosim.data.binning import Recordings
+from neurosim.data.dense_arrays import Arrays
+from neurosim.errors import InputError, listed
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""The split that a folder or a file stands for, by the word in its name."""
+
+
+class FoundSamples(NamedTuple):
+    """The samples of a source, before they are encoded."""
+
+    source: Arrays | Recordings
+    labels: ArrayLike | None = None
+    notes: tuple[str, ...] = ()
+    is_split: bool = False
+    """Whether the loader took account of `--split`."""
+    lengths: Ints | None = None
+    """Each sample's own steps, where an array holds the shorter ones padded with zeros."""
+    kept: Ints | None = None
+    """Which samples these are, where the loader stopped at `--samples` to save reading the rest."""
+    step_time_s: float | None = None
+    """The real length of a step, where the source tells it."""
+    has_class_folders: bool = False
+
+
+def choose_splits(present: Collection[str], requested: str | None) -> tuple[list[str], str]:
+    """The splits to use, and a note that says so."""
+    ordered = [split for split in ("train", "validation", "test") if split in present]
+    if requested == "all":
+        return ordered, f"All splits were used: {', '.join(ordered)}."
+    if requested and requested not in ordered:
+        raise InputError(f"it has no {requested} split, only {' and '.join(ordered)}. Check the path and --split.")
+    chosen = requested or ordered[-1]
+    return [chosen], f"The {chosen} split was used{'; --split chooses another' if len(ordered) > 1 else ''}."
+
+
+def note_on_unused(names: list[str], inputs: list[str]) -> tuple[str, ...]:
+    """`output` and `spikes.<node>` are known: they are there for `--verify`."""
+    unused = [name for name in names if name not in (*inputs, "labels", "output") and not name.startswith("spikes.")]
+    if not unused:
+        return ()
+    hint = "" if "labels" in names else " Classes are read from an array named 'labels'."
+    return (f"These arrays were not used: {listed(unused)}.{hint}",)
+
+
+def is_grouped(labels: ArrayLike) -> bool:
+    """Whether samples of a class stand together: the label changes at most half as often as in a random order."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    changes = np.count_nonzero(np.diff(classes))
+    changes_by_chance = len(classes) - (sizes**2).sum() / len(classes)
+    return len(sizes) > 1 and bool(changes <= changes_by_chance / 2)
+
+
+def spread_over_classes(total: int, n: int) -> Ints:
+    """`n` ascending indices below `total`, one from each of `n` equal stretches.
+
+    Each is random within its stretch, so that the draw cannot fall in step with an order that repeats. The seed is
+    fixed, so that every run and every design gets the same samples.
+    """
+    edges = np.arange(n + 1) * total // n
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def draw_fairly(n: int, total: int, labels: Ints | None) -> Ints:
+    """`n` ascending indices, spread over the data set and over its classes."""
+    if n >= total:
+        return np.arange(total)
+    if labels is None:
+        return spread_over_classes(total, n)
+    classes, sizes = np.unique(labels, return_counts=True)
+    by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+    if n < len(classes):
+        return np.sort(np.concatenate(by_class)[spread_over_classes(total, n)])
+    shares = _shares(n, sizes)
+    chosen = [
+        members[spread_over_classes(len(members), share)] for members, share in zip(by_class, shares, strict=True)
+    ]
+    return np.sort(np.concatenate(chosen))
+
+
+def _shares(n: int, sizes: Ints) -> list[int]:
+    """How many of the `n` each class gets: one, and the rest in proportion to its other samples."""
+    others = np.cumsum(sizes - 1)
+    handed_out = others * (n - len(sizes)) // others[-1]
+    return list(1 + np.diff(handed_out, prepend=0))
+
+
+def kept_samples(limit: int | None, total: int, labels: Ints | None) -> Ints:
+    """What `--samples` keeps: the first so many, unless those would hold only the first classes."""
+    n = min(limit or total, total)
+    if labels is not None and is_grouped(labels):
+        return draw_fairly(n, total, labels)
+    return np.arange(n)

@@ -1,0 +1,165 @@
+"""Importing a model, and checking the network against the model's own forward pass.
+
+One spike that rounding flips would change every layer after it. So each layer is checked on the model's spikes
+rather than the network's, and a neuron may differ only from the step in which it came within rounding of its threshold.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from neurosim.common.arrays import Doubles, Floats
+from neurosim.data.dataset import load_data
+from neurosim.errors import InputError
+from neurosim.experiment.probes import trace_as_trained
+from neurosim.network.importers.nir_file import with_example
+from neurosim.network.importers.torch_recorder import Pass, as_example, first_pass, run_pass
+from neurosim.network.importers.torch_values import TracedLayer
+from neurosim.network.importers.torch_wiring import Tree, Wiring
+from neurosim.network.model import READOUTS, Network
+
+ROUNDING = 1e-4
+"""The relative error that float32 sums reach over thousands of inputs and hundreds of steps."""
+
+_CAUSES = (
+    "The model does something that the network does not: look for a neuron whose code or state it changes, "
+    "for a state that it resets or starts above zero, and for anything random or different between steps."
+)
+
+
+def checked_network(model: torch.nn.Module, example_input: Any) -> Network:
+    model = getattr(model, "_orig_mod", model)
+    recorded = first_pass(model, as_example(model, example_input))
+    wiring = Wiring(recorded)
+    network = Tree(wiring).load()
+    comparison = _OutputCheck(wiring, recorded, "the example")
+    comparison.check_layers()
+    readouts = comparison.matching(_possible_readouts(network))
+    comparison.check_whole(network)
+
+    # An example on which a layer is silent says nothing about its reset, or about the weights after it.
+    rng, example = np.random.default_rng(0), recorded.example
+    noise = torch.as_tensor(rng.random(example.shape) < 0.1).to(example) * (example.abs().max() or 1)
+    excited = run_pass(model, example + noise, recorded.feed, rng)
+    if [(x.name, len(x.drives)) for x in excited.layers] != [(x.name, len(x.drives)) for x in recorded.layers]:
+        raise InputError("which neurons run, or for how long, depends on the data. Run each once in every step.")
+    comparison = _OutputCheck(wiring, excited, "the example with added noise")
+    comparison.check_layers()
+    readout = comparison.matching(readouts)[0]
+    if silent := [layer.name for layer in excited.layers if layer.cell.spikes and not np.any(layer.outputs)]:
+        raise InputError(f"'{silent[0]}' never fires, so it cannot be checked. Pass a longer or larger example.")
+    if readout != "sum":
+        network = Tree(wiring).load(readout)
+    return replace(network, name=type(model).__name__, tree=_remembering_layout(network, wiring, recorded))
+
+
+def _remembering_layout(network: Network, wiring: Wiring, recorded: Pass) -> Mapping[str, Any]:
+    """The network's tree, which tells where the example had its steps unless that was after its samples."""
+    shape = tuple(recorded.example.shape)
+    if recorded.feed != "whole":
+        return with_example(network.tree, shape, None, has_steps=recorded.feed == "stepwise")
+    # The axes along which the first sample's first value moves from one step to the next.
+    places = np.unravel_index(wiring.frames[0, :2, 0], shape)
+    axes = [axis for axis, (first, second) in enumerate(places) if first != second and shape[axis] == recorded.steps]
+    if axes == [0]:
+        return with_example(network.tree, shape, "steps-first")
+    if axes == [len(shape) - 1] and len(shape) > 2:
+        return with_example(network.tree, shape, "steps-last")
+    return network.tree
+
+
+def _possible_readouts(network: Network) -> list[str]:
+    """A model that returns the spikes of one step hardly classifies by them, so spikes are always counted."""
+    neurons = (network[name].neuron for name in network.outputs)
+    return ["sum"] if any(neuron and neuron.threshold is not None for neuron in neurons) else list(READOUTS)
+
+
+class _OutputCheck:
+    def __init__(self, wiring: Wiring, recorded: Pass, what: str) -> None:
+        self.wiring, self.recorded, self.what = wiring, recorded, what
+        self.input = recorded.example.float().cpu().numpy().ravel()[wiring.frames]
+        self.expected = {layer.name: np.stack(layer.outputs, axis=1) for layer in recorded.layers if layer.outputs}
+        self.spiking = [layer for layer in recorded.layers if layer.cell.spikes]
+        self.layers, self.outputs = self._opened(0.0)
+
+    def check_layers(self) -> None:
+        wrong = {}
+        for layer in self.recorded.layers:
+            if (expected := self.expected.get(layer.name)) is not None:
+                found = self.layers[layer.name]
+                differs = found != expected if layer.cell.spikes else _differs(found, expected)
+                wrong[layer] = differs & ~self._on_edge[layer.name] if layer.cell.spikes and differs.any() else differs
+        self._report(wrong, self.layers)
+
+    def matching(self, readouts: list[str]) -> list[str]:
+        """Those that give what the model returns. On a quiet example, several may."""
+        for i, found in zip(self.wiring.readouts, self.outputs, strict=True):
+            returned = self.recorded.returned[i].numbers.ravel()
+            readouts = [readout for readout in readouts if _gives(found.astype(float), readout, returned)]
+        if not readouts:
+            raise InputError(
+                "what it returns is neither its last layer's output in every step, nor their sum or mean, nor the "
+                "last or largest potential of a readout. A sample's class is taken from one of those, so return one."
+            )
+        return readouts
+
+    def check_whole(self, network: Network) -> None:
+        """The network as it will be used, up to each sample's first spike that rounding could flip."""
+        found = _trace(network, self.input)
+        wrong = {layer: found[layer.name] != self.expected[layer.name] for layer in self.spiking}
+        if any(differs.any() for differs in wrong.values()):
+            excused = np.any([edge.any(axis=2, keepdims=True) for edge in self._on_edge.values()], axis=0)
+            self._report({layer: differs & ~excused for layer, differs in wrong.items()}, found)
+
+    @cached_property
+    def _on_edge(self) -> dict[str, NDArray[np.bool_]]:
+        lower, higher = self._opened(-ROUNDING)[0], self._opened(ROUNDING)[0]
+        names = [layer.name for layer in self.spiking]
+        return {name: np.logical_or.accumulate(lower[name] != higher[name], axis=1) for name in names}
+
+    def _opened(self, nudge: float) -> tuple[dict[str, Floats], list[Floats]]:
+        tree = Tree(self.wiring, opened=True, nudge=nudge)
+        network, inputs = tree.load(), {tree.input: self.input}
+        for layer in self.spiking:
+            spikes = inputs[tree.given[layer.name]] = self.expected[layer.name]
+            inputs[tree.kicks[layer.name]] = np.stack(layer.injected, axis=1) if layer.injected else 0 * spikes
+        found = _trace(network, np.concatenate([inputs[source.name] for source in network.inputs], axis=2))
+        return found, [found[name] for name in network.outputs]
+
+    def _report(self, wrong: dict[TracedLayer, NDArray[np.bool_]], found: dict[str, Floats]) -> None:
+        firsts = {layer: np.argwhere(x.swapaxes(0, 1))[0].tolist() for layer, x in wrong.items() if x.any()}
+        if not firsts:
+            return
+        layer = min(firsts, key=lambda layer: (firsts[layer][0], layer.order))
+        step, sample, neuron = firsts[layer]
+        theirs, ours = (values[layer.name][sample, step, neuron] for values in (self.expected, found))
+        raise InputError(
+            f"on {self.what}, the network first differs from the model in '{layer.name}', step {step}, "
+            f"sample {sample}, neuron {neuron}: the model gives {theirs:g} and the network {ours:g}. {_CAUSES}"
+        )
+
+
+def _trace(network: Network, values: Floats) -> dict[str, Floats]:
+    traces = trace_as_trained(
+        network, load_data(values.reshape(*values.shape[:2], *network.input_shape), encoding="direct")
+    )
+    return {name: series.reshape(*series.shape[:2], -1) for name, series in traces.items()}
+
+
+def _differs(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(~np.isclose(found, expected, rtol=0, atol=ROUNDING * np.abs(expected).max() + 1e-6))
+
+
+def _gives(found: Doubles, readout: str, returned: Doubles) -> bool:
+    """The model returns a multiple of the scores; or every step, with time on any axis, which is then summed."""
+    scores = READOUTS[readout](found).ravel()
+    if scores.size == returned.size:
+        readings = [scores * np.abs(returned).sum() / np.abs(scores).sum() if scores.any() else scores]
+    else:
+        readings = [found.transpose(axes).ravel() for axes in ((0, 1, 2), (1, 0, 2), (0, 2, 1)) if readout == "sum"]
+    return any(reading.size == returned.size and not _differs(reading, returned).any() for reading in readings)

@@ -1,0 +1,269 @@
+"""From a NIR graph to a `Network`: shapes are inferred, and chains of linear nodes become projections.
+
+A projection has at most one layer of weights, and each layer of weights is applied once. Where that needs a linear
+node's values, an added layer holds them under the node's name. `deploy.forms` decides which of those a chip keeps.
+"""
+
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import networkx as nx
+
+from neurosim.common.arrays import Doubles, Shape
+from neurosim.errors import InputError, errors_at, suggest
+from neurosim.network.algebra import Delay, LinearStage, Pool, Weights, as_factors, count_weights, fold, pass_biases
+from neurosim.network.importers.nir_conventions import Reading
+from neurosim.network.importers.nir_file import FlatGraph
+from neurosim.network.importers.nir_nodes import (
+    LINEAR_TYPES,
+    NEURON_TYPES,
+    Linear,
+    discretise,
+    input_shape,
+    population_shape,
+)
+from neurosim.network.model import HOLDER, Network, Neuron, Operand, Population, Projection, TrainedLayer, in_step_order
+
+MAX_PATHS = 10_000
+
+
+class _Path(NamedTuple):
+    source: str
+    stages: tuple[LinearStage, ...] = ()
+
+
+@dataclass
+class _Signal:
+    """What a node puts out: a sum of linear maps of populations, and of constants."""
+
+    paths: list[_Path] = field(default_factory=list)
+    biases: dict[int, Doubles] = field(default_factory=dict)
+
+    def has(self, kind: type | tuple[type, ...]) -> bool:
+        return any(isinstance(stage, kind) for path in self.paths for stage in path.stages)
+
+
+def lower(graph: FlatGraph, reading: Reading, name: str) -> Network:
+    return _Lowering(graph, reading).network(name)
+
+
+class _Lowering:
+    def __init__(self, graph: FlatGraph, reading: Reading) -> None:
+        self.nodes, self.reading = graph.nodes, reading
+        self.wiring: nx.DiGraph[str] = nx.DiGraph()
+        # Sorted, so that the order of summation does not depend on how the exporter listed things.
+        self.wiring.add_nodes_from(sorted(graph.nodes))
+        self.wiring.add_edges_from(sorted(graph.edges))
+        self.shapes: dict[str, Shape] = {}
+        self.linear: dict[str, Linear] = {}
+        self.signals: dict[str, _Signal] = {}
+        self.populations: dict[str, Population] = {}
+        self.projections: list[Projection] = []
+        self.trained: dict[str, TrainedLayer] = {}
+        self.neurons: dict[str, Neuron] = {}
+        self.behind_weights: set[str] = set()
+        """The linear nodes whose values have passed through weights since they left any neurons or max pool."""
+
+    def network(self, name: str) -> Network:
+        self._check_nodes()
+        self._infer_shapes()
+        neurons = self._of_type(*NEURON_TYPES)
+        for node in self._of_type("Input"):
+            self.populations[node] = Population(node, self.shapes[node])
+        self.signals = {node: _Signal([_Path(node)]) for node in [*self.populations, *neurons]}
+        for node in neurons:
+            with self._at(node):
+                rules = self.reading.for_node(node, self.nodes[node].type)
+                self.neurons[node] = discretise(self.nodes[node], self.shapes[node], rules)
+        in_loops = {node for loop in nx.strongly_connected_components(self.wiring) if len(loop) > 1 for node in loop}
+        for node in self._linear_order():
+            with self._at(node):
+                self.signals[node] = self._pass_through(node)
+                # In a loop, another layer would move the step of delay that closes it.
+                if self.signals[node].has(Weights) and len(self.wiring[node]) > 1 and node not in in_loops:
+                    self._hold_values(node)
+        for node in neurons:
+            self._add_population(node, self.neurons[node], self._arriving(node))
+        outputs = tuple(dict.fromkeys(self._output(node) for node in self._of_type("Output")))
+        populations, projections = in_step_order(*self._marked_as_added(outputs))
+        conventions = self.reading.describe({node: self.nodes[node].type for node in neurons})
+        return Network(populations, projections, outputs, tuple(self.trained.values()), name, conventions)
+
+    def _at(self, node: str) -> AbstractContextManager[None]:
+        return errors_at(f"node '{node}' ({self.nodes[node].type})")
+
+    def _of_type(self, *types: str) -> list[str]:
+        return [name for name in self.wiring if self.nodes[name].type in types]
+
+    def _check_nodes(self) -> None:
+        supported = [*NEURON_TYPES, *(kind for kind in LINEAR_TYPES if kind != "Wire"), "Input"]
+        for name, node in self.nodes.items():
+            if node.type not in (*supported, "Wire"):
+                raise InputError(
+                    f"node '{name}' has the unsupported type {node.type}. Replace it with one of: "
+                    f"{', '.join(supported)}."
+                )
+            if node.type == "Input" and self.wiring.in_degree(name):
+                raise InputError(f"an edge leads into the Input node '{name}'. Remove it.")
+        for kind in ("Input", "Output"):
+            if not self._of_type(kind):
+                raise InputError(f"the graph has no {kind} node. Add one.")
+        neurons = self._of_type(*NEURON_TYPES)
+        for name in self.reading.overridden_nodes:
+            if name not in neurons:
+                raise InputError(f"a convention names '{name}', which is no neuron node. {suggest(name, neurons)}")
+
+    def _infer_shapes(self) -> None:
+        inputs = self._of_type("Input")
+        for name in inputs:
+            readers = [self.nodes[reader] for reader in self.wiring.successors(name)]
+            with self._at(name):
+                self.shapes[name] = input_shape(self.nodes[name], readers, self.reading.exporter.leaves_batch_axes)
+        arriving: dict[str, tuple[str, Shape]] = {}
+        for source, name in nx.edge_bfs(self.wiring, inputs):
+            node, shape = self.nodes[name], self.shapes[source]
+            first, first_shape = arriving.setdefault(name, (source, shape))
+            with self._at(name):
+                if not _addable(first_shape, shape):
+                    raise InputError(
+                        f"it receives shape {list(first_shape)} from '{first}' but {list(shape)} from "
+                        f"'{source}'. Make the two agree."
+                    )
+                if first != source:
+                    continue
+                if node.type in NEURON_TYPES:
+                    self.shapes[name] = population_shape(node, shape)
+                else:
+                    self.linear[name] = LINEAR_TYPES[node.type](name, node, shape, self.reading.default.dt)
+                    self.shapes[name] = self.linear[name].shape
+        if stray := [name for name in self.wiring if name not in self.shapes]:
+            raise InputError(f"no path leads from an input to node '{stray[0]}'. Connect it or remove it.")
+
+    def _linear_order(self) -> list[str]:
+        linear_part = self.wiring.subgraph(self.linear)
+        try:
+            return list(nx.lexicographical_topological_sort(linear_part))
+        except nx.NetworkXUnfeasible:
+            loop = " -> ".join(edge[0] for edge in nx.find_cycle(linear_part))
+            raise InputError(f"the loop {loop} has no neuron in it. Add one, or remove the loop.") from None
+
+    def _arriving(self, name: str) -> _Signal:
+        total = _Signal()
+        for source in self.wiring.predecessors(name):
+            total.paths += self.signals[source].paths
+            for onset, bias in self.signals[source].biases.items():
+                total.biases[onset] = total.biases.get(onset, 0.0) + bias
+        if len(total.paths) > MAX_PATHS:
+            raise InputError(f"over {MAX_PATHS:,} paths lead to '{name}', which is past the limit.")
+        return total
+
+    def _pass_through(self, name: str) -> _Signal:
+        _, stage, bias = self.linear[name]
+        if self.nodes[name].type == "MaxPool2d" and stage:
+            return self._max_pool(name, stage)
+        if isinstance(stage, Weights):
+            self._hold_addends(name)
+        if isinstance(stage, Weights) or self.behind_weights.intersection(self.wiring.predecessors(name)):
+            self.behind_weights.add(name)
+        signal = self._arriving(name)
+        if stage is None:
+            return signal
+        paths = [_Path(path.source, (*path.stages, stage)) for path in signal.paths]
+        if not isinstance(stage, Weights):
+            return _Signal(paths, pass_biases(stage, signal.biases))
+        return _Signal(paths, {0: bias} if bias is not None and bias.any() else {})
+
+    def _hold_addends(self, name: str) -> None:
+        """Hold what feeds a layer of weights if it has weights of its own, or is scaled into a sum of real values.
+
+        Each addend then meets the very same weights, so that the sum can be made first.
+        """
+        paths = self._arriving(name).paths
+        routes = {tuple(stage for stage in path.stages if not isinstance(stage, Delay)) for path in paths}
+        is_uneven_sum = len(routes) > 1 and not all(self._spikes(path.source) for path in paths)
+        for source in self.wiring.predecessors(name):
+            has_stages = any(path.stages for path in self.signals[source].paths)
+            if source not in self.populations and (source in self.behind_weights or (is_uneven_sum and has_stages)):
+                self._hold_values(source)
+
+    def _spikes(self, name: str) -> bool:
+        """False for an input, which may be real."""
+        return name in self.neurons and self.neurons[name].threshold is not None
+
+    def _max_pool(self, name: str, windows: LinearStage) -> _Signal:
+        """A maximum does not distribute over a sum, so it must be taken of one population's own values."""
+        signal = self._arriving(name)
+        source = signal.paths[0].source
+        if len(signal.paths) > 1 or signal.paths[0].stages:
+            first, *others = self.wiring.predecessors(name)
+            source = f"{name}.sum" if others else first
+            self.shapes[source], self.signals[source] = self.shapes[first], signal
+            self._hold_values(source)
+        self._add_population(name, Neuron(decay=0.0, takes_max=True), _Signal([_Path(source, (windows,))]))
+        return _Signal([_Path(name)])
+
+    def _hold_values(self, name: str) -> None:
+        """Give a linear node's values neurons without memory, as they must be computed somewhere."""
+        self._add_population(name, HOLDER, self.signals[name])
+        self.signals[name] = _Signal([_Path(name)])
+
+    def _output(self, name: str) -> str:
+        sources = list(self.wiring.predecessors(name))
+        node = sources[0] if len(sources) == 1 else name
+        (first, *others) = self.signals[node].paths
+        is_plain = not others and not first.stages and first.source not in self._of_type("Input")
+        if is_plain and (first.source == node or node not in self.behind_weights):
+            return first.source
+        node = name if node in self.populations else node
+        self._hold_values(node)
+        return node
+
+    def _add_population(self, name: str, neuron: Neuron, signal: _Signal) -> None:
+        self.populations[name] = Population(name, self.shapes[name], neuron, signal.biases)
+        for path in signal.paths:
+            names = tuple(stage.name for stage in path.stages if isinstance(stage, Weights | Pool))
+            for delay, connectivity in fold(path.stages, math.prod(self.shapes[path.source])):
+                self.projections.append(Projection(path.source, name, connectivity, delay, bool(names), names))
+            self._add_trained_layers(path, name)
+
+    def _add_trained_layers(self, path: _Path, target: str) -> None:
+        operand: Operand | None = Operand(path.source)
+        for stage in (stage for stage in path.stages if isinstance(stage, Weights | Pool)):
+            trained = self.trained[stage.name] = self.trained.get(stage.name) or _as_trained(stage, target)
+            if operand and operand not in trained.operands:
+                self.trained[stage.name] = replace(trained, operands=(*trained.operands, operand))
+            if operand and isinstance(stage, Pool):
+                operand = Operand(path.source, (stage.rows.n_target, stage.columns.n_target))
+            else:
+                operand = None
+
+    def _marked_as_added(self, outputs: tuple[str, ...]) -> tuple[list[Population], list[Projection]]:
+        """The values that leave the network are its readout, whatever node gives them."""
+        added = {name for name, population in self.populations.items() if population.takes_max}
+        added |= self.populations.keys() - {*self._of_type("Input"), *self.neurons, *outputs}
+        weights = {name for name, linear in self.linear.items() if isinstance(linear.stage, Weights)}
+
+        def is_added(projection: Projection) -> bool:
+            if weights.isdisjoint(projection.stages):
+                return projection.source in added or projection.target in added
+            # A batch norm on a sum is written as a layer of weights, since in NIR only those have a bias.
+            is_held = projection.source in added and not self.populations[projection.source].takes_max
+            return is_held and as_factors(projection.connectivity) is not None
+
+        populations = [replace(p, is_added=p.name in added) for p in self.populations.values()]
+        return populations, [replace(p, is_added=is_added(p)) for p in self.projections]
+
+
+def _addable(first: Shape, second: Shape) -> bool:
+    first, second = (tuple(n for n in shape if n != 1) for shape in (first, second))
+    return first == second or (math.prod(first) == math.prod(second) and len(first) != len(second))
+
+
+def _as_trained(stage: Weights | Pool, target: str) -> TrainedLayer:
+    if isinstance(stage, Pool):
+        adds = stage.kernel().n_synapses
+        return TrainedLayer(stage.name, target, 0, macs=0, adds=adds, geometry=stage.geometry, is_weighted=False)
+    weights, macs = count_weights(stage.connectivity, stage.repeats)
+    return TrainedLayer(stage.name, target, weights, macs=macs, adds=macs, geometry=stage.geometry)

@@ -1,0 +1,312 @@
+"""NIR's nodes: neurons, turned from differential equations into steps, and stateless nodes as linear stages."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from neurosim.common.arrays import Doubles, Shape
+from neurosim.errors import InputError
+from neurosim.network.algebra import Delay, LinearStage, Pool, Scale, Weights
+from neurosim.network.connectivity import Kernel, Sparse, Taps
+from neurosim.network.importers.nir_conventions import Conventions, Gain
+from neurosim.network.importers.nir_file import Node
+from neurosim.network.model import Neuron, Reset
+
+NEURON_TYPES = ("IF", "LIF", "CubaLIF", "I", "LI", "CubaLI", "Threshold")
+_PARAMETERS = ("r", "tau", "tau_mem", "tau_syn", "w_in", "v_leak", "v_threshold", "v_reset", "threshold")
+
+
+def population_shape(node: Node, incoming: Shape) -> Shape:
+    """The shape that arrives, unless the parameters arrange as many neurons in another way."""
+    for key in _PARAMETERS:
+        shape = np.shape(node.fields.get(key, 0))
+        if len(incoming) != len(shape) and math.prod(shape) == math.prod(incoming) > 1:
+            return shape if len(incoming) == 1 or len(shape) == 1 else incoming
+    return incoming
+
+
+def per_neuron(values: Doubles, shape: Shape, key: str) -> Doubles:
+    """One value for each neuron, in flat order."""
+    if values.size == math.prod(shape) and (values.ndim != len(shape) or values.shape == shape):
+        return values.ravel()
+    try:
+        return np.broadcast_to(values.reshape(()) if values.size == 1 else values, shape).ravel()
+    except ValueError:
+        raise InputError(
+            f"'{key}' has shape {list(values.shape)}, but its input has shape {list(shape)}. "
+            "Make the sizes of the two layers agree."
+        ) from None
+
+
+def discretise(node: Node, shape: Shape, rules: Conventions) -> Neuron:
+    def parameter(key: str, default: float | None = None) -> Doubles:
+        may_be_infinite = key.startswith("tau") or key in ("r", "w_in", "v_threshold")
+        return per_neuron(node.numbers(key, default, may_be_infinite), shape, key)
+
+    if node.type == "Threshold":
+        return Neuron(decay=0.0, threshold=parameter("threshold"), fires_at_threshold=rules.compare == ">=")
+    if node.type in ("I", "IF"):
+        neuron = Neuron(gain=integrator_gain(parameter("r"), rules) if rules.gain == "nir" else 1.0)
+    else:
+        tau_key = "tau_mem" if node.type.startswith("Cuba") else "tau"
+        decay, gain = leaky_step(parameter(tau_key), parameter("r"), rules, rules.gain, tau_key)
+        rest = parameter("v_leak", 0.0)
+        neuron = Neuron(decay, gain, (1 - decay) * rest, v_start=rest if rules.v_start == "v_leak" else 0.0)
+    if node.type.startswith("Cuba"):
+        decay, gain = leaky_step(parameter("tau_syn"), parameter("w_in", 1.0), rules, rules.syn_gain, "tau_syn")
+        neuron = replace(neuron, syn_decay=decay, syn_gain=gain)
+    if not node.type.endswith("IF") or rules.reset == "none":
+        return neuron
+    return _spiking(neuron, parameter("v_threshold"), parameter("v_reset", 0.0), rules)
+
+
+def _spiking(neuron: Neuron, threshold: Doubles, v_reset: Doubles, rules: Conventions) -> Neuron:
+    reset = Reset(rules.reset)
+    if rules.multi_spike and reset.looks_back:
+        raise InputError(f"reset {reset} allows one spike per step. Add --convention multi_spike=false.")
+    if reset.looks_back and (rules.refractory_steps or rules.adaptation):
+        raise InputError(f"a refractory or adaptive neuron cannot have reset {reset}. Use zero or subtract.")
+    if rules.multi_spike and (threshold <= 0).any():
+        raise InputError("several spikes per step need a threshold above 0. Add --convention multi_spike=false.")
+    return replace(
+        neuron,
+        threshold=np.minimum(threshold, np.finfo(np.float32).max),
+        v_reset=v_reset,
+        v_start=v_reset if rules.v_start == "v_reset" else neuron.v_start,
+        v_min=-math.inf if rules.v_min is None else rules.v_min,
+        reset=reset,
+        fires_at_threshold=rules.compare == ">=",
+        multi_spike=rules.multi_spike,
+        refractory_steps=rules.refractory_steps or 0,
+        adaptation=rules.adaptation or 0.0,
+        adaptation_decay=math.exp(-rules.dt / (rules.adaptation_tau or math.inf)),
+    )
+
+
+def integrator_gain(r: Doubles, rules: Conventions) -> Doubles:
+    """The input's gain, per step, of `dv/dt = r x`."""
+    return _finite(_snap(r * rules.dt), "r") if rules.gain == "nir" else np.ones_like(r)
+
+
+def leaky_step(tau: Doubles, r: Doubles, rules: Conventions, kind: Gain, key: str) -> tuple[Doubles, Doubles]:
+    """The decay and the input's gain, per step, of `tau dv/dt = -v + r x`."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        rate = rules.dt / tau
+        # snnTorch stores a decay of 1 as tau = r = inf, and one above 1, which it clamps, as both negative.
+        nir_gain = np.where(np.isinf(tau) & np.isinf(r), 1.0, r * rate)
+        if ((tau < 0) & (r >= 0)).any():
+            raise InputError(f"'{key}' is negative. Export the network again with positive time constants.")
+        decay = _snap(np.minimum(1 - rate if rules.decay == "euler" else np.exp(-rate), 1.0))
+        gain = {"nir": nir_gain, "zoh": r * (1 - decay), "one": np.ones_like(r), "decay": decay}[kind]
+    if (decay < -1e-6).any():
+        raise InputError(
+            f"'{key}' ({tau[decay.argmin()]:g}) is shorter than the step (dt {rules.dt:g}), so the decay would be "
+            "negative. Check --from and --dt."
+        )
+    return np.maximum(decay, 0.0), _snap(_finite(gain, "r"))
+
+
+def _finite(gain: Doubles, key: str) -> Doubles:
+    if not (np.abs(gain) <= np.finfo(np.float32).max).all():
+        raise InputError(f"'{key}' gives the input an infinite gain. Check --from and --dt.")
+    return gain
+
+
+def _snap(values: Doubles) -> Doubles:
+    """Undo the rounding of float32 time constants, which would flip spikes where v equals the threshold."""
+    on_grid = np.round(values * 4096) / 4096
+    return np.where(np.isclose(values, on_grid, rtol=1e-6, atol=0), on_grid, values)
+
+
+MAX_LAYER_SIZE = 2**27
+MAX_DELAY_STEPS = 2**20
+MAX_LISTED = 2**28
+_REMEDY = "Make the sizes of the two layers agree."
+
+
+class Linear(NamedTuple):
+    shape: Shape
+    stage: LinearStage | None = None
+    bias: Doubles | None = None
+
+
+def checked_shape(shape: Shape) -> Shape:
+    if not 0 < math.prod(shape) <= MAX_LAYER_SIZE:
+        raise InputError(f"its shape is {list(shape)}, but a layer must have 1 to {MAX_LAYER_SIZE:,} values.")
+    return shape
+
+
+def _check_listed(count: int, what: str) -> None:
+    if count > MAX_LISTED:
+        raise InputError(f"it makes {count:,} {what}, past the limit of {MAX_LISTED:,}. Check its input's shape.")
+
+
+def input_shape(node: Node, readers: list[Node], may_be_batched: bool) -> Shape:
+    """Without the batch and time axes that some exporters leave in."""
+    shape = tuple(node.integers("shape", None, least=1))
+    for reader in readers if may_be_batched else []:
+        weight = np.shape(reader.fields.get("weight", ()))
+        if len(weight) > 1 and len(shape) >= len(weight) and shape[1 - len(weight)] == weight[1]:
+            shape = shape[1 - len(weight) :]
+    while len(shape) > 3 and shape[0] == 1:
+        shape = shape[1:]
+    return checked_shape(shape)
+
+
+def _dense(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    weight = node.numbers("weight")
+    if weight.ndim != 2:
+        raise InputError(f"'weight' has shape {list(weight.shape)}, but must be [outputs, inputs].")
+    n_out, n_in = weight.shape
+    if n_in == math.prod(shape):
+        out_shape, stage = (n_out,), Weights(name, Kernel.dense(weight), geometry={"channels": n_out})
+        return Linear(out_shape, stage, per_neuron(node.numbers("bias", 0.0), out_shape, "bias"))
+    if n_in != shape[-1] and n_out == math.prod(shape):
+        raise InputError(
+            f"it takes {n_in} inputs, but receives shape {list(shape)}, so its weights seem to be transposed. They "
+            "must be [outputs, inputs]. If the exporter did this, transpose those of every layer, square ones too."
+        )
+    if n_in != shape[-1]:
+        raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
+    _check_listed(math.prod(shape[:-1]) * weight.size, "synapses")
+    along_last_axis = Sparse.of(sparse.kron(sparse.eye_array(math.prod(shape[:-1])), weight.T))
+    result = checked_shape((*shape[:-1], n_out))
+    bias = per_neuron(node.numbers("bias", 0.0), result, "bias")
+    return Linear(result, Weights(name, along_last_axis, repeats=math.prod(shape[:-1])), bias)
+
+
+def _sparse(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    """Our own node, in SciPy's CSR form: NIR has none that a large sparse layer would fit in."""
+    n_out, n_in = node.integers("shape", 2, least=1)
+    if n_in != math.prod(shape):
+        raise InputError(f"it takes {n_in} inputs, but receives shape {list(shape)}. {_REMEDY}")
+    weight = node.numbers("weight") if np.size(node.fields.get("weight", ())) else np.zeros(0)
+    try:
+        parts = (weight, node.fields["indices"], node.fields["indptr"])
+        matrix = sparse.csr_array(parts, shape=(checked_shape((n_out,))[0], n_in))
+        matrix.check_format()
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"its sparse matrix is damaged ({error}). Save the network again.") from None
+    synapses = Sparse.of(matrix.T)
+    bias = per_neuron(node.numbers("bias", 0.0), (n_out,), "bias")
+    out_shape = tuple(node.integers("output_shape", None, least=1)) if "output_shape" in node.fields else (n_out,)
+    if math.prod(out_shape) != n_out:
+        raise InputError(f"'output_shape' is {list(out_shape)}, but it has {n_out} outputs. Save the network again.")
+    return Linear(out_shape, Weights(name, synapses, geometry={"channels": n_out}), bias)
+
+
+def _as_image(shape: Shape, n_axes: int) -> Shape:
+    """Channels and `n_axes` spatial axes, with a batch axis of 1 dropped or a channel axis of 1 added."""
+    while len(shape) > n_axes + 1 and shape[0] == 1:
+        shape = shape[1:]
+    if len(shape) not in (n_axes, n_axes + 1):
+        raise InputError(f"it takes channels and {n_axes} more axes, but receives shape {list(shape)}. {_REMEDY}")
+    return (1,) * (n_axes + 1 - len(shape)) + shape
+
+
+def _windows(node: Node, extent: Shape, size: Shape) -> list[Taps]:
+    strides = node.integers("stride", len(size), least=1, default=1)
+    dilations = node.integers("dilation", len(size), least=1, default=1)
+    if isinstance(named := node.fields.get("padding"), str) and named in ("same", "valid"):
+        totals = [(k - 1) * dilation * (named == "same") for k, dilation in zip(size, dilations, strict=True)]
+    else:
+        totals = [2 * padding for padding in node.integers("padding", len(size), least=0, default=0)]
+    checked_shape(tuple(n + total for n, total in zip(extent, totals, strict=True)))
+    for n, k, stride, total in zip(extent, size, strides, totals, strict=True):
+        _check_listed((n + total) // stride * k, "window positions along one axis")
+    windows = [
+        Taps.window(n, k, stride, (total // 2, total - total // 2), dilation)
+        for n, k, stride, total, dilation in zip(extent, size, strides, totals, dilations, strict=True)
+    ]
+    if not all(len(taps) for taps in windows):
+        raise InputError(f"its window {list(size)} does not fit its input {list(extent)}. {_REMEDY}")
+    return windows
+
+
+def _convolution(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    n_axes = 1 if node.type == "Conv1d" else 2
+    weight = node.numbers("weight")
+    (groups,) = node.integers("groups", 1, least=1, default=1)
+    if weight.ndim != n_axes + 2 or len(weight) % groups:
+        raise InputError(f"'weight' has shape {list(weight.shape)}, which no {node.type} of {groups} group(s) has.")
+    channels, *extent = _as_image(shape, n_axes)
+    if channels != weight.shape[1] * groups:
+        raise InputError(f"it takes {weight.shape[1] * groups} channel(s), but receives shape {list(shape)}. {_REMEDY}")
+    windows = _windows(node, tuple(extent), weight.shape[2:])
+    result = checked_shape((len(weight), *(taps.n_target for taps in windows)))
+    rows, columns = windows if n_axes == 2 else (Taps.whole(), windows[0])
+    kernel = Kernel.convolution(weight if n_axes == 2 else weight[:, :, None], rows, columns, groups)
+    bias = np.repeat(per_neuron(node.numbers("bias", 0.0), result[:1], "bias"), kernel.target_pixels)
+    geometry = {"channels": max(channels, len(weight)), "kernel_side": max(weight.shape[2:])}
+    geometry |= {"input_side": max(extent), "output_side": max(result[1:])}
+    for key in ("stride", "dilation", "padding"):
+        is_named = isinstance(node.fields.get(key), str)
+        geometry[key] = geometry["kernel_side"] // 2 if is_named else int(node.numbers(key, key != "padding").max())
+    geometry["least_stride"] = min(node.integers("stride", n_axes, least=1, default=1))
+    geometry["is_square"] = kernel.weights.shape[1] == kernel.weights.shape[2]
+    return Linear(result, Weights(name, kernel, geometry=geometry), bias)
+
+
+def _pool(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    channels, *extent = _as_image(shape, 2)
+    size = tuple(node.integers("kernel_size", 2, least=1))
+    rows, columns = _windows(node, tuple(extent), checked_shape(size))
+    if size == (1, 1) and rows.is_identity and columns.is_identity and node.type != "MaxPool2d":
+        # An adaptive pool to the size that its input has.
+        return Linear((channels, *extent))
+    scale = 1 / math.prod(size) if node.type == "AvgPool2d" else 1.0
+    is_tiling = all(
+        np.array_equal(taps.source, taps.target * side + taps.entry)
+        for taps, side in zip((rows, columns), size, strict=True)
+    )
+    geometry = {"pool_side": max(size), "is_square": size[0] == size[1], "is_tiling": is_tiling}
+    return Linear((channels, rows.n_target, columns.n_target), Pool(name, channels, rows, columns, scale, geometry))
+
+
+def _flatten(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    # Exporters disagree on whether the axes count a batch axis. The order of the values is the same
+    # either way, and the next node takes whichever reading fits it.
+    (first,) = node.integers("start_dim", 1, least=-len(shape), default=0)
+    (last,) = node.integers("end_dim", 1, least=-len(shape), default=-1)
+    first, last = (axis % len(shape) if axis < 0 else min(axis, len(shape) - 1) for axis in (first, last))
+    return Linear((*shape[:first], math.prod(shape[first : last + 1]), *shape[max(first, last + 1) :]))
+
+
+def _scale(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    return Linear(shape, Scale(per_neuron(node.numbers("scale"), shape, "scale")))
+
+
+def _delay(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    steps = per_neuron(node.numbers("delay"), shape, "delay") / dt
+    whole = np.round(steps)
+    if (bad := ~np.isclose(steps, whole, rtol=1e-5, atol=1e-4) | (whole < 0) | (whole > MAX_DELAY_STEPS)).any():
+        raise InputError(
+            f"a delay of {steps[bad][0] * dt:g} is {steps[bad][0]:g} steps of dt {dt:g}, but must be a whole "
+            f"number from 0 to {MAX_DELAY_STEPS:,}. Check --dt."
+        )
+    return Linear(shape, Delay(whole.astype(np.int64)))
+
+
+def _wire(name: str, node: Node, shape: Shape, dt: float) -> Linear:
+    return Linear(shape)
+
+
+LINEAR_TYPES: dict[str, Callable[[str, Node, Shape, float], Linear]] = {
+    "Affine": _dense,
+    "Linear": _dense,
+    "Conv1d": _convolution,
+    "Conv2d": _convolution,
+    "SumPool2d": _pool,
+    "AvgPool2d": _pool,
+    "MaxPool2d": _pool,
+    "SparseAffine": _sparse,
+    "Flatten": _flatten,
+    "Scale": _scale,
+    "Delay": _delay,
+    "Wire": _wire,
+    "Output": _wire,
+}

@@ -1,0 +1,264 @@
+"""A report as HTML, Markdown, LaTeX, CSV or figures, in which users' names stay text. A file's suffix chooses."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+import jinja2
+from markupsafe import Markup
+
+from neurosim.common.csv_files import csv_line, printable
+from neurosim.common.files import PathLike, check_writable, write_whole
+from neurosim.errors import DoesNotFitError, InputError
+from neurosim.report import sections
+from neurosim.report.document import Article, Chart, ReportTable, TableCell, prefixed
+from neurosim.report.sections import side_by_side
+from neurosim.results.schema import FILE_NAME, Result, load_result
+
+if TYPE_CHECKING:
+    from neurosim.sweep.outcome import Sweep
+
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    character: f"{{{character}}}" for character in "[]*"
+}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "'": r"\textquotesingle{}"}
+_LATEX |= {'"': r"\textquotedbl{}", "µ": r"\textmu{}", "×": r"$\times$", "−": "$-$", "²": "$^2$", "…": r"\ldots{}"}
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_LONG_TEXT = 30
+_LONG_TABLE = 30
+
+
+def is_numeric(table: ReportTable, column: int) -> bool:
+    return any(isinstance(row[column], TableCell) for row in table.rows)
+
+
+def csv(table: ReportTable) -> str:
+    """With the mark by which a spreadsheet knows UTF-8."""
+    header, rows = table.values()
+    return "\ufeff" + csv_line(header) + "".join(map(csv_line, rows))
+
+
+def markdown(articles: Sequence[Article]) -> Iterator[str]:
+    for article in articles:
+        yield f"# {_markdown(article.title)}\n\n"
+        for section in article.sections:
+            yield f"## {_markdown(section.title)}\n\n"
+            yield from (f"{_markdown(text)}\n\n" for text in section.lines)
+            if section.facts:
+                yield _markdown_table(ReportTable("", ("", ""), list(section.facts)))
+            if section.command:
+                yield f"    {printable(section.command)}\n\n"
+            yield from (f"### {_markdown(t.title)}\n\n{_markdown_table(t)}" for t in section.tables.values())
+            yield from (f"{_markdown(text)}\n\n" for text in section.notes)
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&|$~#]|^[-+=])", r"\\\1", printable(text))
+
+
+def _markdown_table(table: ReportTable) -> str:
+    rule = ["--:" if is_numeric(table, column) else "---" for column in range(len(table.header))]
+    rows = [map(_markdown, table.header), rule, *(map(_markdown, row) for row in table.rows)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n"
+
+
+def latex(articles: Sequence[Article]) -> Iterator[str]:
+    yield "% For \\input. It needs \\usepackage{booktabs,graphicx,longtable} and \\usepackage[T1]{fontenc}.\n"
+    yield "% Names in letters other than Latin need XeLaTeX or LuaLaTeX, and a font that has them.\n\n"
+    for article in articles:
+        # LaTeX can hold back only so many tables.
+        yield "" if article is articles[0] else "\\clearpage\n"
+        for section in (section for section in article.sections if section.tables or section.facts):
+            facts = [ReportTable(section.title, ("", ""), list(section.facts))] if section.facts else []
+            yield from (_latex_table(table, article.title) for table in (*facts, *section.tables.values()))
+            yield from (f"{{\\footnotesize\\raggedright\\noindent {_latex(text)}\\par}}\n\n" for text in section.notes)
+
+
+def _latex(text: str) -> str:
+    """Braces keep hyphens and commas from joining into other marks."""
+    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(_LATEX.get(letter, letter) for letter in printable(text)))
+
+
+def _latex_table(table: ReportTable, subject: str) -> str:
+    columns = "".join(_latex_column(table, column) for column in range(len(table.header)))
+    header, *rows = (" & ".join(map(_latex, row)) + " \\\\\n" for row in (table.header, *table.rows))
+    head = "\\toprule\n" + (f"{header}\\midrule\n" if any(table.header) else "")
+    caption = f"\\caption{{{_latex(f'{table.title}: {subject}')}}}"
+    small, body = "\\footnotesize\\setlength{\\tabcolsep}{3pt}", f"{''.join(rows)}\\bottomrule\n"
+    if len(rows) > _LONG_TABLE:
+        start = f"\\begin{{longtable}}{{{columns}}}\n{caption} \\\\\n{head}\\endfirsthead\n{head}\\endhead\n"
+        return f"{{{small}\n{start}{body}\\end{{longtable}}}}\n\n"
+    tabular = f"\\begin{{tabular}}{{{columns}}}\n{head}{body}\\end{{tabular}}"
+    return f"\\begin{{table}}[!htbp]\n\\centering{small}\n{caption}\n{_SHRUNK_TO_FIT}{{{tabular}}}\n\\end{{table}}\n\n"
+
+
+def _latex_column(table: ReportTable, column: int) -> str:
+    """Columns of long text wrap, and share the line."""
+    long = [
+        i for i in range(len(table.header)) if any(len(row[i]) > _LONG_TEXT and " " in row[i] for row in table.rows)
+    ]
+    if column in long:
+        return f"p{{{(0.78 if len(table.header) == 2 else 0.36) / len(long):.2f}\\linewidth}}"
+    return "r" if is_numeric(table, column) else "l"
+
+
+def chart_bytes(chart: Chart, kind: str) -> bytes | None:
+    """None for a saved SVG in another format."""
+    if chart.draw is None:
+        return chart.saved_svg if kind == "svg" else None
+    from neurosim.common.plot_style import render_figure
+
+    return render_figure(chart.draw, kind)
+
+
+def _picture(chart: Chart) -> Markup:
+    svg = chart_bytes(chart, "svg") or b""
+    if chart.draw is None:
+        # As an image, a file from a folder can neither run a script nor load anything.
+        return Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">').format(
+            chart.caption, b64encode(svg).decode()
+        )
+    text = svg.decode()
+    return Markup(text[text.index("<svg") :])
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("neurosim.report", "")
+    options = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
+    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **options)  # type: ignore[arg-type]
+    return environment.get_template("page.html", globals={"picture": _picture, "is_numeric": is_numeric})
+
+
+def html(articles: Sequence[Article], whole_page: bool = True) -> str:
+    return _template().render(articles=articles, whole_page=whole_page)
+
+
+# From results to files. A file's suffix chooses the format.
+
+
+DEFAULT_PATH = "reports/report.html"
+_ONE_FILE: dict[str, Any] = {"html": html, "htm": html, "md": markdown, "tex": latex}
+_KINDS = ("html", "md", "tex", "csv", "svg", "pdf", "png")
+
+
+@runtime_checkable
+class Reportable(Protocol):
+    """Such as a comparison."""
+
+    def articles(self, command: str | None) -> list[Article]: ...
+
+
+Source: TypeAlias = "Result | PathLike | Sequence[Result | PathLike] | Sweep | Reportable | DoesNotFitError"
+
+
+def write_report(
+    results: Source, out: PathLike = DEFAULT_PATH, overwrite: bool = False, *, command: str | None = None
+) -> list[Path]:
+    """From results, their files or folders, a sweep or its folder, a comparison, or a `DoesNotFitError`.
+
+    `.html`, `.md` and `.tex` make one file. `.csv` makes one for each table, and `.svg`, `.pdf` and `.png` one for each
+    figure, as `NAME-energy.csv` and so on. `command` is the one that made a sweep or a comparison. Gives the files.
+    """
+    try:
+        return _write(results, out, overwrite, command)
+    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
+        # A file can hold the right types and still lack a count, or name a layer that it does not have.
+        given = results if isinstance(results, list | tuple) else [results]
+        if not (files := [str(one) for one in given if isinstance(one, str | os.PathLike)]):
+            raise
+        raise InputError(
+            f"{' or '.join(files)}: this result is damaged, as its parts do not agree ({error!r}). Run it again."
+        ) from error
+
+
+def _write(results: Source, out: PathLike, overwrite: bool, command: str | None) -> list[Path]:
+    path, kind = _destination(out)
+    if kind in _ONE_FILE:
+        check_writable(path, overwrite)
+        return [write_whole(path, _ONE_FILE[kind](_articles(results, command)), overwrite)]
+    parts: dict[Path, Any] = {
+        path.with_stem(f"{path.stem}-{prefix}{name}"): part
+        for prefix, article in prefixed(_articles(results, command, with_data=kind == "csv"))
+        for name, part in (article.tables() if kind == "csv" else article.charts()).items()
+    }
+    for file in parts:
+        check_writable(file, overwrite)
+    contents = [csv(part) if kind == "csv" else chart_bytes(part, kind) for part in parts.values()]
+    if not contents:
+        raise InputError(f"{out}: nothing fits, so there is nothing to draw. Write an .html report.")
+    if None in contents:
+        raise InputError(
+            f"{out}: a sweep's folder keeps its figures as SVG. Add --report {out} to the sweep's command."
+        )
+    return [write_whole(file, content or "", overwrite) for file, content in zip(parts, contents, strict=True)]
+
+
+def check_destination(out: PathLike, overwrite: bool) -> None:
+    """Refuse before the work what `write_report` would refuse after it."""
+    path, kind = _destination(out)
+    if kind in _ONE_FILE:
+        return check_writable(path, overwrite)
+    earlier = (file for file in path.parent.glob(f"*{path.suffix}") if file.name.startswith(f"{path.stem}-"))
+    return check_writable(next(earlier, path.with_stem(f"{path.stem}-summary")), overwrite)
+
+
+def report_tables(results: Source) -> dict[str, list[dict[str, object]]]:
+    """Each table as rows of exact numbers, which `pandas.DataFrame` takes."""
+    return {
+        prefix + name: [dict(zip(header, row, strict=True)) for row in rows]
+        for prefix, article in prefixed(_articles(results, with_data=True))
+        for name, table in article.tables().items()
+        for header, rows in [table.values()]
+    }
+
+
+def report_html(results: Source, brief: bool = False) -> str:
+    """For a notebook. A `brief` one has only a result's answer and its main tables."""
+    is_brief = brief and isinstance(results, Result)
+    return html([sections.answer(results)] if is_brief else _articles(results), whole_page=False)  # type: ignore[arg-type]
+
+
+def _destination(out: PathLike) -> tuple[Path, str]:
+    path = Path(out)
+    if path.is_dir() or not path.suffix:
+        path /= Path(DEFAULT_PATH).name
+    if (kind := path.suffix[1:].lower()) not in (*_KINDS, *_ONE_FILE):
+        raise InputError(f"{out}: a report's name ends in one of: {', '.join(f'.{own}' for own in _KINDS)}.")
+    return path, kind
+
+
+def _articles(source: Any, command: str | None = None, with_data: bool = False) -> list[Article]:
+    """A sweep's modules load Numba, which takes longer than a report, so only a sweep imports them."""
+    if isinstance(source, DoesNotFitError):
+        return [sections.refusal(source)]
+    if isinstance(source, Reportable):
+        return source.articles(command)
+    if hasattr(source, "best_metric"):
+        from neurosim.report.sweeps import sweep_article
+
+        return [sweep_article(source, command)]
+    given = list(source) if isinstance(source, Sequence) and not isinstance(source, str) else [source]
+    paths = [None if isinstance(one, Result) else Path(one) for one in given]
+    if not given:
+        raise InputError("there is no result to report. Give at least one.")
+    if sweeps := [p for p in paths if p and (p / "results.csv").exists() and not (p / FILE_NAME).exists()]:
+        if len(given) > 1:
+            raise InputError(f"{sweeps[0]} is a sweep, which has a report of its own. Give it alone.")
+        from neurosim.report.sweeps import saved_sweep_article
+
+        return [saved_sweep_article(sweeps[0])]
+    results = [one if isinstance(one, Result) else load_result(one) for one in given]
+    if len(results) == 1:
+        return [sections.article(results[0], with_data=with_data)]
+    return side_by_side(results, [None if path is None else _name(path.resolve()) for path in paths], with_data)
+
+
+def _name(path: Path) -> str:
+    return path.parent.name if path.name == FILE_NAME else path.name

@@ -1,0 +1,1 @@
+"""What a run reports, as typed values and as a file."""

@@ -1,0 +1,242 @@
+"""A data set's splits, as the engine reads them and as tensors, and the encoding that each kind of model gets."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neurosim.common.arrays import Shape
+from neurosim.data.binning import Account, Recordings
+from neurosim.data.dataset import Dataset, load_data
+from neurosim.data.dense_arrays import WHITE, Arrays, look_like_pixels
+from neurosim.data.events import SensorGrid
+from neurosim.data.options import LAYOUTS, word
+from neurosim.errors import InputError, errors_at
+from neurosim.experiment.config import peek_at_source
+from neurosim.network.importers.nir_file import with_data_options
+from neurosim.network.model import Network
+from neurosim.training.settings import EVENT_OPTIONS, READ_OPTIONS, TrainingSettings, check_memory
+
+SAMPLED = ("bernoulli", "poisson")
+VALIDATION_SHARE = 0.05
+MAX_VALIDATION = 2000
+_BATCH_VALUES = 2**22
+_BRIGHT_PIXEL = 128
+
+
+class Examples(NamedTuple):
+    values: Tensor
+    """[samples, steps, ...]; a still frame has one step."""
+    labels: Tensor
+
+    def take(self, indices: Tensor) -> "Examples":
+        return Examples(self.values[indices], self.labels[indices])
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(hashlib.sha256(part.numpy().data).digest() for part in self)).hexdigest()
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """The samples to learn from and those to validate on. Every model and seed gets the same."""
+        if len(self.labels) < 3:
+            raise InputError(f"there are {len(self.labels)} training sample(s), and training needs at least 3.")
+        order = torch.randperm(len(self.labels), generator=torch.Generator().manual_seed(0))
+        n = min(math.ceil(VALIDATION_SHARE * len(order)), MAX_VALIDATION)
+        return order[n:], order[:n]
+
+
+def encoded(values: Tensor, encoding: str, steps: int, generator: torch.Generator) -> tuple[Tensor, bool]:
+    """Samples as a layer takes them, with the rows of each step together; and whether they are still."""
+    rows = values.transpose(0, 1).float()
+    if encoding in SAMPLED:
+        rows = rows.expand(steps, *rows.shape[1:])
+        if encoding == "poisson":
+            rows = torch.poisson(rows, generator)
+        else:
+            rows = torch.rand(rows.shape, generator=generator, device=rows.device).lt_(rows)
+    return rows.flatten(0, 1), len(rows) == 1
+
+
+def _could_be_spikes(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "b" or bool(((values % 1 == 0) & (values >= 0) & (values < _BRIGHT_PIXEL)).all())
+
+
+def dense_batches(data: Dataset, shape: Shape, width: int = 0) -> Iterator[Tensor]:
+    """Exactly the engine's input, as [samples, steps, ...], in batches that suit a layer of `width` neurons."""
+    inputs, size = data.for_inputs({"input": shape}), math.prod(shape)
+    for encode in inputs.batches(max(1, _BATCH_VALUES // (inputs.steps * max(size, width)))):
+        starts, neuron, value = encode()
+        frames = np.zeros((len(starts) - 1, size), np.float32)
+        frames[np.repeat(np.arange(len(frames)), np.diff(starts)), neuron] = value
+        yield torch.from_numpy(frames).reshape(-1, inputs.steps, *shape)
+
+
+def _in_memory(data: Dataset, shape: Shape) -> Tensor:
+    """Spike counts take a byte each, unless one is larger."""
+    size, filled = (data.samples, data.for_inputs({"input": shape}).steps, *shape), 0
+    dtype = torch.float32 if data.real_valued else torch.uint8
+    check_memory("the training data", math.prod(size) * dtype.itemsize, "Lower --train-samples or --steps.")
+    values = torch.empty(size, dtype=dtype)
+    for batch in dense_batches(data, shape):
+        if values.dtype == torch.uint8 and batch.max() > 255:
+            values = values.to(torch.int16)
+        values[filled : filled + len(batch)] = batch
+        filled += len(batch)
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Training data, and test data that nothing learns from."""
+
+    source: Any
+    settings: TrainingSettings
+    _loaded: dict[str, Dataset] = field(default_factory=dict)
+
+    @cached_property
+    def _found(self) -> Any:
+        found = peek_at_source(
+            self._unpacked(self.source)[0], self.settings.pick("encoding", *EVENT_OPTIONS, *READ_OPTIONS)
+        )
+        if not found.is_split and self.settings.test is None:
+            raise InputError("the data has no train and test splits. Name the test data with --test.")
+        if isinstance(found.source, Arrays) and len(found.source.parts) > 1:
+            raise InputError("the data has several inputs, and a chain of layers takes one. Join them.")
+        return found
+
+    @staticmethod
+    def _unpacked(source: Any) -> tuple[Any, Any]:
+        if isinstance(source, Dataset | Iterator):
+            raise InputError(
+                f"a {type(source).__name__} will not do, as training reads and encodes the data in several ways. "
+                "Pass a path, a list or data set of (sample, label), or a pair of arrays (samples, labels)."
+            )
+        return source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+
+    @cached_property
+    def kind(self) -> str:
+        """frames, events, or series: arrays that have an axis of steps."""
+        if isinstance(self._found.source, Recordings):
+            return "events"
+        array, encoding = self._array, self.settings.encoding
+        if array.are_images or len(array.shape) < 3:
+            return "frames"
+        if encoding == "spikes" or len(array.shape) > 4 or array.are_counts:
+            return "series"
+        if encoding is None and _could_be_spikes(next(array.scan())):
+            raise InputError(
+                f"the data holds small whole numbers in shape {list(array.shape[1:])}, which could be spikes by step "
+                "or an image. Add --encoding spikes; or for an image, bernoulli or direct."
+            )
+        return "frames"
+
+    @property
+    def _array(self) -> Any:
+        layout = word("--layout", self.settings.layout, list(LAYOUTS)) or "samples-first"
+        first = self._found.source.first
+        return first.steps_moved_from(LAYOUTS[layout]) if self.settings.layout else first
+
+    @cached_property
+    def shape(self) -> Shape:
+        """Of one step of one sample."""
+        if self.kind == "events":
+            return self._sensor_shape()
+        shape: Any = self._array.shape[2 if self.kind == "series" else 1 :] or (1,)
+        if len(shape) > 3 or (len(shape) == 3 and shape[2] <= 4 < shape[0]):
+            raise InputError(f"a frame has shape {list(shape)}. Make it [channels, height, width], or flatten it.")
+        return (1, *shape) if len(shape) == 2 else tuple(shape)
+
+    def _sensor_shape(self) -> Shape:
+        recordings: Any = self.load("train", encoding="binary", steps=1, samples=1).source
+        first = next((events for events, _ in recordings.timed(recordings.items[0], Account())), None)
+        if first is None or not (grid := SensorGrid.stated(first, recordings.options)):
+            raise InputError("the recordings do not tell the size of their sensor. Add --sensor WIDTHxHEIGHT.")
+        return grid.frame_shape
+
+    @cached_property
+    def _full_scale(self) -> float | None:
+        """Models are trained on intensities from 0 to 1 wherever the frames are pixels."""
+        if self.settings.full_scale or self.kind != "frames":
+            return self.settings.full_scale
+        is_8_bit = self._array.dtype == np.uint8 or self.settings.encoding in SAMPLED
+        return WHITE if self._array.are_images or (is_8_bit and look_like_pixels(self._array)) else None
+
+    def options(self, **chosen: Any) -> dict[str, Any]:
+        """Those of `load_data` that a trained model remembers."""
+        merged = self.settings.pick(*EVENT_OPTIONS) | {"full_scale": self._full_scale} | chosen
+        if self.kind == "events" and self._found.source.dvs_cifar_format:
+            # Any orientation will do for training, as long as the network says which it was.
+            merged.setdefault("flip", "none")
+        return {key: value for key, value in merged.items() if value is not None}
+
+    def load(self, split: str, **chosen: Any) -> Dataset:
+        """Each way is opened once, as that may mean unpacking an archive."""
+        if (key := repr((split, sorted(self.options(**chosen).items())))) not in self._loaded:
+            self._loaded[key] = self._opened(split, chosen)
+        return self._loaded[key]
+
+    def _opened(self, split: str, chosen: dict[str, Any]) -> Dataset:
+        settings, is_own = self.settings, split == "train" or self.settings.test is None
+        source, labels = self._unpacked(self.source if is_own else settings.test)
+        limit = settings.train_samples if split == "train" else settings.samples
+        named = split if self._found.is_split and is_own else None
+        options = self.options(samples=limit) | settings.pick(*READ_OPTIONS) | chosen
+        data = load_data(source, labels=labels, split=named, seed=settings.seed, **options)
+        if data.labels is None:
+            raise InputError(f"{data.name}: it has no labels. Add an array 'labels', or use a folder for each class.")
+        return data.described(settings.step_time, settings.sample_kind)
+
+    def examples(self, split: str, **chosen: Any) -> Examples:
+        """In memory. Frames are kept as intensities, so that each epoch samples them anew."""
+        encoding = chosen["encoding"]
+        data = self.load(split, **chosen | ({"encoding": "direct", "steps": 1} if self.kind == "frames" else {}))
+        values = _in_memory(data, self.shape)
+        if encoding in SAMPLED and not 0 <= values.min() <= values.max() <= 1:
+            with errors_at(data.name):
+                raise InputError(f"{encoding} coding needs intensities from 0 to 1. Scale them, or use direct.")
+        return Examples(values, torch.tensor(data.labels))
+
+    def remembered_by(self, network: Network, **chosen: Any) -> Network:
+        return replace(network, tree=with_data_options(network.tree, self.kind, self.options(**chosen)))
+
+
+FOR_ANN = {"frames": ("direct",), "events": ("intensity", "binary")}
+FOR_CONVERTED = {"frames": (*SAMPLED, "direct"), "events": FOR_ANN["events"]}
+FOR_SNN = {"frames": (*SAMPLED, "direct"), "events": ("spikes", "binary"), "series": ("spikes", "direct")}
+STBP_STEPS = 8
+_TIMED_RECORDINGS = 100
+
+
+def choose(splits: Splits, choices: dict[str, Any], encoding: str | None, model: str) -> str:
+    """The first choice is the default."""
+    if splits.kind not in choices:
+        raise InputError(f"{model} takes frames or event recordings, but these arrays have steps. Sum over them.")
+    if encoding not in (None, *choices[splits.kind]):
+        raise InputError(
+            f"{model} cannot take {splits.kind} with --encoding {encoding}. "
+            f"Choose from: {', '.join(choices[splits.kind])}."
+        )
+    return encoding or str(choices[splits.kind][0])
+
+
+def ann_coding(splits: Splits, encoding: str | None) -> dict[str, Any]:
+    """An ANN sees a whole recording as one image."""
+    return {"encoding": choose(splits, FOR_ANN, encoding, "an ANN"), "steps": 1, "bin": None}
+
+
+def snn_coding(splits: Splits, encoding: str | None) -> dict[str, Any]:
+    settings, coding = splits.settings, {"encoding": choose(splits, FOR_SNN, encoding, "an SNN")}
+    if splits.kind == "events" and settings.bin is None:
+        steps = settings.steps or STBP_STEPS
+        timed = splits.load("train", bin="100us", samples=min(settings.train_samples or 2**31, _TIMED_RECORDINGS))
+        longest = timed.for_inputs({"input": splits.shape}).steps
+        return coding | {"steps": steps, "bin": f"{math.ceil(longest / steps) * 100}us"}
+    if splits.kind == "frames" or settings.steps:
+        return coding | {"steps": settings.steps or STBP_STEPS}
+    return coding | {"steps": splits.load("train", **coding).for_inputs({"input": splits.shape}).steps}
