@@ -12,6 +12,7 @@ import numpy as np
 
 from neurosim.common.arrays import Doubles, Floats
 from neurosim.common.files import PathLike, check_writable, protecting_inputs, write_whole
+from neurosim.common.messages import Option, public, respelt, with_options
 from neurosim.cost.ann import describe_ann_basis
 from neurosim.cost.ann_input import AnnInput
 from neurosim.cost.breakdown import ann_workload
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
+@public()
 def run(
     network: NetworkLike | None = None,
     data: DataLike | None = None,
@@ -96,8 +98,8 @@ def run(
     share the samples. With `advice`, some changes to the chip and the mapping are simulated too. `step_time` and
     `sample_kind` are those of `load_data`.
     """
-    numerics = checked_choice("--numerics", numerics, get_args(Numerics))
-    timing = checked_choice("--timing", timing, get_args(TimingModel))
+    numerics = checked_choice(Option("numerics"), numerics, get_args(Numerics))
+    timing = checked_choice(Option("timing"), timing, get_args(TimingModel))
     n_threads, clock = thread_count(threads), PhaseTimer()
     with clock.phase("load"):
         trained, inputs = network_and_inputs(network, data)
@@ -151,8 +153,10 @@ def run(
             hashes=hashes,
         )
         notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, mapped.deployed, chip)
-        result = Result(**fields, notes=notes, setup=setup, details=details, wall_s=clock.wall_s)
-        result.notes += notes_on_result(mapped, result)
+        result = Result(**fields, notes=list(map(respelt, notes)), setup=setup, details=details, wall_s=clock.wall_s)
+        result.notes += map(respelt, notes_on_result(mapped, result))
+        for question in result.ann.open_questions:
+            question.remedy = respelt(question.remedy)
     if advice:
         with clock.phase("advise"):
             adviser = Adviser(deployment, mapped, inputs, None if mapping else goal, timing, activity, timed, result)
@@ -160,6 +164,7 @@ def run(
     return result
 
 
+@public()
 def fit_network(
     network: NetworkLike,
     hardware: ChipLike = DEFAULT_PRESET,
@@ -176,9 +181,10 @@ def fit_network(
     goal, chip = as_goal(mapper, inputs), load_hardware(hardware)
     deployment, fitted = deploy_and_map(keep_on_host(trained, host), chip, goal, inputs)
     notes = notes_on_reading(trained, inputs) + notes_on_deploying(deployment, fitted.mapped.deployed, chip)
-    return replace(fitted, notes=tuple(notes))
+    return replace(fitted, notes=tuple(map(respelt, notes)))
 
 
+@public()
 def map_network(
     network: NetworkLike,
     hardware: ChipLike = DEFAULT_PRESET,
@@ -190,6 +196,7 @@ def map_network(
     return fit_network(network, hardware, data=data, host=host, **mapper).mapping
 
 
+@public()
 def trace(
     network: NetworkLike,
     data: DataLike,
@@ -207,6 +214,7 @@ def trace(
     return record_traces(deployed, inputs, potentials, threads)
 
 
+@public()
 def outputs(
     network: NetworkLike,
     data: DataLike,
@@ -223,6 +231,7 @@ def outputs(
     return run_dynamics(Dynamics(deployed, inputs), inputs, [[]] * thread_count(threads)).outputs
 
 
+@public()
 def count(network: NetworkLike, data: DataLike, *, threads: int | None = None) -> dict[str, int]:
     """The trained network's spikes and operations over all samples, under the names that a result's `counts` has."""
     written, inputs = network_and_inputs(network, data)
@@ -247,6 +256,7 @@ def _prepare(
     return deployment_of_run(offered, as_goal({}, inputs), inputs).deployed, inputs
 
 
+@public()
 @protecting_inputs()
 def probe(
     network: NetworkLike | None = None,
@@ -269,7 +279,7 @@ def probe(
     if out is not None:
         check_writable(Path(out), overwrite)
     trained, inputs = network_and_inputs(network, data)
-    numerics = checked_choice("--numerics", numerics, get_args(Numerics))
+    numerics = checked_choice(Option("numerics"), numerics, get_args(Numerics))
     chip = load_hardware(hardware)
     goal = as_goal(mapper, inputs)
     asked = [layers] if isinstance(layers, str) else list(layers or ())
@@ -282,10 +292,11 @@ def probe(
     every_layer = (layer.name for layer in on_chip.populations if not layer.is_input)
     names = asked or list(every_layer)
     for name in (name for name in names if name not in on_chip.index):
-        raise InputError(f"--layer {name}: there is no such layer. {suggest(name, on_chip.index)}")
+        raise InputError(Option("layers", name), f": there is no such layer. {suggest(name, on_chip.index)}")
     if (values := inputs.samples * inputs.steps * sum(on_chip[name].size for name in set(names))) > MAX_VALUES:
         raise InputError(
-            f"that is {values:,} neuron steps, past the limit of {MAX_VALUES:,}. Cut it with --layer or --samples."
+            f"that is {values:,} neuron steps, past the limit of {MAX_VALUES:,}. ",
+            with_options("Cut it with {layers} or {samples}."),
         )
     dynamics = Dynamics(deployed, inputs, keep_potentials=True)
     spiking = [name for name in names if not deployed.sends_values(name)]
@@ -301,11 +312,12 @@ def probe(
         for name, flat in recorder.traces.items()
     }
     probed = Probed(arrays)
-    probed.notes = [
+    notes = [
         *notes_on_reading(trained, inputs),
         *notes_on_deploying(deployment, deployed, chip),
         *notes_on_overflows(chip, int(outcome.overflows.sum())),
     ]
+    probed.notes = list(map(respelt, notes))
     if out is not None:
         file = io.BytesIO()
         np.savez_compressed(file, **arrays)
@@ -313,6 +325,7 @@ def probe(
     return probed
 
 
+@public()
 @protecting_inputs()
 def timeline(
     network: NetworkLike | None = None,
@@ -335,10 +348,10 @@ def timeline(
     if out is not None:
         check_writable(Path(out), overwrite)
     trained, inputs = network_and_inputs(network, data)
-    chip, numerics = load_hardware(hardware), checked_choice("--numerics", numerics, get_args(Numerics))
+    chip, numerics = load_hardware(hardware), checked_choice(Option("numerics"), numerics, get_args(Numerics))
     goal = as_goal(mapper, inputs)
     if not 0 <= sample < inputs.samples:
-        raise InputError(f"--sample is {sample}, but the samples count from 0 to {inputs.samples - 1}.")
+        raise InputError(Option("sample"), f" is {sample}, but the samples count from 0 to {inputs.samples - 1}.")
     first, stop = window_bounds(window)
     deployment, fitted = deploy_and_map(keep_on_host(trained, host), chip, goal, inputs, numerics, mapping)
     mapped = fitted.mapped
@@ -346,7 +359,7 @@ def timeline(
     dynamics = Dynamics(mapped.deployed, streamed)
     chip_steps = int(dynamics.index.chip_steps[sample])
     if first >= chip_steps:
-        raise InputError(f"--window starts at {first}, but the chip steps count from 0 to {chip_steps - 1}.")
+        raise InputError(Option("window"), f" starts at {first}, but the chip steps count from 0 to {chip_steps - 1}.")
     tracer = TimelineTracer(mapped, int(dynamics.index.starts[sample]), range(first, min(stop, chip_steps)))
     outcome = run_dynamics(dynamics, streamed, [[tracer]])
     notes = [
@@ -356,12 +369,13 @@ def timeline(
         *notes_on_overruns(tracer.overruns),
     ]
     events = [*track_names(mapped), *tracer.events]
-    trace = {"displayTimeUnit": "ns", "otherData": {"notes": notes}, "traceEvents": events}
+    trace = {"displayTimeUnit": "ns", "otherData": {"notes": list(map(respelt, notes))}, "traceEvents": events}
     if out is not None:
         write_whole(Path(out), json.dumps(trace, separators=(",", ":")), overwrite)
     return trace
 
 
+@public()
 def from_torch(model: "nn.Module", example_input: "Tensor | ArrayLike") -> Network:
     """Follow one forward pass of `model` in evaluation mode, and check the network against the spikes that it gave.
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from neurosim.common.messages import Message, Option, respelt
 
 if TYPE_CHECKING:
     pass
@@ -17,6 +20,17 @@ class NeurosimError(Exception):
     """Base of every error that is not a bug in neurosim."""
 
     exit_status = 2
+
+    def __init__(self, *parts: str | Option) -> None:
+        super().__init__(Message(*parts))
+
+    def __str__(self) -> str:
+        return respelt(self.message)
+
+    @property
+    def message(self) -> str:
+        """Its text with the options still in it, to be made a part of another message."""
+        return cast(str, self.args[0])
 
 
 class InputError(NeurosimError):
@@ -47,16 +61,16 @@ def listed(names: Sequence[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
-def checked_choice(option: str, value: _Word, choices: Sequence[str]) -> _Word:
+def checked_choice(option: Option, value: _Word, choices: Sequence[str]) -> _Word:
     """One of the `choices`, however its letters are cased."""
     if (word := str(value).strip().lower()) not in choices:
-        raise InputError(f"{option} {value} is unknown. {suggest(word, choices)}")
+        raise InputError(replace(option, value=str(value)), f" is unknown. {suggest(word, choices)}")
     return cast(_Word, word)
 
 
-def at_least(option: str, value: int | None, least: int) -> int | None:
+def at_least(option: Option, value: int | None, least: int) -> int | None:
     if value is not None and value < least:
-        raise InputError(f"{option} is {value}, but must be at least {least}.")
+        raise InputError(option, f" is {value}, but must be at least {least}.")
     return value
 
 
@@ -66,7 +80,7 @@ def errors_at(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(place if isinstance(place, str | Option) else str(place), ": ", error.message) from None
 
 
 def need_torch(task: str) -> None:

@@ -43,6 +43,7 @@ def with_loop(graph, size):
 
 
 @pytest.mark.parametrize("name", PRICED_SILICON)
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_no_winner_is_named_between_real_silicon_and_a_model(name):
     result = run(name, sample_kind="picture")
     ann, known = result.ann, result.trust.energy_j
@@ -83,6 +84,7 @@ def test_no_winner_is_named_while_a_host_does_unpriced_work():
     assert (whole.ann.verdict, shared.ann.verdict, shared.ann.open_questions[0].topic) == ("snn", "undecided", "host")
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_an_array_may_be_one_picture_or_a_series():
     # A pass takes 12 x 16.8 + 9 x 8 = 273.6 pJ, and the SNN 300 ACs.
     def priced(ac, **options):
@@ -141,7 +143,7 @@ def test_a_sweep_takes_the_step_time_and_gives_the_ratio_as_a_range(cli, tmp_pat
     options = "network: net.nir\ninput: frames.npy\nstep_time: 1ms\nann_rate: 50Hz\n"
     (tmp_path / "study.yaml").write_text(options + "vary: {energy.dense_op: [10 pJ, 20 pJ]}")
     for text in (cli("sweep", "study.yaml", "--report", "study.md").out, (tmp_path / "study.md").read_text()):
-        assert re.search("real silicon.* to .* times the ANN's energy.*--accelerator", " ".join(text.split()))
+        assert re.search("real silicon.* to .* times the ANN's energy.*'accelerator'", " ".join(text.split()))
     with (tmp_path / "study" / "results.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(row["ann.passes"], row["ann.snn_lead"]) for row in rows] == [("5", "0")] * 2

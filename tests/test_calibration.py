@@ -161,11 +161,12 @@ def test_without_latencies_the_idle_power_stays(fit):
     assert (chip.energy.dense_op, chip.power.idle) == near((20e-12, 29.6e-3), 1e-3)
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_events_without_a_column_are_not_paid_for_twice(fit):
     columns = without(board(), "hops")
     with pytest.raises(neurosim.InputError, match=r"no column for hops.*--uncounted"):
         fit(columns)
-    with pytest.raises(neurosim.InputError, match=r"--uncounted +is unknown"):
+    with pytest.raises(neurosim.InputError, match=r"--uncounted '' is unknown"):
         fit(columns, uncounted="")
     prices = [fit(columns, settings={}, uncounted=word).hardware.energy.hop_x for word in ("included", "excluded")]
     assert prices == [0, near(3e-12, 1e-9)]

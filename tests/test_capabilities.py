@@ -57,6 +57,7 @@ def test_each_way_out_that_a_refusal_offers_works(cli, graph, chip):
     assert [cli(*command, *shlex.split(options)).status for options in offered] == [0, 0]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_preset_is_not_offered_if_the_network_breaks_another_of_its_limits():
     late = chain([1, 2, 2], conv=WEIGHTS, pool=MAX_POOL, lif=neurons(), wait=node("Delay", delay=100), **HEAD)
     with pytest.raises(neurosim.DoesNotFitError, match="fits with --hw generic"):

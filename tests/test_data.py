@@ -85,6 +85,7 @@ def test_a_brighter_pixel_spikes_sooner():
         (np.zeros((0, 1, 2)), {}, "no samples"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_bad_data_is_explained(array, options, message):
     with pytest.raises(InputError, match=message):
         seen(neurosim.load_data(array, **options))
@@ -111,6 +112,7 @@ def test_a_wrong_file_is_explained(tmp_path):
             seen(tmp_path / name)
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_steps_before_samples_are_named_as_a_cause():
     with pytest.raises(neurosim.InputError, match="steps before its samples, add --layout steps-first"):
         neurosim.load_data(np.ones((5, 3, 2), np.uint8), labels=[0, 1, 0])

@@ -189,6 +189,7 @@ def test_an_unknown_compression_is_not_called_damage(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["txyp", "xypt", "xytp"])
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_an_array_with_a_row_for_each_event(tmp_path, order):
     array = np.array(EVENTS)[:, ["txyp".index(role) for role in order]]
     with h5py.File(tmp_path / "a.h5", "w") as file:
@@ -202,6 +203,7 @@ def test_an_array_with_a_row_for_each_event(tmp_path, order):
         seen(array, [2, 34, 34])
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_the_columns_and_the_camera_are_asked_for(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["left/events"], file["right/events"] = np.array(EVENTS)[:, ::-1], np.array(EVENTS)
@@ -214,6 +216,7 @@ def test_the_columns_and_the_camera_are_asked_for(tmp_path):
     assert rows(tmp_path / "a.h5", key="/right/events")[0][0] == 1000 * EVENTS[0][0]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_slayers_files(tmp_path):
     unordered = [(900, 120, 240, 1), (500, 3, 4, 0), (100, 3, 4, 0), (50, 3, 4, 0), (10, 3, 4, 0)]
     assert rows(saved(tmp_path, "a.bs2", recordings.nmnist(unordered))) == unordered
@@ -245,6 +248,7 @@ def test_ncaltech101(tmp_path):
 # NIRData
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_nir_data_in_a_file_and_from_python(tmp_path):
     nir = pytest.importorskip("nir")
     spikes = np.random.default_rng(0).random((3, 30, 5)) < 0.2
@@ -287,6 +291,7 @@ def test_class_folders_of_dense_arrays(tmp_path):
     np.testing.assert_array_equal(dense(neurosim.load_data(tmp_path / "npz/test/a/a.npz"), (2, 3, 3)), frames[:1])
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_spikingjellys_cache_numbers_its_folders_as_text(tmp_path):
     files = {f"frames_number_1_split_by_number/test/{n}/a.npz": npz(frames=[[n + 0.5]]) for n in range(11)}
     cache = tree(tmp_path, files) / "frames_number_1_split_by_number"

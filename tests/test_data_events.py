@@ -112,6 +112,7 @@ def test_text_as_people_save_it(tmp_path, content):
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_bad_file_is_explained(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         neurosim.read_events(saved(tmp_path, name, content))
@@ -161,6 +162,7 @@ def test_close_events_share_a_step_at_any_offset(offset):
     assert seen(data, [2, 1, 1]).tolist() == [[[[[0]], [[2]]]]]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_two_polarities_need_two_channels_unless_merged():
     events = structured([(0, 0, 0, 1), (1, 0, 0, 0), (2, 1, 0, 0)])
     with pytest.raises(InputError, match="add --polarity merge"):
@@ -240,6 +242,7 @@ def test_events_before_the_first_time_stamp_are_reported(tmp_path):
         ({"steps": 10**8}, "past the limit"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_bad_event_options_are_explained(tmp_path, options, message):
     path = saved(tmp_path, "a.bin", recordings.nmnist([(0, 0, 0, 0)]))
     with pytest.raises(InputError, match=message):

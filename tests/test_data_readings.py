@@ -52,6 +52,7 @@ SPIKES = (np.random.default_rng(0).random((9, 6, 4)) < 0.3).astype(np.float32)
 
 
 @pytest.mark.parametrize("steps_axis", [0, 2])
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_an_array_laid_out_as_the_models_example_is_read_so(steps_axis, tmp_path):
     theirs = np.moveaxis(SPIKES, 1, steps_axis).copy()
     network = neurosim.load_network(neurosim.from_torch(looping_model(steps_axis), theirs).save(tmp_path / "a.nir"))
@@ -66,6 +67,7 @@ def test_an_array_laid_out_as_the_models_example_is_read_so(steps_axis, tmp_path
         neurosim.outputs(network, neurosim.load_data(theirs))
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_layout_that_the_example_does_not_settle_is_asked_for():
     theirs = SPIKES.swapaxes(0, 1)
     network = neurosim.from_torch(looping_model(0), theirs)
@@ -78,6 +80,7 @@ def test_a_layout_that_the_example_does_not_settle_is_asked_for():
     assert len(neurosim.outputs(network, {"input": theirs[:5], "labels": [0] * 9})) == 9
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_the_batch_of_a_one_step_example_hints_at_the_layout():
     steps_first = SPIKES.swapaxes(0, 1)
     network = neurosim.from_torch(looping_model(None), steps_first[0])
@@ -112,6 +115,7 @@ def test_whole_pixels_are_scaled_alike_in_any_type_and_for_any_samples(dtype):
     assert np.argwhere(seen(neurosim.load_data(pixels, encoding="latency", steps=6, samples=1))).tolist() == [[0, 5, 1]]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_the_value_of_white_is_asked_for_where_it_is_open():
     pixels = np.array([[51, 255]], np.uint8)
     with pytest.raises(InputError, match=r"Add --full-scale 255 .* or --full-scale 1"):
@@ -160,6 +164,7 @@ def test_arrays_that_were_not_used_are_listed(tmp_path):
 # Pictures and their classes
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_transparency_is_asked_about(tmp_path):
     folder = tree(tmp_path, {"0/a.png": png([[[100] * 3 + [255], [100] * 3 + [0], [0] * 3 + [51]]])})
     with pytest.raises(InputError, match=r"0/a.png: it has transparent pixels.*--alpha only"):
@@ -189,6 +194,7 @@ def test_a_picture_is_turned_by_its_tag_and_keeps_its_colours_and_frames(tmp_pat
         stills(tmp_path / "c.tif", (6,))
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_class_folders_that_sort_in_two_ways(tmp_path):
     tree(tmp_path, {f"class_{n}/a.png": png([[n]]) for n in (1, 2, 10)})
     with pytest.raises(InputError, match="--classes text for class_1, class_10, class_2, as torchvision"):
@@ -296,6 +302,7 @@ def aedat2(addresses, header=b""):
     return b"#!AER-DAT2.0\r\n" + header + b"".join(records)
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_aedat2_that_names_no_chip(tmp_path):
     events = [(10, 100, 200, 1), (20, 600, 400, 0), (30, 300, 50, 0)]
     assert rows(saved(tmp_path, "a.aedat", aedat2(y << 11 | x << 1 | p for _, x, y, p in events))) == events
@@ -319,6 +326,7 @@ def test_a_dvs128_marks_on_events_with_a_zero(tmp_path):
         assert seen(data, len(counts)).ravel().tolist() == counts
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_dvs_cifar10_is_turned_as_the_networks_framework_turns_it(tmp_path):
     x, y, p = 3, 100, 1
     tree(tmp_path, {"cat/cifar10_cat_0.aedat": recordings.dvs128([(0, x, y, p)])})
@@ -334,6 +342,7 @@ def test_dvs_cifar10_is_turned_as_the_networks_framework_turns_it(tmp_path):
         place("snntorch")
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_events_beyond_the_sensor_of_nmnist_are_not_dropped(tmp_path):
     path = saved(tmp_path, "a.bin", recordings.nmnist([(0, 1, 1, 1), (5, 200, 100, 1)]))
     with pytest.raises(InputError, match=r"an event at \(200, 100\), outside the 34x34 pixels.*--sensor"):
@@ -360,6 +369,7 @@ def test_the_unit_of_time_in_any_spelling(tmp_path, name):
         ("All times are in ms", "speaks of 'ms'.*--time-unit"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_header_that_is_not_understood_is_no_title(tmp_path, top, cause):
     path = saved(tmp_path, "a.csv", f"{top}\n5,1,2,1\n250,3,4,0\n")
     with pytest.raises(InputError, match=cause):
@@ -390,6 +400,7 @@ def test_columns_in_an_order_that_could_be_another(tmp_path):
     assert rows(saved(tmp_path, "b.txt", "1 7 500 1\n2 9 90000 0\n")) == [(500, 1, 7, 1), (90000, 2, 9, 0)]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_whole_milliseconds_are_not_taken_for_microseconds(tmp_path):
     events = [(t // 1000, x, y, p) for t, x, y, p in random_events(0, 3000, gap=500)]
     path = saved(tmp_path, "a.npy", recordings.npy(events))

@@ -59,7 +59,7 @@ def test_mnist_has_its_published_checksums(reference):
     images, data = stills(reference / "data/mnist", (1, 28, 28))
     assert hashlib.md5(idx(images[:, 0])).hexdigest() == "2646ac647ad5339dbf082846283269ea"
     assert hashlib.md5(idx(data.labels)).hexdigest() == "27ae3e4e09519cfbb04c329615203637"
-    assert "The test split was used; --split chooses another." in data.notes
+    assert "The test split was used; load_data(..., split=) chooses another." in data.notes
     with pytest.raises(InputError, match="mnist: it holds still images, which need an encoding"):
         neurosim.load_data(reference / "data/mnist", steps=5)
 

@@ -61,6 +61,7 @@ def test_every_spike_is_reproduced_and_a_saved_copy_needs_no_options(exporters, 
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_without_from_the_likely_exporter_is_named(exporters, case):
     with pytest.raises(InputError, match=f"--from {case.split('/')[0]}"):
         neurosim.load_network(exporters / case / "model.nir")
@@ -95,6 +96,7 @@ def test_verify_refuses_what_cannot_be_checked(expected, message):
         neurosim.verify_network(chain(1, n=neurons()), expected)
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_norse_file_with_another_dt_is_not_run_at_the_default(exporters):
     with pytest.raises(InputError, match="Add --dt"):
         neurosim.load_network(exporters / "norse/lifbox_subtract_dt1/model.nir", "norse")

@@ -104,6 +104,7 @@ def test_a_missing_price_is_not_zero(load_text):
         load_text("\n".join(line for line in lines if "hop_x: {value: 3.0 pJ" not in line))
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_wrong_name_is_explained(load_text):
     with pytest.raises(InputError, match="Did you mean 'loihi'"):
         load_hardware("lohi")

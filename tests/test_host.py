@@ -147,6 +147,7 @@ def test_a_split_changes_no_output_and_loses_no_work(seed):
         ({"host": "n1", "pins": {"n1": 0}}, "that layer runs on the host"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_wrong_choice_of_layers_is_explained(options, message):
     with pytest.raises(neurosim.InputError, match=message):
         neurosim.run(NETWORK.load(), SPIKES, "loihi", **options)

@@ -104,6 +104,7 @@ BAD_GRAPHS = [
 
 
 @pytest.mark.parametrize(("graph", "message"), BAD_GRAPHS)
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_bad_graph_is_explained(graph, message, tmp_path):
     with pytest.raises(InputError, match=f"model.nir: .*{message}"):
         neurosim.load_network(graph.save(tmp_path / "model.nir"), "nir", dt=1)
@@ -120,6 +121,7 @@ def test_a_bad_graph_is_explained(graph, message, tmp_path):
         ({"framework": "snntorch", "conventions": {"m.reset": "zero"}}, "'m', which is no neuron node"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_conventions_are_never_guessed(arguments, message):
     with pytest.raises(InputError, match=message):
         neurosim.load_network(chain(1, n=neurons()), **arguments)

@@ -212,6 +212,7 @@ def test_a_pin_that_cannot_hold_its_layer_is_refused():
         ({"pins": {"n1": "0-2"}, "max_cores": 2}, "names 3 cores, but --max-cores is 2"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_bad_goal_is_explained(options, message):
     with pytest.raises(InputError, match=message):
         neurosim.map_network(mlp(1, 2).load(), chip(), **options)

@@ -21,6 +21,7 @@ def one_neuron(node):
     return chain(1, w=linear([[0.6]]), cell=node)
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_time_constant_in_steps_is_not_read_as_seconds(tmp_path):
     path = one_neuron(leaky(10.0, 10.0)).save(tmp_path / "model.nir")
     with pytest.raises(InputError, match=r"gain of 1 at a dt of 1\. Add --dt"):
@@ -59,6 +60,7 @@ def test_a_long_memory_from_snntorch_needs_no_dt():
         ("transposed", "snntorch", "seem to be transposed"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_odd_files_from_other_exporters_are_named(reference, name, framework, message):
     with pytest.raises(InputError, match=message):
         neurosim.load_network(reference / f"data/odd/{name}.nir", framework)
@@ -72,6 +74,7 @@ def test_odd_files_from_other_exporters_are_named(reference, name, framework, me
         ({"metadata": {"reset": "subtract"}}, "--convention cell.reset=VALUE"),
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_field_that_could_change_the_spikes_is_not_skipped(more, message):
     with pytest.raises(InputError, match=message):
         one_neuron(leaky(10.0, 10.0, **more)).load()

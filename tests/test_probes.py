@@ -49,6 +49,7 @@ def test_a_timeline_is_saved_as_json(small):
     ]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_timeline_past_its_limit_is_refused(monkeypatch):
     monkeypatch.setattr("neurosim.experiment.probes.MAX_EVENTS", 10)
     with pytest.raises(neurosim.InputError, match="smaller --window"):

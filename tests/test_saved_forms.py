@@ -90,6 +90,7 @@ def test_times_that_could_be_in_another_unit_are_asked_about(tmp_path):
         rows(saved(tmp_path, "c.csv", "t_us;x;y;p\n250;0;0;1\n1.731;0;0;1\n"))
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_sensor_larger_than_the_network_is_not_cropped_unasked(tmp_path):
     def first_batch(**options):
         data = neurosim.load_data(saved(tmp_path, "a.csv", "t,x,y,p\n0,1,1,1\n1,200,7,1\n"), bin="1ms", **options)

@@ -262,15 +262,18 @@ def test_a_yaml_file_means_what_the_options_mean(cli):
     options = "--set core.max_neurons=4 --set io.output_tile=[1,1] --vary hw=generic,loihi --vary steps=2..3 --points 5"
     options += " --screen --require accuracy>=0.1 --front energy,cores"
     cli("sweep", *SMALL, *options.split(), "--vary", "io.input_tile=[0, 0],[1, 0]", "--vary", "energy.spike=1 pJ,2 pJ")
-    assert table("study/sweep/results.csv") == table() and len(table()) == 5
+    # Each spells the options in its notes and remedies in its own way.
+    without_words = {"notes": "", "ann.remedies": ""}
+    from_file, typed = ([row | without_words for row in rows] for rows in (table("study/sweep/results.csv"), table()))
+    assert from_file == typed and len(typed) == 5
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("out: out\nvarry: {steps: 1}", "line 2: unknown key 'varry'. Did you mean 'vary'?"),
-        ("vary:\n  core.max_neuron: 1", "line 2: --vary core.max_neuron: unknown key"),
-        ("vary:\n  energy.spike: [1 ns]", "line 2: --vary energy.spike=1 ns"),
+        ("vary:\n  core.max_neuron: 1", "line 2: 'vary' core.max_neuron: unknown key"),
+        ("vary:\n  energy.spike: [1 ns]", "line 2: 'vary: {energy.spike: 1 ns}'"),
         ("vary:\n  energy.spike: []", "no values"),
         ("points: {many: 1}", "line 1: 'points' takes a plain value"),
         ("screen: maybe", "true or false"),

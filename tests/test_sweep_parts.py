@@ -97,6 +97,7 @@ def test_constraints(text, parsed):
         "1 < cores < 3",
     ],
 )
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_bad_constraints(text):
     with pytest.raises(InputError, match="--require"):
         Constraint.parse(text)

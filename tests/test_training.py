@@ -104,6 +104,7 @@ def weights(outcome):
     return np.concatenate([p.connectivity.weights.ravel() for p in outcome.model.projections])
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_an_interrupted_training_resumes_to_the_same_weights(tmp_path):
     lines, out = [], tmp_path / "model.nir"
 
@@ -173,6 +174,7 @@ def test_bad_options_are_explained(cli, files, arguments, message):
     assert finished.status == 2 and message in finished.err
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_batch_past_the_machines_memory_is_refused():
     with pytest.raises(InputError, match=r"a batch needs [\d,]+ GB.* Lower --batch-size"):
         trained("9999C3-AP14-3", steps=10_000, batch_size=1000)

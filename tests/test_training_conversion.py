@@ -180,6 +180,7 @@ def test_compare_takes_an_snn_that_remembers_no_encoding(ann):
     assert [(row.model, row.encoding, row.steps) for row in comparison.rows] == [("SNN", "poisson", 3)]
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_compare_and_run_price_the_same_ann_and_judge_it_alike(ann):
     images, labels = bars(20, 1)
     test = images * (images > 0.5 * images.max()), labels

@@ -68,6 +68,7 @@ def test_an_ann_from_the_first_release_hands_its_polarity_on(tmp_path):
     assert neurosim.run(converted.network, tmp_path / "data", "generic", effort="low").accuracy == 1
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_a_series_of_pixels_is_asked_about_unless_the_first_release_trained_on_it():
     video = np.array([[[0, 255], [0, 1]]], np.uint8).reshape(1, 2, 2, 1, 1)
     entry = {"kind": "series", "encoding": "direct"}

@@ -34,6 +34,7 @@ def test_a_source_of_both_signs_takes_two_of_odins_rows():
     assert result.agreement == 1
 
 
+@pytest.mark.usefixtures("spelt_as_flags")
 def test_without_room_for_second_axons_a_network_is_refused():
     with pytest.raises(
         neurosim.DoesNotFitError,

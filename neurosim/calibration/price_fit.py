@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from neurosim.calibration.measurements import Measurements, Run, read_measurements
 from neurosim.common.arrays import Doubles
 from neurosim.common.files import PathLike
+from neurosim.common.messages import Option, public, respelt, with_options
 from neurosim.cost.energy import EventPrices
 from neurosim.errors import InputError, checked_choice, errors_at
 from neurosim.hardware.chip import Chip, SourcedFigure, Standing
@@ -281,13 +282,14 @@ class _PriceFit(NamedTuple):
         return float(np.mean(np.abs(self.solution.left_out_errors)))
 
 
+@public()
 def calibrate(measurements: PathLike, hardware: Chip | PathLike, uncounted: Uncounted | None = None) -> Calibration:
     """Fit a chip's energy prices to the runs in a CSV file.
 
     `uncounted` says whether the measured energy has `included` or `excluded` the events that have no column.
     """
     if uncounted is not None:
-        uncounted = checked_choice("--uncounted", uncounted, get_args(Uncounted))
+        uncounted = checked_choice(Option("uncounted"), uncounted, get_args(Uncounted))
     chip, data = load_hardware(hardware), read_measurements(measurements)
     origin = f"the {len(data.runs):,} runs of {Path(measurements).name}"
     with errors_at(measurements):
@@ -319,9 +321,11 @@ def _included(
     priced = {count: keys for count, keys in missing.items() if any(earlier[key] != 0 for key in keys)}
     if priced and uncounted is None:
         raise InputError(
-            f"it has no column for {', '.join(priced)}. Add them, or a column 'result' of saved results. Or say "
-            "whether the measured energy has those events in it: with '--uncounted included' the fitted prices "
-            "carry their cost, and with '--uncounted excluded' they keep their own prices."
+            f"it has no column for {', '.join(priced)}. Add them, or a column 'result' of saved results. ",
+            with_options(
+                "Or say whether the measured energy has those events in it: with {uncounted:included} the fitted "
+                "prices carry their cost, and with {uncounted:excluded} they keep their own prices."
+            ),
         )
     source = f"not counted in {origin}; at the user's word, its cost is inside the fitted prices"
     inside = SourcedFigure(value="0 J", standing="assumed", source=source)
@@ -372,7 +376,9 @@ def _notes(
     untouched = [key for key in whole_prices(chip) if key in chip.figures and key not in {*prices, *included, *unknown}]
     lists = {
         "No run speaks for these, so they cost what they did": untouched,
-        "Still unknown, as is the energy of a run that needs one; measure such runs, or give it with --set": unknown,
+        with_options(
+            "Still unknown, as is the energy of a run that needs one; measure such runs, or give it with {settings}"
+        ): unknown,
         "Not counted, and now paid for within the fitted prices": list(included),
         "Switched off, as the prices now include them": [key for key in folded if key not in whole_prices(chip)],
     }
@@ -388,4 +394,4 @@ def _notes(
             f"The board takes {ratio:.3g} times the simulated latency (the median). Times are not fitted, and a "
             "result's static energy follows the simulated ones."
         )
-    return notes + [f"{text}: {', '.join(keys)}." for text, keys in lists.items() if keys]
+    return notes + [f"{respelt(text)}: {', '.join(keys)}." for text, keys in lists.items() if keys]

@@ -6,8 +6,9 @@ import logging
 import sys
 from typing import NoReturn
 
-from neurosim.cli.console import say, stopping_promptly, surviving_closed_streams
+from neurosim.cli.console import as_flag, say, stopping_promptly, surviving_closed_streams
 from neurosim.common.files import protecting_inputs
+from neurosim.common.messages import spelling_as
 from neurosim.errors import NeurosimError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -19,7 +20,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     with surviving_closed_streams():
         try:
-            with stopping_promptly(), protecting_inputs():
+            with stopping_promptly(), protecting_inputs(), spelling_as(as_flag):
                 _run()
         except NeurosimError as error:
             _fail(str(error), error.exit_status)

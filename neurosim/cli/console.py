@@ -1,18 +1,32 @@
 """The terminal: notes and progress on standard error, streams whose reader may go away, and Ctrl-C."""
 
 import os
+import shlex
 import signal
 import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import timedelta
 from typing import Any, NoReturn, TextIO
 
 from neurosim.common.csv_files import printable
 from neurosim.common.files import remove_unfinished
+from neurosim.common.messages import Option, respelt
+
+
+def as_flag(option: Option) -> str:
+    """Spell an option as it would be typed."""
+    flag = f"--{option.key.replace('_', '-')}"
+    if option.value is None or option.value is True:
+        return flag
+    if isinstance(option.value, Mapping):
+        values = [f"{key}={value}" for key, value in option.value.items()]
+    else:
+        values = option.value if isinstance(option.value, list) else [option.value]
+    return " ".join(f"{flag} {shlex.quote(str(value))}" for value in values)
 
 
 def say(line: str) -> None:
@@ -22,7 +36,7 @@ def say(line: str) -> None:
 
 def say_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        say(f"note: {note}")
+        say(f"note: {respelt(note)}")
 
 
 def say_saved(places: Iterable[object]) -> None:

@@ -135,10 +135,8 @@ class ChipOptions:
         return mapper | {"host": self.host}
 
     def load(self) -> "Chip":
-        chip = neurosim.load_hardware(self.hw, assignments("--set", self.settings), accelerator=self.accelerator)
-        if self.ann_rate is None:
-            return chip
-        return neurosim.load_hardware(chip, {"ann.rate": self.ann_rate}, option="--ann-rate, as")
+        settings = assignments("--set", self.settings)
+        return neurosim.load_hardware(self.hw, settings, accelerator=self.accelerator, ann_rate=self.ann_rate)
 
 
 @dataclass(frozen=True)

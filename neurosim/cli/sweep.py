@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -12,8 +13,10 @@ from typer.core import TyperCommand
 
 import neurosim
 from neurosim.cli import reports as reporting
-from neurosim.cli.console import progress_bar, say, say_notes, say_saved
+from neurosim.cli.console import as_flag, progress_bar, say, say_notes, say_saved
 from neurosim.cli.options import ChipOptions, DataOptions, NetworkOptions, RunOptions, assignments, with_option_groups
+from neurosim.common import messages
+from neurosim.common.messages import spelling_as
 from neurosim.errors import InputError, errors_at, suggest
 
 if TYPE_CHECKING:
@@ -114,8 +117,14 @@ class SweepCommand(TyperCommand):
         if isinstance(first, str) and first.lower().endswith((".yaml", ".yml")):
             others = list(args)
             others.remove(first)
-            args = [*self._arguments(Path(first)), *others]
+            ctx.meta["spelling"] = partial(_as_in_file_unless_typed, {word.partition("=")[0] for word in others})
+            with spelling_as(ctx.meta["spelling"]):
+                args = [*self._arguments(Path(first)), *others]
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with spelling_as(ctx.meta.get("spelling", as_flag)):
+            return super().invoke(ctx)
 
     def _arguments(self, path: Path) -> Iterator[str]:
         parameters = {parameter.opts[0].lstrip("-"): parameter for parameter in self.params}
@@ -127,6 +136,12 @@ class SweepCommand(TyperCommand):
                         f"unknown key '{name}'. {suggest(name, [own.replace('-', '_') for own in parameters])}"
                     )
             yield from _option(parameters[key], key, entry, path.parent)
+
+
+def _as_in_file_unless_typed(typed: set[str], option: messages.Option) -> str:
+    """Leave to overwrite is given once, and so does not belong in a file."""
+    is_flag = as_flag(messages.Option(option.name)) in {*typed, "--overwrite"}
+    return as_flag(option) if is_flag else messages.as_yaml_key(option)
 
 
 def _entries(path: Path) -> "dict[str, YamlEntry]":

@@ -1,6 +1,7 @@
 """neurosim train, convert and compare."""
 
 import re
+import runpy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,8 @@ from neurosim.cli.options import (
     SplitOptions,
     with_option_groups,
 )
-from neurosim.errors import InputError
+from neurosim.common.files import existing_file
+from neurosim.errors import InputError, need_torch
 
 if TYPE_CHECKING:
     from neurosim.report.document import ReportTable
@@ -47,16 +49,42 @@ def _options(label: str, data: DataOptions, *groups: Any) -> Iterator[dict[str, 
 
 
 def _ann(command: str, source: str, weights: Path | None) -> Any:
-    from neurosim.errors import need_torch
-
     need_torch(command)
-    from neurosim.training.ann import load_module
-
     if re.fullmatch(r".+\.py:\w+", source):
-        return load_module(source, weights)
+        return _load_module(source, weights)
     if weights is not None:
         raise InputError(f"--weights is for a model given as FILE.py:NAME, and {source} is not. Leave it out.")
     return Path(source)
+
+
+def _load_module(source: str, weights: Path | None) -> Any:
+    """From FILE.py:NAME, where NAME is a module, or a class or function that makes one. This runs the file."""
+    from torch import nn
+
+    from neurosim.training.ann import read_tensors
+
+    text, _, name = source.rpartition(":")
+    file = existing_file(text)
+    sys.path.insert(0, str(file.parent))
+    try:
+        found = runpy.run_path(text)[name]
+        module = found if isinstance(found, nn.Module) else found()
+    except Exception as error:
+        raise InputError(
+            f"{source}: making the model fails ({type(error).__name__}: {error}). Name a module, or a class or "
+            "function that makes one without arguments."
+        ) from error
+    finally:
+        sys.path.remove(str(file.parent))
+    if not isinstance(module, nn.Module) or (isinstance(found, type) and weights is None):
+        raise InputError(f"{source}: it gives no trained torch.nn.Module. Check the name, and add --weights FILE.")
+    if weights is not None:
+        remedy = "Save the model with torch.save(model.state_dict(), FILE)."
+        try:
+            module.load_state_dict(read_tensors(weights, remedy))
+        except (RuntimeError, TypeError, AttributeError) as error:
+            raise InputError(f"{weights}: it does not suit {name} ({' '.join(str(error).split())}). {remedy}") from None
+    return module
 
 
 def _show(outcome: Any, table: "ReportTable", as_json: bool) -> None:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError, errors_at
 
 PathLike = str | os.PathLike[str]
@@ -108,7 +109,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
     if path.exists():
         claim(path, "output")
         if not overwrite:
-            raise InputError(f"{path} already exists. Choose another place, or add --overwrite.")
+            raise InputError(f"{path} already exists. ", with_options("Choose another place, or add {overwrite:True}."))
     folder = next(parent for parent in _target(path).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: {folder} is not a folder that can be written to. Choose another place.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Ints, Shape
+from neurosim.common.messages import with_options
 from neurosim.data.dataset import Inputs
 from neurosim.data.encodings import EventBatch
 from neurosim.errors import InputError
@@ -99,8 +100,10 @@ class AnnInput:
     def _at_rate(self, rate_hz: float) -> Passes:
         if self.step_time_s is None:
             raise InputError(
-                "--ann-rate needs the real length of a step, which a network's dt does not tell. "
-                "Add --step-time, such as --step-time 1ms."
+                with_options(
+                    "{ann_rate} needs the real length of a step, which a network's dt does not tell. Add "
+                    "{step_time}, such as {step_time:1ms}."
+                )
             )
         return Passes(rate_hz * self.step_time_s)
 

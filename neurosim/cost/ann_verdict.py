@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurosim.common.messages import Message, Option, with_options
 from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, AnnWorkload
 from neurosim.cost.energy import COMPONENTS, EventPrices
 from neurosim.hardware.chip import Chip
@@ -21,7 +22,7 @@ ANN = -1
 SILENT = OpenQuestion(
     topic="silent",
     reason="the network is silent on all its input",
-    remedy="Check --from, --dt, the input's encoding and scale, and the chip's bits.",
+    remedy=with_options("Check {framework}, {dt}, the input's encoding and scale, and the chip's bits."),
 )
 _SPARE_CORES = OpenQuestion(
     topic="idle",
@@ -160,9 +161,11 @@ def _on_evidence(chip: Chip) -> OpenQuestion:
     if chip.evidence == "model":
         remedy = "Price the chip by measurements too ('neurosim hw calibrate'), or leave out the measured accelerator."
     else:
-        remedy = "Give the prices of a measured accelerator with --accelerator, or compare two models on --hw generic."
+        remedy = with_options(
+            "Give the prices of a measured accelerator with {accelerator}, or compare two models on {hardware:generic}."
+        )
     if "mixed" in (chip.evidence, chip.ann.evidence):
-        remedy += " The keys evidence and ann.evidence say what a partly measured device counts as."
+        remedy = Message(remedy, " The keys evidence and ann.evidence say what a partly measured device counts as.")
     reason = f"{chip.name} is {words[chip.evidence]} and the ANN's accelerator is {words[chip.ann.evidence]}"
     return OpenQuestion(topic="evidence", reason=reason, remedy=remedy)
 
@@ -170,10 +173,11 @@ def _on_evidence(chip: Chip) -> OpenQuestion:
 def _on_process(chip: Chip) -> OpenQuestion:
     if chip.process is None:
         reason = f"{chip.name} names no process"
-        remedy = "Give the node that its prices are for, such as --set process=45nm."
+        remedy = with_options("Give the node that its prices are for, such as {settings:process=45nm}.")
     else:
         reason = f"{chip.name} is priced for {chip.process:g} nm and the ANN's accelerator for {chip.ann.node:g} nm"
-        remedy = f"If the chip's prices are those of {chip.process:g} nm, add --set ann.scaled_to={chip.process:g}nm."
+        scaling = Option("settings", {"ann.scaled_to": f"{chip.process:g}nm"})
+        remedy = Message(f"If the chip's prices are those of {chip.process:g} nm, add ", scaling, ".")
     return OpenQuestion(topic="process", reason=reason, remedy=remedy)
 
 
@@ -181,17 +185,21 @@ def _on_host(workload: AnnWorkload) -> OpenQuestion:
     return OpenQuestion(
         topic="host",
         reason=f"the host's work on {', '.join(workload.host_layers)} has no price",
-        remedy="Run the whole network on a chip that needs no host for it, without --host.",
+        remedy=with_options("Run the whole network on a chip that needs no host for it, without {host}."),
     )
 
 
 def _on_passes(workload: AnnWorkload) -> OpenQuestion:
     has_step_time = workload.data is not None and workload.data.step_time_s is not None
-    rate = "--ann-rate" if has_step_time else "--ann-rate and --step-time"
+    rate = Option("ann_rate") if has_step_time else with_options("{ann_rate} and {step_time}")
     return OpenQuestion(
         topic="passes",
         reason="a sample could be one picture or a series",
-        remedy=f"Say which with --sample-kind picture or series, or give the ANN's frame rate with {rate}.",
+        remedy=Message(
+            with_options("Say which with {sample_kind:picture} or series, or give the ANN's frame rate with "),
+            rate,
+            ".",
+        ),
     )
 
 

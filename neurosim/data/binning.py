@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from quantiphy import Quantity
 
 from neurosim.common.arrays import Ints, Shape
+from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.data.archives import within
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, OF_EVENTS, EventBatch
 from neurosim.data.events import Events, SensorGrid
@@ -49,11 +50,16 @@ class Account:
 def notes_on(accounts: Sequence[Account], options: EventOptions) -> list[str]:
     notes = list(dict.fromkeys(account.assumed for account in accounts if account.assumed))
     for width, height in {account.guessed_sensor for account in accounts if account.guessed_sensor}:
-        notes.append(f"The sensor was taken to be {width}x{height}, which is what the network sees (--sensor).")
+        notes.append(
+            Message(
+                f"The sensor was taken to be {width}x{height}",
+                with_options(", which is what the network sees ({sensor})."),
+            )
+        )
     origins = Counter(account.origin for account in accounts if account.origin)
     if options.bin and origins:
-        starts = (f"{origin} in {n:,} recording(s)" for origin, n in sorted(origins.items()))
-        notes.append(f"Bins of {Quantity(options.bin / 1e9, 's')} start at {' and at '.join(starts)}.")
+        starts = (Message(origin, f" in {n:,} recording(s)") for origin, n in sorted(origins.items()))
+        notes.append(Message(f"Bins of {Quantity(options.bin / 1e9, 's')} start at ", joined(" and at ", starts), "."))
     left_out: Counter[str] = Counter()
     for account in accounts:
         left_out += account.left_out
@@ -80,9 +86,13 @@ class Recordings:
     def choose_encoding(self, given: str | None) -> tuple[str, list[str]]:
         encoding = given or "spikes"
         if encoding not in OF_EVENTS:
-            raise InputError(f"it holds events, so --encoding {given} is no use. Choose from: {', '.join(OF_EVENTS)}.")
+            raise InputError(
+                "it holds events, so ", Option("encoding", given), f" is no use. Choose from: {', '.join(OF_EVENTS)}."
+            )
         if encoding == "spikes" and not self.options.bin:
-            raise InputError("it holds events. Add --bin, the time that one step covers, such as --bin 1ms.")
+            raise InputError(
+                with_options("it holds events. Add {bin}, the time that one step covers, such as {bin:1ms}.")
+            )
         return encoding, []
 
     def lengths(self) -> Ints:
@@ -118,7 +128,7 @@ class Recordings:
         start = self.options.start
         if start is None and (recording.starts_at_zero or 0 <= first < _RESET_CLOCK_US):
             return 0, "time 0"
-        return (start, "--start") if isinstance(start, int) else (first, "the first event")
+        return (start, with_options("{start}")) if isinstance(start, int) else (first, "the first event")
 
     def feed(self, shape: Shape, steps: int, encoding: str, accounts: dict[int, Account]) -> "EventFeed":
         first = self.items[0]
@@ -191,8 +201,8 @@ class EventFeed:
             return count / busiest[step]
         if count.max(initial=0) > MAX_SPIKES_PER_STEP:
             raise InputError(
-                f"one neuron gets {count.max():,} events in a step, past the limit of {MAX_SPIKES_PER_STEP:,}. "
-                "Choose a shorter --bin."
+                f"one neuron gets {count.max():,} events in a step, past the limit of {MAX_SPIKES_PER_STEP:,}. ",
+                with_options("Choose a shorter {bin}."),
             )
         return count
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neurosim.common.arrays import Ints, Shape
+from neurosim.common.messages import Option, public, with_options
 from neurosim.data import options, selection
 from neurosim.data.binning import Account, EventFeed, Recordings, notes_on
 from neurosim.data.dense_arrays import Arrays, DenseFeed, side_by_side
@@ -67,7 +68,7 @@ class Dataset:
         return replace(
             self,
             step_time_s=options.step_time_s(step_time) or self.step_time_s,
-            sample_kind=options.word("--sample-kind", sample_kind, options.SAMPLE_KINDS) or self.sample_kind,
+            sample_kind=options.word(Option("sample_kind"), sample_kind, options.SAMPLE_KINDS) or self.sample_kind,
         )
 
     def for_inputs(self, shapes: Mapping[str, Shape]) -> "Inputs":
@@ -134,6 +135,7 @@ class Inputs:
             return encode()
 
 
+@public()
 def load_data(
     source: object,
     *,
@@ -169,12 +171,12 @@ def load_data(
     The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
     """
     reading = options.ReadOptions.of(locals())
-    at_least("--steps", steps, 1)
-    at_least("--seed", seed, 0)
-    encoding = options.word("--encoding", encoding, ENCODINGS)
-    layout = options.word("--layout", layout, list(options.LAYOUTS))
+    at_least(Option("steps"), steps, 1)
+    at_least(Option("seed"), seed, 0)
+    encoding = options.word(Option("encoding"), encoding, ENCODINGS)
+    layout = options.word(Option("layout"), layout, list(options.LAYOUTS))
     if full_scale is not None and not 1 <= full_scale < math.inf:
-        raise InputError(f"--full-scale is {full_scale}, but must be a number from 1.")
+        raise InputError(Option("full_scale"), f" is {full_scale}, but must be a number from 1.")
     name = name_of(source)
     with errors_at(name):
         given_labels = None if labels is None else as_array(labels)
@@ -224,16 +226,18 @@ def _with_options(
 ) -> Arrays | Recordings:
     """An option that this kind of data has no use for is refused."""
     if reading.split not in (None, "all") and not found.is_split:
-        raise InputError("it has no train and test splits. Leave out --split.")
+        raise InputError(with_options("it has no train and test splits. Leave out {split}."))
     if reading.classes and not found.has_class_folders:
-        raise InputError("it has no folder for each class. Leave out --classes.")
+        raise InputError(with_options("it has no folder for each class. Leave out {classes}."))
     data = found.source
     if isinstance(data, Recordings):
         if layout or full_scale:
-            raise InputError(f"it holds events, and {'--layout' if layout else '--full-scale'} is only for arrays.")
+            raise InputError(
+                "it holds events, and ", Option("layout" if layout else "full_scale"), " is only for arrays."
+            )
         return replace(data, options=reading.events)
     if given := reading.events.given():
-        raise InputError(f"it holds frames, and {given[0]} is only for event recordings. Leave it out.")
+        raise InputError("it holds frames, and ", given[0], " is only for event recordings. Leave it out.")
     return data if layout is None else data.steps_moved_from(options.LAYOUTS[layout])
 
 
@@ -247,8 +251,8 @@ def _class_numbers(found: FoundSamples, given: NDArray[Any] | None, data: Arrays
     if labels.shape not in ((len(data),), (len(data), 1)):
         remedy = "Give one class number for each (use argmax on one-hot labels)."
         if isinstance(data, Arrays) and labels.shape == data.first.shape[1:2] and not data.first.layout_is_known:
-            remedy = "If the input has its steps before its samples, add --layout steps-first."
-        raise InputError(f"'labels' has shape {list(labels.shape)}, but there are {len(data)} samples. {remedy}")
+            remedy = with_options("If the input has its steps before its samples, add {layout:steps-first}.")
+        raise InputError(f"'labels' has shape {list(labels.shape)}, but there are {len(data)} samples. ", remedy)
     is_numeric = labels.dtype.kind in "biuf"
     if not is_numeric or not ((labels >= 0) & (labels < np.float64(2**31)) & (labels == labels.round())).all():
         raise InputError("'labels' must hold class numbers, counting from 0. Convert them.")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
+from neurosim.common.messages import Message, Option, with_options
 from neurosim.data.archives import within
 from neurosim.data.encodings import (
     OF_ARRAYS,
@@ -63,14 +64,17 @@ def full_scale_of(samples: Samples, encoding: str, given: float | None) -> float
     largest = _range(samples, _DIMMEST_WHITE)[1]
     if 1 < largest < _DIMMEST_WHITE:
         raise InputError(
-            f"it holds whole numbers up to only {largest:g}, which is very dark for 8-bit pixels. Add --full-scale, "
-            f"the value that stands for an intensity of 1: {WHITE} for such pixels, or else perhaps {largest:g}."
+            f"it holds whole numbers up to only {largest:g}, which is very dark for 8-bit pixels. ",
+            with_options("Add {full_scale}, the value that stands for an intensity of 1: "),
+            f"{WHITE} for such pixels, or else perhaps {largest:g}.",
         )
     return WHITE if largest > 1 else 1
 
 
 UNNAMED = ""
-_ENCODE_IMAGES = "Add --encoding bernoulli, poisson, latency or direct, whichever the network was trained with"
+_ENCODE_IMAGES = with_options(
+    "Add {encoding:bernoulli}, poisson, latency or direct, whichever the network was trained with"
+)
 _BRIGHT_PIXEL = 128
 
 
@@ -137,13 +141,17 @@ class Arrays:
 
     def steps_moved_from(self, axis: int) -> "Arrays":
         if axis == 0 and self.first.layout_is_known:
-            raise InputError("its first axis counts the samples, so --layout steps-first is no use. Leave it out.")
+            raise InputError(
+                with_options("its first axis counts the samples, so {layout:steps-first} is no use. Leave it out.")
+            )
         return Arrays({name: part.steps_moved_from(axis) for name, part in self.parts.items()})
 
     def with_full_scale(self, encoding: str, given: float | None) -> tuple["Arrays", list[str]]:
         """With the value that stands for an intensity of 1 settled for the whole input, and a note on it."""
         if given is not None and encoding == "spikes":
-            raise InputError("spike counts are not scaled. Leave out --full-scale, or add another --encoding.")
+            raise InputError(
+                with_options("spike counts are not scaled. Leave out {full_scale}, or add another {encoding}.")
+            )
         scales = {name: full_scale_of(part, encoding, given) for name, part in self.parts.items()}
         parts = {name: replace(part, full_scale=scales[name]) for name, part in self.parts.items()}
         divisors = sorted({scale for scale in scales.values() if scale and scale != 1})
@@ -153,13 +161,17 @@ class Arrays:
         """The encoding, and the notes that it calls for."""
         are_images = any(part.are_images for part in self.parts.values())
         if given is None and are_images:
-            raise InputError(f"it holds still images, which need an encoding. {_ENCODE_IMAGES}, and --steps.")
+            raise InputError(
+                "it holds still images, which need an encoding. ", _ENCODE_IMAGES, with_options(", and {steps}.")
+            )
         if given is None:
             found = {infer_encoding(part.dtype, part.scan(), part.are_counts) for part in self.parts.values()}
             encoding, meaning = ("direct", "real values") if "direct" in found else ("spikes", "spike counts")
-            return encoding, [f"The input was read as {meaning} (--encoding {encoding})."]
+            return encoding, [Message(f"The input was read as {meaning} (", Option("encoding", encoding), ").")]
         if given not in OF_ARRAYS:
-            raise InputError(f"--encoding {given} is for event recordings. Choose from: {', '.join(OF_ARRAYS)}.")
+            raise InputError(
+                Option("encoding", given), f" is for event recordings. Choose from: {', '.join(OF_ARRAYS)}."
+            )
         return given, []
 
     def feed(
@@ -174,7 +186,9 @@ class Arrays:
                 _check_encoding(parts[name], shape, steps[name], encoding, is_inferred)
         if len(set(steps.values())) > 1:
             found = ", ".join(f"'{name}' has {n}" for name, n in steps.items())
-            raise InputError(f"its inputs differ in their steps: {found}. Pad them, or cut them with --steps.")
+            raise InputError(
+                f"its inputs differ in their steps: {found}. ", with_options("Pad them, or cut them with {steps}.")
+            )
         widths = [math.prod(shape) for shape in wanted.values()]
         lengths = np.full(len(self), max(steps.values()))
         return DenseFeed(list(parts.values()), widths, max(steps.values()), lengths, encoding, seed)
@@ -253,26 +267,32 @@ def _steps(part: Samples, wanted: Shape, requested: int | None) -> int:
             "Check that the two belong together, or convert the images."
         )
     if part.are_images and requested is None:
-        raise InputError("it holds still images. Add --steps, to say for how long each is shown.")
+        raise InputError(with_options("it holds still images. Add {steps}, to say for how long each is shown."))
     if not is_series and not is_frames:
-        raise InputError(f"its shape is {list(found)}, but the network takes {expected}. {_reshaping(found, wanted)}")
+        raise InputError(f"its shape is {list(found)}, but the network takes {expected}. ", _reshaping(found, wanted))
     if requested is None and (not is_series or (is_frames and len(found) <= len(wanted) + 1)):
         raise InputError(
-            f"its shape is {list(found)}, but the network takes {expected}. If these are still frames, add "
-            "--steps; if this is one sample, add a first axis of length 1."
+            f"its shape is {list(found)}, but the network takes {expected}. ",
+            with_options(
+                "If these are still frames, add {steps}; if this is one sample, add a first axis of length 1."
+            ),
         )
     steps = requested or found[1]
     if not is_frames and steps > found[1]:
-        raise InputError(f"--steps is {steps}, but its samples have {found[1]} steps. Ask for at most that many.")
+        raise InputError(
+            Option("steps"), f" is {steps}, but its samples have {found[1]} steps. Ask for at most that many."
+        )
     return checked_steps(steps, math.prod(wanted))
 
 
 def _reshaping(found: Shape, wanted: Shape) -> str:
     """The remedy for an array that does not suit the network."""
     if len(found) in (2, 3) and found[-1] == 4:
-        return "If its rows of four are events, add --bin; otherwise reshape it, with channels first."
+        return with_options("If its rows of four are events, add {bin}; otherwise reshape it, with channels first.")
     if len(found) > 2 and same_layout(found[1:-1], wanted):
-        return "If its last axis counts the steps, add --layout steps-last; otherwise reshape it, with channels first."
+        return with_options(
+            "If its last axis counts the steps, add {layout:steps-last}; otherwise reshape it, with channels first."
+        )
     return "Reshape it, with channels first."
 
 
@@ -283,21 +303,26 @@ def _check_encoding(part: Samples, wanted: Shape, steps: int, encoding: str, is_
     is_unscaled = encoding == "direct" and part.full_scale is None
     if is_unscaled and look_like_pixels(part) and (is_still or next(part.scan()).max() == WHITE):
         raise InputError(
-            f"its frames hold whole numbers that look like pixels. Add --full-scale {WHITE} if the network "
-            "takes them as intensities from 0 to 1, or --full-scale 1 if it takes them as they are."
+            "its frames hold whole numbers that look like pixels. Add ",
+            Option("full_scale", WHITE),
+            with_options(
+                " if the network takes them as intensities from 0 to 1, or {full_scale:1} if it takes them as they are."
+            ),
         )
     if not is_inferred or part.dtype.kind not in "iu" or part.are_counts:
         return
     if not is_still and next(part.scan()).max() == WHITE:
         raise InputError(
-            f"it holds whole numbers up to {WHITE}, which look like pixels. {_ENCODE_IMAGES}; if they are spike "
-            "counts, add --encoding spikes."
+            f"it holds whole numbers up to {WHITE}, which look like pixels. ",
+            _ENCODE_IMAGES,
+            with_options("; if they are spike counts, add {encoding:spikes}."),
         )
     if is_still:
         largest = max(int(chunk.max()) for chunk in part.scan())
         could_be_a_series = steps == 1 and part.shape[1:2] == (1,)
         if largest >= (_BRIGHT_PIXEL if could_be_a_series else 2):
             raise InputError(
-                f"its still frames hold whole numbers up to {largest}, which look like pixels. {_ENCODE_IMAGES}; "
-                "if they are spike counts, add --encoding spikes."
+                f"its still frames hold whole numbers up to {largest}, which look like pixels. ",
+                _ENCODE_IMAGES,
+                with_options("; if they are spike counts, add {encoding:spikes}."),
             )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Floats, Indices, Ints
+from neurosim.common.messages import Message, with_options
 from neurosim.errors import InputError
 
 OF_INTENSITIES = ("bernoulli", "poisson", "latency")
@@ -73,8 +74,8 @@ def infer_encoding(dtype: np.dtype[Any], chunks: Iterable[NDArray[Any]], are_cou
         largest = max(largest, values.max(initial=0))
     if largest > 1 and not are_counts:
         raise InputError(
-            f"it holds whole numbers up to {largest:g} as floats, which could be spike counts or real values. "
-            "Add --encoding spikes or --encoding direct."
+            f"it holds whole numbers up to {largest:g} as floats, which could be spike counts or real values. ",
+            with_options("Add {encoding:spikes} or {encoding:direct}."),
         )
     return "spikes"
 
@@ -102,13 +103,13 @@ def _check(position: Ints, value: NDArray[Any], indices: Ints, steps: int, width
     value = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
     if encoding == "spikes":
         valid = (value > 0) & (value <= MAX_SPIKES_PER_STEP) & (value == np.rint(value))
-        remedy = f"A spike count is a whole number from 0 to {MAX_SPIKES_PER_STEP:,}; for real values add "
-        remedy += "--encoding direct."
+        counts = f"A spike count is a whole number from 0 to {MAX_SPIKES_PER_STEP:,}"
+        remedy: str = Message(counts, with_options("; for real values add {encoding:direct}."))
     else:
         valid, remedy = np.abs(value) <= np.finfo(np.float32).max, "Inputs must be finite."
     if not valid.all():
         sample, step = divmod(int(position[~valid][0]) // width, steps)
-        raise InputError(f"sample {indices[sample]}, step {step} holds {value[~valid][0]:g}. {remedy}")
+        raise InputError(f"sample {indices[sample]}, step {step} holds {value[~valid][0]:g}. ", remedy)
 
 
 def _nonzero(array: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
@@ -123,7 +124,8 @@ def scaled(samples: NDArray[Any], full_scale: float, encoding: str) -> NDArray[A
     if encoding in OF_INTENSITIES and not is_in_range and not ((samples >= 0) & (samples <= full_scale)).all():
         raise InputError(
             f"{encoding} coding needs intensities from 0 to {full_scale:g}, but it holds {samples.min():g} to "
-            f"{samples.max():g}. Scale the values, or give the one that stands for 1 with --full-scale."
+            f"{samples.max():g}. ",
+            with_options("Scale the values, or give the one that stands for 1 with {full_scale}."),
         )
     return samples if full_scale == 1 else np.asarray(samples.astype(np.float32) / np.float32(full_scale))
 

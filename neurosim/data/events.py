@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
+from neurosim.common.messages import Option, with_options
 from neurosim.data.dense_arrays import same_layout
 from neurosim.data.options import EventOptions
 from neurosim.errors import InputError
@@ -152,19 +153,25 @@ class SensorGrid:
     def _check(self, wanted: Shape, events: Events) -> None:
         left, top, width, height = self.crop
         if self.sensor and (left + width > self.sensor[0] or top + height > self.sensor[1]):
-            raise InputError(f"--crop reaches past its {self.sensor[0]}x{self.sensor[1]} sensor. Make it smaller.")
+            raise InputError(
+                Option("crop"), f" reaches past its {self.sensor[0]}x{self.sensor[1]} sensor. Make it smaller."
+            )
         found = self.frame_shape
         if same_layout(found, wanted):
             return
-        remedy = "Fit them with --crop X,Y,WIDTH,HEIGHT or --downsample N, or correct the size with --sensor."
+        remedy = with_options(
+            "Fit them with {crop:X,Y,WIDTH,HEIGHT} or {downsample:N}, or correct the size with {sensor}."
+        )
         if found[0] == 2 and same_layout(found[1:], wanted):
-            remedy = "ON and OFF events need two channels; for one, add --polarity merge, on or off."
+            remedy = with_options("ON and OFF events need two channels; for one, add {polarity:merge}, on or off.")
         elif same_layout((2, *found[1:]), wanted) and not events.has_polarity:
-            remedy = "The events have no polarity; to put them all in the ON channel, add --polarity split."
+            remedy = with_options(
+                "The events have no polarity; to put them all in the ON channel, add {polarity:split}."
+            )
         elif same_layout((2, *found[1:]), wanted):
-            remedy = "It has two channels, so leave out --polarity."
+            remedy = with_options("It has two channels, so leave out {polarity}.")
         raise InputError(
-            f"its events make {list(found)} (channels, height, width), but the network takes {list(wanted)}. {remedy}"
+            f"its events make {list(found)} (channels, height, width), but the network takes {list(wanted)}. ", remedy
         )
 
     def keep(self, events: Events, left_out: Counter[str]) -> NDArray[np.bool_]:
@@ -175,8 +182,8 @@ class SensorGrid:
             if self.is_guessed and not inside.all():
                 x, y = events.x[inside.argmin()], events.y[inside.argmin()]
                 raise InputError(
-                    f"it has an event at ({x}, {y}), outside the {size} pixels that the network sees. Add --sensor "
-                    "WIDTHxHEIGHT, and --crop or --downsample as needed."
+                    f"it has an event at ({x}, {y}), outside the {size} pixels that the network sees. ",
+                    with_options("Add {sensor:WIDTHxHEIGHT}, and {crop} or {downsample} as needed."),
                 )
             tests[f"outside the {size} sensor"] = inside
         if self.options.crop:
@@ -214,7 +221,7 @@ def _sensor_seen(wanted: Shape, events: Events, options: EventOptions) -> Sensor
     if not events.has_y and (has_one_channel or len(wanted) > 1):
         return max(wanted[-2:]) * factor, 1
     if len(wanted) < 2:
-        raise InputError("it does not tell the size of its sensor. Add --sensor WIDTHxHEIGHT.")
+        raise InputError(with_options("it does not tell the size of its sensor. Add {sensor:WIDTHxHEIGHT}."))
     height, width = wanted[-2:]
     if "transpose" in (options.flip or ()):
         height, width = width, height

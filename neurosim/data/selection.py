@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurosim.common.arrays import Ints
+from neurosim.common.messages import Message, with_options
 from neurosim.data.binning import Recordings
 from neurosim.data.dense_arrays import Arrays
 from neurosim.errors import InputError, listed
@@ -26,11 +27,11 @@ class FoundSamples(NamedTuple):
     labels: ArrayLike | None = None
     notes: tuple[str, ...] = ()
     is_split: bool = False
-    """Whether the loader took account of `--split`."""
+    """Whether the loader took account of the option `split`."""
     lengths: Ints | None = None
     """Each sample's own steps, where an array holds the shorter ones padded with zeros."""
     kept: Ints | None = None
-    """Which samples these are, where the loader stopped at `--samples` to save reading the rest."""
+    """Which samples these are, where the loader stopped at the option `samples` to save reading the rest."""
     step_time_s: float | None = None
     """The real length of a step, where the source tells it."""
     has_class_folders: bool = False
@@ -42,13 +43,16 @@ def choose_splits(present: Collection[str], requested: str | None) -> tuple[list
     if requested == "all":
         return ordered, f"All splits were used: {', '.join(ordered)}."
     if requested and requested not in ordered:
-        raise InputError(f"it has no {requested} split, only {' and '.join(ordered)}. Check the path and --split.")
+        raise InputError(
+            f"it has no {requested} split, only {' and '.join(ordered)}. ", with_options("Check the path and {split}.")
+        )
     chosen = requested or ordered[-1]
-    return [chosen], f"The {chosen} split was used{'; --split chooses another' if len(ordered) > 1 else ''}."
+    ending = with_options("; {split} chooses another.") if len(ordered) > 1 else "."
+    return [chosen], Message(f"The {chosen} split was used", ending)
 
 
 def note_on_unused(names: list[str], inputs: list[str]) -> tuple[str, ...]:
-    """`output` and `spikes.<node>` are known: they are there for `--verify`."""
+    """`output` and `spikes.<node>` are known: they are there for `verify_network`."""
     unused = [name for name in names if name not in (*inputs, "labels", "output") and not name.startswith("spikes.")]
     if not unused:
         return ()
@@ -99,7 +103,7 @@ def _shares(n: int, sizes: Ints) -> list[int]:
 
 
 def kept_samples(limit: int | None, total: int, labels: Ints | None) -> Ints:
-    """What `--samples` keeps: the first so many, unless those would hold only the first classes."""
+    """What the option `samples` keeps: the first so many, unless those would hold only the first classes."""
     n = min(limit or total, total)
     if labels is not None and is_grouped(labels):
         return draw_fairly(n, total, labels)

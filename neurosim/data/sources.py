@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints
 from neurosim.common.files import claim
+from neurosim.common.messages import with_options
 from neurosim.data import selection
 from neurosim.data.archives import Member, Spool, is_collection, list_members, start_of
 from neurosim.data.binning import Recording, Recordings
@@ -97,7 +98,9 @@ def _open_numpy(file: Member, options: ReadOptions) -> FoundSamples:
 
 def _open_hdf5(file: Hdf5File, options: ReadOptions) -> FoundSamples:
     if "node/nodes" in file.items:
-        raise InputError("it is a NIR network, not data. Give it as the network, and the data with --input.")
+        raise InputError(
+            with_options("it is a NIR network, not data. Give it as the network, and the data with {data}.")
+        )
     if event_sets.is_nir_data_file(file):
         return event_sets.open_nir_file(file, options.key)
     if event_sets.is_heidelberg(file) and (found := event_sets.open_heidelberg([file.member], options.split)):
@@ -121,8 +124,8 @@ def _open_arrays(openers: _Openers, key: str | None) -> FoundSamples:
     nodes = {key: UNNAMED} if key else input_names(list(openers))
     if not nodes:
         raise InputError(
-            f"it has no array named 'input', only: {listed(list(openers)) or 'nothing'}. Name one with --key, or "
-            "save it with numpy.savez(file, input=..., labels=...)."
+            f"it has no array named 'input', only: {listed(list(openers)) or 'nothing'}. ",
+            with_options("Name one with {key}, or save it with numpy.savez(file, input=..., labels=...)."),
         )
     arrays = Arrays({node: openers[name]() for name, node in nodes.items()})
     labels = openers["labels"]().whole() if "labels" in openers else None
@@ -200,7 +203,7 @@ def _is_picture(value: Any) -> bool:
 
 
 def _open_iterable(source: Any, options: ReadOptions, labels: NDArray[Any] | None) -> FoundSamples:
-    """Only as many samples as `--samples` asks for are read, so a fair draw is made before reading."""
+    """Only as many samples as the user asks for are read, so a fair draw is made before reading."""
     has_index = isinstance(source, Sequence | np.ndarray) or (
         isinstance(source, Sized) and hasattr(source, "__getitem__") and not isinstance(source, Iterable)
     )

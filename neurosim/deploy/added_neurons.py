@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from neurosim.common.arrays import Doubles, Ints
+from neurosim.common.messages import Message, with_options
 from neurosim.deploy.schedule import DeployedNetwork, with_added_layers
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import storage_form
@@ -167,9 +168,10 @@ def remedy_for_signs(deployed: DeployedNetwork, chip: Chip) -> str | None:
     if not mixed:
         return None
     names = ", ".join(f"'{source.name}'" for source in mixed)
-    return (
-        f"An axon has one sign, so a source with weights of both takes two, as in {names}. To save those, train with "
-        "one sign for each source. --set core.weight_signs=stronger drops the other weights, which changes the network."
+    return Message(
+        f"An axon has one sign, so a source with weights of both takes two, as in {names}. To save those, train "
+        "with one sign for each source. ",
+        with_options("{settings:core.weight_signs=stronger} drops the other weights, which changes the network."),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from neurosim.common.messages import Message, joined, with_options
 from neurosim.deploy.fixed_layouts import dense_kernel_shape, is_convolution, is_pool, trained_stages
 from neurosim.deploy.schedule import DeployedNetwork, in_loops
 from neurosim.errors import DoesNotFitError
@@ -42,13 +43,13 @@ REAL_INPUT = Capability(
     "neuron.real_values",
     "layers that weight a real input",
     "cannot multiply",
-    "Give the input as spikes, for example with --encoding bernoulli",
+    with_options("Give the input as spikes, for example with {encoding:bernoulli}"),
 )
 INPUT_CURRENTS = Capability(
     "io.input_currents",
     "layers that take a current",
     "takes only spikes as its input",
-    "Give the input as spikes, for example with --encoding bernoulli",
+    with_options("Give the input as spikes, for example with {encoding:bernoulli}"),
 )
 MAX_POOL = Capability(
     "neuron.max_pool",
@@ -60,7 +61,7 @@ POTENTIALS = Capability(
     "io.reads_potentials",
     "readouts that do not spike",
     "puts out only spikes",
-    "Keep the readout off the chip with --host, or train it to spike",
+    with_options("Keep the readout off the chip with {host}, or train it to spike"),
 )
 
 
@@ -124,11 +125,13 @@ def refuse_unsupported(deployed: DeployedNetwork, chip: Chip, others: Iterable[O
     needs = []
     for capability in dict.fromkeys(obstacle.capability for obstacle in found):
         own = [obstacle for obstacle in found if obstacle.capability == capability]
-        sentences.append(f"{_reasons(own)}, but the chip {capability.lack} ({capability.key}). {capability.remedy}.")
+        sentences.append(
+            Message(f"{_reasons(own)}, but the chip {capability.lack} ({capability.key}). ", capability.remedy, ".")
+        )
         needs.append(
             ResourceNeed.of(capability.resource, capability.key, f"'{own[0].layer}'", len(own), 0, capability.remedy)
         )
-    message = f"The network does not fit {chip.name}: {' Also, '.join(sentences)}"
+    message = Message(f"The network does not fit {chip.name}: ", joined(" Also, ", sentences))
     raise UnsupportedError(message, needs, list(dict.fromkeys(obstacle.layer for obstacle in found)))
 
 

@@ -4,13 +4,13 @@ The host works before the chip or after it, never between two of its layers. Eve
 trip through the ports, whose time no chip's description gives.
 """
 
-import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import networkx as nx
 import numpy as np
 
+from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.deploy.capabilities import obstacles, refuse_unsupported, wiring_obstacles
 from neurosim.deploy.fixed_layouts import is_pool, trained_stages
 from neurosim.deploy.schedule import DeployedNetwork
@@ -29,7 +29,7 @@ def keep_on_host(network: Network, names: HostLayers) -> Network:
     chosen = set()
     for name in [names] if isinstance(names, str) else map(str, names or ()):
         if name not in layer_of:
-            raise InputError(f"--host {name}: {network.name} has no such layer. {suggest(name, layer_of)}")
+            raise InputError(Option("host", name), f": {network.name} has no such layer. {suggest(name, layer_of)}")
         chosen.add(layer_of[name])
     return _hosting(network, chosen)
 
@@ -38,7 +38,7 @@ def split_at_ports(network: Network, chip: Chip, real_input: bool) -> Network:
     """The network with its encoding layers on the host if the chip cannot compute them, and the rest checked."""
     split = _with_feeding_stages(network, real_input)
     if not split.layers:
-        raise InputError("--host leaves no layer for the chip. Name fewer.")
+        raise InputError(with_options("{host} leaves no layer for the chip. Name fewer."))
     split = _with_encoding_layers(split, chip, real_input)
     split = _with_output_pools(split, chip, real_input)
     if not split.layers:
@@ -58,10 +58,6 @@ def layers_before(network: Network, name: str) -> list[str]:
 def layers_after(network: Network, name: str) -> list[str]:
     """The chip's layers to which a path leads from this one."""
     return _on_chip(network, nx.descendants(_wiring(network), name))
-
-
-def as_options(names: Iterable[str]) -> str:
-    return shlex.join(word for name in names for word in ("--host", name))
 
 
 def _wiring(network: Network) -> "nx.DiGraph[str]":
@@ -135,9 +131,12 @@ def _refuse_layers_between(network: Network) -> None:
         after = layers_after(network, layer.name)
         if not (before and after):
             continue
-        sides = [as_options(side) for side in (before, after) if len(side) < len(network.layers)]
-        remedy = f"Add {', or else '.join(sides)}" if sides else "Leave it on the chip"
+        sides = [Option("host", side) for side in (before, after) if len(side) < len(network.layers)]
+        remedy = Message("Add ", joined(", or else ", sides)) if sides else "Leave it on the chip"
         raise InputError(
-            f"--host {layer.name}: it lies between '{before[-1]}' and '{after[0]}' on the chip, so every step would "
-            f"wait for the host. The host takes only the first layers or the last. {remedy}."
+            Option("host", layer.name),
+            f": it lies between '{before[-1]}' and '{after[0]}' on the chip, so every step would wait for the host. "
+            "The host takes only the first layers or the last. ",
+            remedy,
+            ".",
         )

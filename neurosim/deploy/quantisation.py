@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from neurosim.common.arrays import Doubles, are_whole
+from neurosim.common.messages import with_options
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.deploy.weight_grid import EXACT_BITS, GridSearch
 from neurosim.errors import InputError
@@ -93,7 +94,8 @@ class _LayerQuantiser:
             gain = gain / self._decay(neuron.syn_decay)
         if (gain <= 0).any():
             raise InputError(
-                f"'{self.layer.name}' has an input gain of 0 or less, which no chip has. Add --numerics float."
+                f"'{self.layer.name}' has an input gain of 0 or less, which no chip has. ",
+                with_options("Add {numerics:float}."),
             )
         return gain
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurosim.common.arrays import ROUNDING, Doubles, Flags, Ints, are_whole
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError
 from neurosim.hardware.chip import Chip
 from neurosim.network.connectivity import Connectivity, incidence
@@ -86,7 +87,8 @@ class GridSearch:
             step = np.maximum(self._spanning_step * self._least_error_factor, self._finest_step)
         if step.max() > float(np.finfo(np.float32).max):
             raise InputError(
-                f"no input could bring '{self.layer.name}' to its threshold. Check its time constants and --dt."
+                f"no input could bring '{self.layer.name}' to its threshold. ",
+                with_options("Check its time constants and {dt}."),
             )
         spare_bits = math.floor(math.log2(np.min(self.state_limit * step / (_HEADROOM * self._peak))))
         return WeightGrid(step, min(max(spare_bits, 0), self.chip.bits.weight_shift), is_exact)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Doubles, Floats, Indices, Ints
+from neurosim.common.messages import Option
 from neurosim.data.dataset import Inputs
 from neurosim.data.encodings import EventBatch, Frames
 from neurosim.deploy.schedule import DeployedNetwork
@@ -52,7 +53,7 @@ def thread_count(requested: int | None) -> int:
     if requested is None:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not 1 <= requested <= MAX_THREADS:
-        raise InputError(f"--threads is {requested}, but must be from 1 to {MAX_THREADS}.")
+        raise InputError(Option("threads"), f" is {requested}, but must be from 1 to {MAX_THREADS}.")
     return requested
 
 

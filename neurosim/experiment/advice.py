@@ -1,6 +1,5 @@
 """The changes that would help most. Each is simulated, on the same few chip steps as the run's own design."""
 
-import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurosim.common.messages import Message, Option, respelt, with_options
 from neurosim.cost.counts import count_events
 from neurosim.cost.energy import EventPrices
 from neurosim.data.dataset import Inputs
@@ -92,7 +92,7 @@ MOST_REMAPPED_NEURONS = 5000
 
 class _Design(NamedTuple):
     what: str
-    options: list[str]
+    options: list[Option]
     mapped: MappedNetwork
     keeps_counts: bool = False
 
@@ -116,8 +116,8 @@ class Adviser:
             (time, energy), *others = pool.map(lambda design: self._cost(design, own_events), designs)
         changes = [
             Change(
-                what=design.what,
-                options=design.options,
+                what=respelt(design.what),
+                options=list(map(respelt, design.options)),
                 latency_ratio=seconds / time if time else 1.0,
                 energy_ratio=joules / energy if energy and joules is not None else None,
             )
@@ -133,7 +133,7 @@ class Adviser:
             # A chip may refuse a setting, such as one that another of its keys rules out.
             with suppress(NeurosimError):
                 other = own.on(load_hardware(own.chip, settings))
-                options = [shlex.join(["--set", f"{key}={value}"]) for key, value in settings.items()]
+                options = [Option("settings", settings)]
                 yield _Design(what, options, other, "noc.multicast" not in settings)
 
     def _other_mappings(self) -> Iterator[_Design]:
@@ -145,7 +145,7 @@ class Adviser:
             with suppress(NeurosimError):
                 other = map_onto_chip(self.deployment, self.mapped.chip, goal, self.inputs).mapped
                 if other.deployed.network is network:
-                    yield _Design(f"{what}, on {other.mapping.n_cores:,} core(s)", options, other)
+                    yield _Design(Message(what, f", on {other.mapping.n_cores:,} core(s)"), options, other)
 
     @cached_property
     def _window(self) -> Window:
@@ -174,17 +174,25 @@ class Adviser:
         return seconds, prices.energy(events, 1, mapped.mapping.n_cores, seconds).total
 
 
-def _other_goals(goal: MapperGoal | None) -> Iterator[tuple[str, list[str], MapperGoal]]:
-    quick = ["--effort low"]
+def _other_goals(goal: MapperGoal | None) -> Iterator[tuple[str, list[Option], MapperGoal]]:
+    quick = [Option("effort", "low")]
     if goal is None:
-        yield "the mapper in place of --mapping", quick, MapperGoal(effort="low")
+        yield with_options("the mapper in place of {mapping}"), quick, MapperGoal(effort="low")
     elif goal.max_cores is not None:
         more = 2 * goal.max_cores
-        yield "more cores", [f"--max-cores {more}", *quick], replace(goal, max_cores=more, effort="low")
+        yield "more cores", [Option("max_cores", more), *quick], replace(goal, max_cores=more, effort="low")
     elif goal.objective != "edp":
-        yield "mapping for energy × latency", ["--objective edp", *quick], replace(goal, objective="edp", effort="low")
+        yield (
+            "mapping for energy × latency",
+            [Option("objective", "edp"), *quick],
+            replace(goal, objective="edp", effort="low"),
+        )
     else:
-        yield "mapping for latency", ["--objective latency", *quick], replace(goal, objective="latency", effort="low")
+        yield (
+            "mapping for latency",
+            [Option("objective", "latency"), *quick],
+            replace(goal, objective="latency", effort="low"),
+        )
 
 
 def _product(change: Change) -> float:

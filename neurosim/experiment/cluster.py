@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from neurosim.common.arrays import Ints
+from neurosim.common.messages import Option, with_options
 from neurosim.data.binning import Recordings
 from neurosim.data.dataset import Inputs
 from neurosim.data.encodings import EventBatch
@@ -99,7 +100,7 @@ class Cluster:
                 return error
 
         answer = self._ask(version)
-        with errors_at(f"--scheduler {self.address}"):
+        with errors_at(Option("scheduler", self.address)):
             _check_version("the scheduler", answer)
 
     def check_workers(self, again: bool = False) -> None:
@@ -115,7 +116,7 @@ class Cluster:
         for worker, answer in answers.items():
             # One that could not be reached has just died, and Dask will drop it.
             if not isinstance(answer, OSError):
-                with errors_at(f"--scheduler {self.address}"):
+                with errors_at(Option("scheduler", self.address)):
                     _check_version(f"the worker {worker}", answer)
                 self._checked_workers.add(worker)
 
@@ -124,7 +125,9 @@ class Cluster:
         while not (workers := set(self._ask(self.client.nthreads))):
             if time.monotonic() > deadline:
                 cause = "its last worker has died. See its log" if self._checked_workers else "it has no workers"
-                raise InputError(f"--scheduler {self.address}: {cause}. Start some with 'dask worker {self.address}'.")
+                raise InputError(
+                    Option("scheduler", self.address), f": {cause}. Start some with 'dask worker {self.address}'."
+                )
             time.sleep(_POLL_SECONDS)
         return workers
 
@@ -153,8 +156,8 @@ class Cluster:
             return self.client.sync(answer)
         except TimeoutError:
             raise InputError(
-                f"--scheduler {self.address}: the scheduler or a worker gave no answer in {ANSWER_SECONDS} s. "
-                "See their logs, and restart them."
+                Option("scheduler", self.address),
+                f": the scheduler or a worker gave no answer in {ANSWER_SECONDS} s. See their logs, and restart them.",
             ) from None
         except OSError:
             raise _lost(self.address) from None
@@ -166,7 +169,9 @@ class Cluster:
 
 
 def _lost(address: str) -> InputError:
-    return InputError(f"--scheduler {address}: the connection was lost. Restart the scheduler, and run this again.")
+    return InputError(
+        Option("scheduler", address), ": the connection was lost. Restart the scheduler, and run this again."
+    )
 
 
 @contextmanager
@@ -174,9 +179,9 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install distributed") from None
+        raise InputError(with_options("{scheduler} needs Dask. Install it with: pip install distributed")) from None
     dask: Any = distributed
-    place = f"--scheduler {address}"
+    place = Option("scheduler", address)
     try:
         # Without an address, Dask would start a cluster of its own.
         if not address.strip():
@@ -184,7 +189,7 @@ def connect(address: str) -> Iterator[Cluster]:
         client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(
-            f"{place}: no scheduler answers there. Give the address that 'dask scheduler' prints."
+            place, ": no scheduler answers there. Give the address that 'dask scheduler' prints."
         ) from None
     with client:
         cluster = Cluster(client, address)
@@ -193,7 +198,7 @@ def connect(address: str) -> Iterator[Cluster]:
             cluster.check_workers()
             yield cluster
         except dask.KilledWorker:
-            raise InputError(f"{place}: one task killed several workers. See their logs, and their memory.") from None
+            raise InputError(place, ": one task killed several workers. See their logs, and their memory.") from None
         except (dask.client.FutureCancelledError, dask.comm.CommClosedError):
             raise _lost(address) from None
 

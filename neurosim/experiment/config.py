@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.files import PathLike
+from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.cost.counts import count_events, reported_counts
 from neurosim.data.binning import Recordings
 from neurosim.data.dataset import Dataset, Inputs, load_data, name_of, open_source
@@ -65,8 +66,8 @@ def data_for(network: Network, source: Any, **given: Any) -> Dataset:
             taken |= _layout_option(network, found.source, None if labels is None else as_array(labels).size)
     data = load_data(source, **given | taken)
     # The data's own note tells of a scale that made a difference.
-    flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in taken.items() if key != "full_scale")
-    return _noting(data, f"The network's file gave {flags}.") if flags else data
+    options = [Option(key, value) for key, value in taken.items() if key != "full_scale"]
+    return _noting(data, Message("The network's file gave ", joined(" ", options), ".")) if options else data
 
 
 def _kind(found: FoundSamples, input_shape: Shape) -> str:
@@ -97,7 +98,9 @@ def _layout_option(network: Network, arrays: Arrays, n_labels: int | None) -> di
     if len(possible) != 1 and _suits("samples-first", shape, network, n_labels):
         raise InputError(
             f"its shape is {list(shape)}, and the model's example had shape {example['shape']}, so it is not clear "
-            f"which axis counts the steps. Add --layout {theirs} or --layout samples-first."
+            "which axis counts the steps. Add ",
+            Option("layout", theirs),
+            with_options(" or {layout:samples-first}."),
         )
     return {"layout": theirs} if possible == [theirs] else {}
 
@@ -130,8 +133,9 @@ def as_trained_on(network: Network, data: Dataset) -> Dataset:
         is_open = not data.layout_is_given and data.labels is None
         if is_open and (option := _layout_option(network, data.source, None)):
             raise InputError(
-                f"it was loaded with its samples first, but it has the layout of the model's example. Load it with "
-                f"--layout {option['layout']}, or with --layout samples-first if that is right."
+                "it was loaded with its samples first, but it has the layout of the model's example. Load it with ",
+                Option("layout", option["layout"]),
+                with_options(", or with {layout:samples-first} if that is right."),
             )
     return data
 
@@ -153,13 +157,20 @@ def _oriented(network: Network, data: Dataset, recordings: Recordings) -> Datase
     flips = ",".join(_SPIKINGJELLYS_FLIPS)
     if is_original != is_spikingjellys:
         raise InputError(
-            f"loaders turn DVS-CIFAR10 in different ways. Add --flip {flips} if the network was trained with "
-            "SpikingJelly's loader and these are the original files, or --flip none for x and y as they are stored."
+            "loaders turn DVS-CIFAR10 in different ways. Add ",
+            Option("flip", flips),
+            with_options(
+                " if the network was trained with SpikingJelly's loader and these are the original files, or "
+                "{flip:none} for x and y as they are stored."
+            ),
         )
     if not is_original:
         return data
     turned = replace(recordings, options=replace(recordings.options, flip=_SPIKINGJELLYS_FLIPS))
-    return _noting(replace(data, source=turned), f"The events were turned as SpikingJelly loads them (--flip {flips}).")
+    return _noting(
+        replace(data, source=turned),
+        Message("The events were turned as SpikingJelly loads them (", Option("flip", flips), ")."),
+    )
 
 
 NetworkLike = Network | PathLike
@@ -203,7 +214,7 @@ def as_mapping(mapping: CoreMapping | PathLike | None, chip: Chip) -> CoreMappin
 def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tuple[Network, Inputs]:
     loaded = as_network(network)
     if data is None and network is not None:
-        raise InputError("a network needs data to run on. Add --input.")
+        raise InputError(with_options("a network needs data to run on. Add {data}."))
     dataset = example_data() if data is None else data if isinstance(data, Dataset) else data_for(loaded, data)
     dataset = as_trained_on(loaded, dataset)
     inputs = dataset.for_inputs({population.name: population.shape for population in loaded.inputs})
@@ -211,8 +222,11 @@ def network_and_inputs(network: NetworkLike | None, data: DataLike | None) -> tu
     if dataset.labels is not None and dataset.labels.max() >= output.size:
         raise InputError(
             f"{dataset.name}: a label is {dataset.labels.max()}, but the output '{output.name}' has {output.size} "
-            "neuron(s). Labels count from 0: for class folders numbered from 1, add --classes numeric. Leave labels "
-            "out if the network does not classify."
+            "neuron(s). ",
+            with_options(
+                "Labels count from 0: for class folders numbered from 1, add {classes:numeric}. Leave labels out if "
+                "the network does not classify."
+            ),
         )
     return loaded, inputs
 
@@ -237,7 +251,9 @@ class TimingBudget:
         if timed_samples is None or text == "all":
             return cls(None if timed_samples is None else sys.maxsize, seed)
         if not re.fullmatch("[0-9]{1,18}", text) or int(text) < 2:
-            raise InputError(f"--timed-samples is {timed_samples}, but must be 'all' or a whole number from 2.")
+            raise InputError(
+                Option("timed_samples"), f" is {timed_samples}, but must be 'all' or a whole number from 2."
+            )
         return cls(int(text), seed)
 
     def sizes(self, mapped_networks: Sequence[MappedNetwork], inputs: Inputs, threads: int) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from neurosim.common.digests import digest
+from neurosim.common.messages import Message, with_options
 from neurosim.cost.ann_verdict import SILENT
 from neurosim.cost.uncertainty import CONFIDENCE
 from neurosim.data.dataset import Inputs
@@ -71,7 +72,7 @@ def _on_chip(deployed: DeployedNetwork, chip: Chip) -> Iterator[str]:
 def _on_figures(mapped: MappedNetwork, result: Result) -> Iterator[str]:
     chip = mapped.chip
     if result.is_silent:
-        yield f"As deployed, {SILENT.reason}, so its costs are those of doing nothing. {SILENT.remedy}"
+        yield Message(f"As deployed, {SILENT.reason}, so its costs are those of doing nothing. ", SILENT.remedy)
     if result.energy_j.total is None:
         yield f"Energy is unknown, as {chip.name} lacks prices. 'neurosim hw calibrate' fits them to your board."
     yield from notes_on_overflows(chip, result.counts["overflows"])
@@ -80,8 +81,11 @@ def _on_figures(mapped: MappedNetwork, result: Result) -> Iterator[str]:
         name for name, stage in ({"trained": result.trained} | result.stages).items() if stage.spikes is None
     ]:
         yield (
-            f"Before it has the chip's limits, the network diverges (stages: {', '.join(diverged)}), so there is "
-            "nothing to compare with. Check the input's scale, --from and --dt."
+            Message(
+                f"Before it has the chip's limits, the network diverges (stages: {', '.join(diverged)}), so there is "
+                "nothing to compare with. ",
+                with_options("Check the input's scale, {framework} and {dt}."),
+            )
         )
 
 
@@ -89,9 +93,12 @@ def _on_sampling(mapped: MappedNetwork, result: Result) -> Iterator[str]:
     if not (timed := result.estimate):
         return
     yield (
-        f"Only {timed.samples:,} of the {result.samples:,} samples were timed, drawn at random. Latency, static "
-        "energy, power, stalls, overruns, the bottleneck and the costs by step and by sample are estimates from them. "
-        "Accuracy, the other counts and dynamic energy are exact. '--timed-samples all' times every sample."
+        Message(
+            f"Only {timed.samples:,} of the {result.samples:,} samples were timed, drawn at random. Latency, static "
+            "energy, power, stalls, overruns, the bottleneck and the costs by step and by sample are estimates from "
+            "them. Accuracy, the other counts and dynamic energy are exact. ",
+            with_options("{timed_samples:all} times every sample."),
+        )
     )
     if timed.samples < FEWEST_TIMED:
         yield f"With under {FEWEST_TIMED} timed samples, the {CONFIDENCE:.0%} interval may be too narrow."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurosim.common.arrays import Floats
+from neurosim.common.messages import Option, with_options
 from neurosim.data.dataset import Dataset, Inputs
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import TraceRecorder, run_dynamics, thread_count
@@ -53,7 +54,7 @@ def window_bounds(window: str | tuple[int, int]) -> tuple[int, int]:
     text = window if isinstance(window, str) else ":".join(map(str, window))
     found = re.fullmatch(r" *([0-9]{1,12}) *[:-] *([0-9]{1,12}) *", text)
     if not found or int(found[1]) >= int(found[2]):
-        raise InputError(f"--window {text}: give the first chip step and the one after the last, as in 0:10.")
+        raise InputError(Option("window", text), ": give the first chip step and the one after the last, as in 0:10.")
     return int(found[1]), int(found[2])
 
 
@@ -108,7 +109,10 @@ class TimelineTracer:
         cycles, _, idle = (own.tolist()[0] for own in self._simulator.time(frame))
         units, barrier = self._simulator.mesh.endpoints, self._noc.barrier
         if len(self.events) + len(units) + units["end"][-1] > MAX_EVENTS:
-            raise InputError(f"by chip step {step}, the trace passes {MAX_EVENTS:,} events. Choose a smaller --window.")
+            raise InputError(
+                f"by chip step {step}, the trace passes {MAX_EVENTS:,} events. ",
+                with_options("Choose a smaller {window}."),
+            )
         self._slice(f"step {step}", _CHIP, _STEPS, 0, cycles)
         self._slice("barrier", _CHIP, _PAUSES, cycles - idle - barrier, barrier)
         self._slice("wait for tick", _CHIP, _PAUSES, cycles - idle, idle)

@@ -12,6 +12,7 @@ from numba.core import event
 
 from neurosim import __version__
 from neurosim.common.files import PathLike
+from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.cost.ann_input import AnnInput
 from neurosim.cost.breakdown import CostBreakdown
 from neurosim.cost.counts import EventsPerSpike, count_events
@@ -19,7 +20,7 @@ from neurosim.data.dataset import Inputs
 from neurosim.deploy.added_neurons import remedy_for_signs
 from neurosim.deploy.capabilities import UnsupportedError
 from neurosim.deploy.deployment import Deployment, Numerics, candidate_deployments, deploy
-from neurosim.deploy.host import as_options, keep_on_host, layers_after, layers_before
+from neurosim.deploy.host import keep_on_host, layers_after, layers_before
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import Activity
 from neurosim.engine.dynamics.windows import DivergenceError
@@ -72,15 +73,16 @@ def with_alternatives(error: UnsupportedError, network: Network, chip: Chip, fit
     presets = [preset for preset in list_hardware() if preset.core.synapse_memory is not None]
     for preset in sorted(presets, key=_assumed_share):
         if fits(network, preset):
-            ways.append(f"with --hw {preset.name}")
+            ways.append(Message("with ", Option("hardware", preset.name)))
             break
     for names in _ends_that_hold(error.layers, network):
         if len(names) <= _MOST_HOST_OPTIONS and fits(keep_on_host(network, names), chip):
-            ways.append(f"on {chip.name} with {as_options(names)}")
+            ways.append(Message(f"on {chip.name} with ", Option("host", names)))
             break
     if not ways:
         return error
-    return UnsupportedError(f"{error} As it is, the network fits {', or '.join(ways)}.", error.needs, error.layers)
+    message = Message(error.message, " As it is, the network fits ", joined(", or ", ways), ".")
+    return UnsupportedError(message, error.needs, error.layers)
 
 
 def _assumed_share(chip: Chip) -> float:
@@ -191,7 +193,7 @@ def first_that_fits(
         except DoesNotFitError as error:
             refusal = error
     if remedy := remedy_for_signs(deployment.stages["state"], chip):
-        raise DoesNotFitError(f"{refusal} {remedy}", refusal.needs)
+        raise DoesNotFitError(Message(refusal.message, " ", remedy), refusal.needs)
     raise refusal
 
 
@@ -240,7 +242,7 @@ def _search(
 def _first_accepted(
     offered: Iterable[CoreMapping], deployed: DeployedNetwork, chip: Chip, goal: MapperGoal
 ) -> FittedNetwork:
-    refusal: NeurosimError = InputError("the network is too large to map with --pin. Leave it out.")
+    refusal: NeurosimError = InputError(with_options("the network is too large to map with {pins}. Leave it out."))
     for mapping in offered:
         try:
             return check_mapping(deployed, chip, mapping, "pinned network" if goal.pins else "network", goal.max_cores)

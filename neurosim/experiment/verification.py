@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.files import PathLike, existing_file
+from neurosim.common.messages import Message, Option, joined, public, with_options
 from neurosim.data.dataset import load_data
 from neurosim.errors import InputError, errors_at, suggest
 from neurosim.experiment.probes import trace_as_trained
@@ -35,6 +36,7 @@ class _ConventionTrial:
     spikes: float
 
 
+@public()
 def verify_network(
     source: PathLike | NirGraph,
     expected: PathLike | Mapping[str, Any],
@@ -70,14 +72,23 @@ def verify_network(
     best, samples = trials[0], len(arrays["output"])
     if best.wrong_samples > (1 - EXACT_SHARE) * samples:
         raise InputError(
-            f"{place}: none of {len(screened)} readings of {opened.name} reproduces its output. The closest is "
-            f"{best.options}, which first differs in {best.first_difference}. Try --convention NODE.KEY=VALUE, and "
-            "check that the export kept every weight and bias."
+            f"{place}: none of {len(screened)} readings of {opened.name} reproduces its output. The closest is ",
+            best.options,
+            f", which first differs in {best.first_difference}. ",
+            with_options("Try {conventions:NODE.KEY=VALUE}, and check that the export kept every weight and bias."),
         )
-    notes = [f"Verified: {best.options} reproduces the output of {samples - best.wrong_samples} of {samples} samples."]
+    notes = [
+        Message(
+            "Verified: ",
+            best.options,
+            f" reproduces the output of {samples - best.wrong_samples} of {samples} samples.",
+        )
+    ]
     rivals = (t for t in trials if t.wrong_values == best.wrong_values and not np.isclose(t.spikes, best.spikes, 1e-3))
     if rival := next(rivals, None):
-        notes.append(f"So does {rival.options}, with other spikes inside. Verify on more data to tell them apart.")
+        notes.append(
+            Message("So does ", rival.options, ", with other spikes inside. Verify on more data to tell them apart.")
+        )
     return replace(best.network, notes=tuple(notes))
 
 
@@ -126,11 +137,11 @@ def _candidates(
 
 
 def _as_options(framework: str | None, overrides: dict[str, Any]) -> str:
-    options = [f"--from {framework}"] if framework else ["the file's own conventions"]
+    options: list[str | Option] = [Option("framework", framework) if framework else "the file's own conventions"]
     for key, value in overrides.items():
         is_named = key in ("dt", "reset", "v_min")
-        options.append(f"--{key.replace('_', '-')} {value}" if is_named else f"--convention '{key}={value}'")
-    return " ".join(options)
+        options.append(Option(key, value) if is_named else Option("conventions", {key: value}))
+    return joined(" ", options)
 
 
 def _try(network: Network, options: str, arrays: _Arrays) -> _ConventionTrial:

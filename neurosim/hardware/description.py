@@ -11,10 +11,12 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from neurosim.common.files import PathLike, write_whole
+from neurosim.common.messages import public
 from neurosim.hardware.chip import FORMAT_VERSION, Chip, SourcedFigure, Standing
 from neurosim.hardware.loader import COST_SECTIONS, FIELDS, load_hardware, presets
 
 
+@public()
 def describe_hardware(
     source: PathLike | Chip, settings: Mapping[str, object] | None = None
 ) -> dict[str, SourcedFigure]:
@@ -49,6 +51,7 @@ def unknown_prices(chip: Chip) -> list[str]:
     return [key for key in prices if attrgetter(key)(chip) is None]
 
 
+@public()
 def check_hardware(source: PathLike | Chip, settings: Mapping[str, object] | None = None) -> list[str]:
     """Raise an `InputError` at a fault. Otherwise give remarks on what will weaken the chip's results."""
     chip = load_hardware(source, settings)

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from neurosim.common.files import PathLike, existing_file
+from neurosim.common.messages import Message, Option, public, with_options
 from neurosim.errors import InputError, errors_at, suggest
 from neurosim.hardware import quantities
 from neurosim.hardware.chip import FORMAT_VERSION, MAX_CORES, Chip, SettingError, SourcedFigure, Standing
@@ -74,13 +75,16 @@ def read_settings(source: PathLike) -> dict[str, Setting]:
 def parse_settings(settings: Mapping[str, object], option: str) -> Iterator[tuple[str, Setting]]:
     names = [key.strip().lower() for key in settings]
     for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"{option} names {name} twice. Keep one.")
+        raise InputError(Option(option), f" names {name} twice. Keep one.")
     for key, value in settings.items():
-        place = f"{option} {key}={value}"
-        text = str(list(value) if isinstance(value, tuple) else value).strip()
-        # To YAML, a bare >= would open a block of text.
-        entry = YamlEntry(text, place) if text.startswith(">") else parse_yaml(text, place, with_lines=False)
-        yield from _settings(key.strip().lower(), entry, sources={})
+        yield from _parsed_setting(key, value, Message(Option(option, {key: value})))
+
+
+def _parsed_setting(key: str, value: object, place: str) -> Iterator[tuple[str, Setting]]:
+    text = str(list(value) if isinstance(value, tuple) else value).strip()
+    # To YAML, a bare >= would open a block of text.
+    entry = YamlEntry(text, place) if text.startswith(">") else parse_yaml(text, place, with_lines=False)
+    return _settings(key.strip().lower(), entry, sources={})
 
 
 def overlaid(base: ChipSettings, changes: ChipSettings) -> dict[str, Setting]:
@@ -140,7 +144,7 @@ def validated_chip(settings: ChipSettings, origin: str) -> Chip:
         cause = fault.get("ctx", {}).get("error", fault["msg"].replace("Input should", "it should"))
         key = cause.key if isinstance(cause, SettingError) else ".".join(map(str, fault["loc"][:2]))
         figure, place = settings[key]
-        raise InputError(f"{place}: {key} is '{figure.value}': {cause}.") from None
+        raise InputError(place, f": {key} is '{figure.value}': {cause}.") from None
 
 
 def _evidence(settings: ChipSettings, prices: tuple[str, ...]) -> str:
@@ -158,7 +162,8 @@ def figure_ranges(settings: ChipSettings) -> dict[str, tuple[Any, Any]]:
 def at_ends(settings: ChipSettings, ends: Mapping[str, Any]) -> Chip:
     """With some keys at an end of their range."""
     moved = {
-        key: Setting(SourcedFigure(value=end), f"{settings[key].place}, in the range") for key, end in ends.items()
+        key: Setting(SourcedFigure(value=end), Message(settings[key].place, ", in the range"))
+        for key, end in ends.items()
     }
     return validated_chip({**settings, **moved}, "")
 
@@ -195,7 +200,7 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Setting]:
     for name, entry in entries.items():
         for key, setting in _settings(name, entry, sources):
             if key in own:
-                raise InputError(f"{setting.place}: '{key}' is given twice (also at {own[key].place}). Keep one.")
+                raise InputError(setting.place, f": '{key}' is given twice (also at {own[key].place}). Keep one.")
             own[key] = setting
     return overlaid(inherited, {"name": Setting(SourcedFigure(value=path.stem), str(path))} | own)
 
@@ -212,9 +217,9 @@ def _settings(key: str, entry: YamlEntry, sources: Mapping[str, Any]) -> Iterato
     elif not (example := next((known for known in FIELDS if known.startswith(f"{key}.")), None)):
         sections = sorted({known.partition(".")[0] for known in FIELDS if "." in known})
         known = FIELDS if "." in key else [*sections, *FIELDS, "extends", "format_version", "sources"]
-        raise InputError(f"{entry.place}: unknown key '{key}'. {suggest(key, known)}")
+        raise InputError(entry.place, f": unknown key '{key}'. {suggest(key, known)}")
     elif not isinstance(entry.value, dict):
-        raise InputError(f"{entry.place}: '{key}' is a section. Set one of its keys, such as {example}.")
+        raise InputError(entry.place, f": '{key}' is a section. Set one of its keys, such as {example}.")
     else:
         for name, child in entry.value.items():
             yield from _settings(f"{key}.{name}", child, sources)
@@ -222,7 +227,7 @@ def _settings(key: str, entry: YamlEntry, sources: Mapping[str, Any]) -> Iterato
 
 def outside_range(key: str, setting: Setting) -> InputError:
     return InputError(
-        f"{setting.place}: {key} is '{setting.figure.value}', outside its range. Write [low, high] around it."
+        setting.place, f": {key} is '{setting.figure.value}', outside its range. Write [low, high] around it."
     )
 
 
@@ -230,8 +235,9 @@ def _check_version(entry: YamlEntry | None) -> None:
     """A file that names no version has the first."""
     if entry and entry.value != str(FORMAT_VERSION):
         raise InputError(
-            f"{entry.place}: its format version is {entry.plain()}, but this neurosim reads version "
-            f"{FORMAT_VERSION}. Upgrade neurosim."
+            entry.place,
+            f": its format version is {entry.plain()}, but this neurosim reads version "
+            f"{FORMAT_VERSION}. Upgrade neurosim.",
         )
 
 
@@ -245,8 +251,9 @@ def _figure(entry: YamlEntry, sources: Mapping[str, Any]) -> SourcedFigure:
         return SourcedFigure(**written)
     except ValidationError:
         raise InputError(
-            f"{entry.place}: a figure has a 'value', and may have a 'source', a 'range' of [low, high] and a "
-            f"'standing', which is one of: {', '.join(get_args(Standing))}."
+            entry.place,
+            ": a figure has a 'value', and may have a 'source', a 'range' of [low, high] and a "
+            f"'standing', which is one of: {', '.join(get_args(Standing))}.",
         ) from None
 
 
@@ -262,22 +269,28 @@ def list_hardware() -> list[Chip]:
     return [load_hardware(name) for name in presets()]
 
 
+@public()
 def load_hardware(
     source: PathLike | Chip = DEFAULT_PRESET,
     settings: Mapping[str, object] | None = None,
     *,
     accelerator: PathLike | None = None,
-    option: str = "--set",
+    ann_rate: float | str | None = None,
+    option: str = "settings",
 ) -> Chip:
     """A preset by name, a YAML file by path, or a loaded chip, with `settings` such as `{"bits.weight": 4}`.
 
-    `accelerator` is a YAML file whose `ann` section changes the chip's. Errors blame a bad setting on `option`.
+    `accelerator` is a YAML file whose `ann` section changes the chip's, and `ann_rate` is the ANN's frame rate.
+    Errors blame a bad setting on the option that is named `option`.
     """
     origin = source.name if isinstance(source, Chip) else str(source)
     found = _settings_of(source) if isinstance(source, Chip) else _default_ann() | read_settings(source)
     if accelerator is not None:
         found = _with_accelerator(found, accelerator)
-    return _checked(overlaid(found, dict(parse_settings(settings or {}, option))), origin)
+    changes = dict(parse_settings(settings or {}, option))
+    if ann_rate is not None:
+        changes.update(_parsed_setting("ann.rate", ann_rate, Message(Option("ann_rate", ann_rate))))
+    return _checked(overlaid(found, changes), origin)
 
 
 def with_figures(chip: Chip, figures: Mapping[str, SourcedFigure]) -> Chip:
@@ -324,7 +337,8 @@ def _with_accelerator(chip: ChipSettings, path: PathLike) -> dict[str, Setting]:
         if key in strays and namesake not in ann:
             raise InputError(
                 f"{settings[key].place}: '{key}' is a key of the chip, and only the 'ann' section is taken from this "
-                f"file. For the accelerator, write {namesake}; for the chip, give it with --set."
+                f"file. For the accelerator, write {namesake}",
+                with_options("; for the chip, give it with {settings}."),
             )
     earlier = chip["caveat"].figure.value if "caveat" in chip else ""
     caveat = f"{earlier} Only the 'ann' section of {path} is used, and not {', '.join(strays)}.".strip()

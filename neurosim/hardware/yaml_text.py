@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from neurosim.common.files import PathLike, read_text
+from neurosim.common.messages import Message
 from neurosim.errors import InputError
 
 MAX_BYTES = 1_000_000
@@ -75,7 +76,7 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> YamlEntry:
     """Keys are put in lower case. `name` opens each place and each error."""
 
     def place(mark: Any) -> str:
-        return f"{name}, line {mark.line + 1}" if with_lines and mark else name
+        return Message(name, f", line {mark.line + 1}") if with_lines and mark else name
 
     try:
         # Text copied from a web page has no-break spaces, which YAML would not take for spaces.
@@ -83,15 +84,16 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> YamlEntry:
         return YamlEntry("", name) if root is None else _entry(root, name, place, depth=1)
     except _PastLimitError:
         raise InputError(
-            f"{name}: this is past the limit of {MAX_BYTES:,} characters, {MAX_VALUES:,} values or "
-            f"{MAX_DEPTH} levels. Check that it is the right file."
+            name,
+            f": this is past the limit of {MAX_BYTES:,} characters, {MAX_VALUES:,} values or "
+            f"{MAX_DEPTH} levels. Check that it is the right file.",
         ) from None
     # An escape such as "\U99999999" raises one of the last two.
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         problem = getattr(error, "problem", None) or "it holds characters that are not text"
         raise InputError(
-            f"{place(getattr(error, 'problem_mark', None))}: not valid YAML: {problem}. "
-            "Check the indentation (spaces, no tabs), colons and brackets."
+            place(getattr(error, "problem_mark", None)),
+            f": not valid YAML: {problem}. Check the indentation (spaces, no tabs), colons and brackets.",
         ) from None
 
 
@@ -106,8 +108,8 @@ def _entry(node: yaml.Node, where: str, place: Callable[[Any], str], depth: int)
     for key_node, value in node.value:
         here = place(key_node.start_mark)
         if not isinstance(key_node, yaml.ScalarNode):
-            raise InputError(f"{here}: a list or a mapping stands as a key. Check the colons and brackets.")
+            raise InputError(here, ": a list or a mapping stands as a key. Check the colons and brackets.")
         if (key := key_node.value.lower()) in entries:
-            raise InputError(f"{here}: '{key}' is given twice (also at {entries[key].place}). Keep one.")
+            raise InputError(here, f": '{key}' is given twice (also at {entries[key].place}). Keep one.")
         entries[key] = _entry(value, here, place, depth + 1)
     return YamlEntry(entries, where)

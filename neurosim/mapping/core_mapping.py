@@ -15,6 +15,7 @@ import numpy as np
 from neurosim.common.arrays import Doubles, Ints
 from neurosim.common.csv_files import csv_cell, csv_line, read_table
 from neurosim.common.files import PathLike, write_whole
+from neurosim.common.messages import Message, Option
 from neurosim.errors import DoesNotFitError, InputError, suggest
 from neurosim.hardware.chip import MAX_CORES
 from neurosim.hardware.sections import MeshSection
@@ -173,10 +174,16 @@ def _as_mapping(file: MappingFile, network: Network) -> CoreMapping:
     for name, size in sizes.items():
         if n_rows[index[name]] < size:
             missing = np.setdiff1d(np.arange(size), rows[index[name]][:, 0])
-            or_host = "" if n_rows[index[name]] else f", or add --host {name} if the mapping was made with it"
+            or_host = (
+                ""
+                if n_rows[index[name]]
+                else Message(", or add ", Option("host", name), " if the mapping was made with it")
+            )
             raise InputError(
                 f"{path}: {missing.size:,} neuron(s) of '{name}' have no row, the first being {missing[0]}. "
-                f"Add a row for every neuron{or_host}."
+                "Add a row for every neuron",
+                or_host,
+                ".",
             )
     return CoreMapping.from_places({name: rows[index[name]][:, 1:] for name in sizes})
 

@@ -202,7 +202,7 @@ class Network:
     """The NIR graph that it was read from."""
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write a NIR file that carries its conventions, and so needs no `--from`."""
+        """Write a NIR file that carries its conventions, and so opens without naming its framework."""
         # Imported late, as saving reads the graph again, which makes a `Network`.
         from neurosim.network.importers.nir_exchange import file_content
 

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from neurosim.common.csv_files import csv_line, printable
 from neurosim.common.files import PathLike, check_writable, write_whole
+from neurosim.common.messages import Option
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.report import sections
 from neurosim.report.document import Article, Chart, ReportTable, TableCell, prefixed
@@ -195,7 +196,7 @@ def _write(results: Source, out: PathLike, overwrite: bool, command: str | None)
         raise InputError(f"{out}: nothing fits, so there is nothing to draw. Write an .html report.")
     if None in contents:
         raise InputError(
-            f"{out}: a sweep's folder keeps its figures as SVG. Add --report {out} to the sweep's command."
+            f"{out}: a sweep's folder keeps its figures as SVG. Add ", Option("report", out), " to the sweep's command."
         )
     return [write_whole(file, content or "", overwrite) for file, content in zip(parts, contents, strict=True)]
 

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from neurosim.common.files import PathLike, read_text, write_whole
+from neurosim.common.messages import Message, joined
 from neurosim.errors import InputError
 from neurosim.hardware.chip import SourcedFigure
 from neurosim.results.details import CAUSES, Details
@@ -33,9 +34,12 @@ class ResultPart(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _keep_arrays(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
-        """In a sweep, a figure that follows from varied prices is an array, with a value for each point."""
-        return value if isinstance(value, np.ndarray) else validate(value)
+    def _keep_arrays_and_messages(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        """In a sweep, a figure that follows from varied prices is an array, with a value for each point.
+
+        A message keeps its options until it reaches the user, which pydantic would otherwise drop.
+        """
+        return value if isinstance(value, np.ndarray | Message) else validate(value)
 
 
 class Energy(ResultPart):
@@ -216,7 +220,7 @@ class AnnBaseline(AnnCost):
 
     @property
     def remedies(self) -> str:
-        return " ".join(question.remedy for question in self.open_questions)
+        return joined(" ", (question.remedy for question in self.open_questions))
 
 
 class PricedCounts(ResultPart):
@@ -427,7 +431,7 @@ def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 def load_result(path: PathLike) -> Result:
     """From a result file, or the folder that holds one."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    return load_saved(Result, file, FORMAT_VERSION, "Make one with 'neurosim run --out FOLDER'.")
+    return load_saved(Result, file, FORMAT_VERSION, "Run it again, and save its result.")
 
 
 def load_saved(model: type[_Saved], file: Path, version: int, remedy: str) -> _Saved:

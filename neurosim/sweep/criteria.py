@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Flags, Indices
+from neurosim.common.messages import Option
 from neurosim.cost.breakdown import LAYER_COUNTS, PORT_COUNTS
 from neurosim.cost.counts import EVENTS, reported_counts
 from neurosim.errors import InputError, errors_at, suggest
@@ -81,11 +82,11 @@ def names(given: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in (given.split(",") if isinstance(given, str) else given)))
 
 
-def metric_name(option: str, name: str) -> str:
+def metric_name(option: Option, name: str) -> str:
     """A metric is also known by its key."""
     known = {metric.keys[0]: own for own, metric in METRICS.items() if len(metric.keys) == 1}
     if (name := known.get(name.strip().lower(), name.strip().lower())) not in METRICS:
-        raise InputError(f"{option} {name}: unknown metric. {suggest(name, METRICS)}")
+        raise InputError(Option(option.name, name), f": unknown metric. {suggest(name, METRICS)}")
     return name
 
 
@@ -112,7 +113,7 @@ class Constraint:
 
     @classmethod
     def parse(cls, text: str) -> "Constraint":
-        with errors_at(f"--require '{text}'"):
+        with errors_at(Option("require", text)):
             found = re.fullmatch(r"\s*([\w.]+)\s*(<=|>=|<|>)([^<>=]+)", text.replace("≤", "<=").replace("≥", ">="))
             if not found:
                 raise InputError("write a key, one of <, <=, > and >=, and a value, as in 'latency_s < 1ms'.")
@@ -161,8 +162,8 @@ class Criteria:
     @classmethod
     def of(cls, require: str | Iterable[str], front: str | Iterable[str] | None, best: str | None) -> "Criteria":
         constraints = tuple(map(Constraint.parse, [require] if isinstance(require, str) else require))
-        metrics = tuple(dict.fromkeys(metric_name("--front", name) for name in names(front or ())))
-        return cls(constraints, metrics, metric_name("--best", best) if best else None)
+        metrics = tuple(dict.fromkeys(metric_name(Option("front"), name) for name in names(front or ())))
+        return cls(constraints, metrics, metric_name(Option("best"), best) if best else None)
 
     @property
     def asked_keys(self) -> set[str]:

@@ -82,7 +82,7 @@ class _Failed(NamedTuple):
 
     @classmethod
     def of(cls, error: DoesNotFitError | InputError) -> "_Failed":
-        return cls("invalid" if isinstance(error, InputError) else "does not fit", str(error))
+        return cls("invalid" if isinstance(error, InputError) else "does not fit", error.message)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from neurosim.common.arrays import Indices
 from neurosim.common.digests import digest
 from neurosim.common.files import PathLike
+from neurosim.common.messages import with_options
 from neurosim.cost.ann_input import AnnInput
 from neurosim.data.dataset import Inputs
 from neurosim.deploy.deployment import Numerics, candidate_deployments
@@ -83,7 +84,7 @@ class SweepPlan:
     def chip(self, point: Indices) -> Chip:
         pairs = zip(self.axes, point, strict=True)
         settings = {axis.key: axis.labels[n] for axis, n in pairs if axis.key not in OTHER_KEYS}
-        return load_hardware(self.chips[self._number(point, "hw")], settings, option="--vary")
+        return load_hardware(self.chips[self._number(point, "hw")], settings, option="vary")
 
     def check_knows(self, keys: Collection[str]) -> None:
         """Refuse to judge designs by a figure that none of them will have."""
@@ -93,7 +94,10 @@ class SweepPlan:
             a.key == "area.core" for a in self.axes
         )
         if "area_mm2" in keys and not has_area:
-            raise InputError(f"the area of {self.chips[0].name} is unknown. Add --set area.core=..., or use 'cores'.")
+            raise InputError(
+                f"the area of {self.chips[0].name} is unknown. ",
+                with_options("Add {settings:area.core=...}, or use 'cores'."),
+            )
 
     def some_chip(self, space: Space) -> Chip:
         """Keys that clash in a few designs make rows with that reason; if they do in all, the sweep is refused."""

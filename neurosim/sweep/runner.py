@@ -15,6 +15,7 @@ import numpy as np
 
 from neurosim.common.arrays import Ints
 from neurosim.common.files import PathLike, protecting_inputs
+from neurosim.common.messages import Option, public
 from neurosim.deploy.deployment import Numerics
 from neurosim.deploy.host import HostLayers
 from neurosim.engine.activity import Progress, thread_count
@@ -102,6 +103,7 @@ class Workers:
                 stopped = True
 
 
+@public()
 @protecting_inputs()
 def run_sweep(
     network: NetworkLike | None = None,
@@ -132,7 +134,7 @@ def run_sweep(
 
     Rows that the folder `out` already holds are not run again. The options from `mapping` on are those of `run`.
     """
-    timing = checked_choice("--timing", timing, get_args(TimingModel))
+    timing = checked_choice(Option("timing"), timing, get_args(TimingModel))
     timing, n_threads = "analytic" if screen else timing, thread_count(threads)
     criteria, axes = Criteria.of(require, front, best), tuple(Axis.of(key, values) for key, values in vary.items())
     plotted = _plotted(plot, axes)
@@ -142,7 +144,7 @@ def run_sweep(
     goal = as_goal(mapper, workloads[0, 0].inputs)
     space = Space.of(axes, points, goal.seed)
     chips = load_chips(axes, hardware, settings)
-    numerics = checked_choice("--numerics", numerics, get_args(Numerics))
+    numerics = checked_choice(Option("numerics"), numerics, get_args(Numerics))
     plan = SweepPlan(axes, workloads, chips, goal, numerics, TimingBudget.of(timed_samples, goal.seed))
     plan.check_knows(criteria.asked_keys)
     chip = plan.some_chip(space)
@@ -169,9 +171,9 @@ def _plotted(plot: str | Iterable[str] | None, axes: tuple[Axis, ...]) -> list[s
     keys, varied = names(plot or ()), [axis.key for axis in axes]
     for key in keys:
         if key not in varied:
-            raise InputError(f"--plot {key}: that key is not varied. {suggest(key, varied)}")
+            raise InputError(Option("plot", key), f": that key is not varied. {suggest(key, varied)}")
     if len(keys) > 2:
-        raise InputError(f"--plot names {len(keys)} keys. Give one for lines, or two for a heat map as well.")
+        raise InputError(Option("plot"), f" names {len(keys)} keys. Give one for lines, or two for a heat map as well.")
     return keys
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from neurosim.common.arrays import Indices, Ints
+from neurosim.common.messages import Option, with_options
 from neurosim.data.options import checked_steps
 from neurosim.errors import InputError, errors_at, suggest
 from neurosim.hardware import quantities
@@ -36,7 +37,7 @@ _COUNTED = ("", "bit", "bits")
 class Axis:
     key: str
     labels: tuple[str, ...]
-    """The values as the table shows them, and as `--set` takes them."""
+    """The values as the table shows them, and as a chip's settings take them."""
     values: tuple[Any, ...]
     """Parsed; networks and chips are as they were given."""
     is_price: bool = False
@@ -46,10 +47,10 @@ class Axis:
         """`given` is text as on the command line, or any iterable of values."""
         key = key.strip().lower()
         if key not in KEYS and key not in OTHER_KEYS:
-            raise InputError(f"--vary {key}: unknown key. {suggest(key, [*OTHER_KEYS, *KEYS])}")
+            raise InputError(Option("vary"), f" {key}: unknown key. {suggest(key, [*OTHER_KEYS, *KEYS])}")
         labelled = _named(key, given) if key in ("network", "hw") else _settings(key, given)
         if not labelled:
-            raise InputError(f"--vary {key}: it has no values. Give some, as in core.max_neurons=256,512.")
+            raise InputError(Option("vary"), f" {key}: it has no values. Give some, as in core.max_neurons=256,512.")
         # A price that is `unknown`, or comes with a range of its own, makes another design.
         are_numbers = all(isinstance(value, float) and "{" not in label for label, value in labelled.items())
         return cls(key, tuple(labelled), tuple(labelled.values()), key.startswith(_PRICES) and are_numbers)
@@ -73,7 +74,7 @@ def _named(key: str, given: object) -> dict[str, Any]:
         first = value[0] if isinstance(value, tuple | list) else value
         name = str(first if isinstance(first, str | Path) else first.name)
         if name in named:
-            raise InputError(f"--vary {key}: two are named '{name}'. Keep one, or give them other names.")
+            raise InputError(Option("vary"), f" {key}: two are named '{name}'. Keep one, or give them other names.")
         named[name] = value
     return named
 
@@ -83,7 +84,7 @@ def _settings(key: str, given: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for item in _items(given):
         text = str(list(item) if isinstance(item, tuple) else item)
-        with errors_at(f"--vary {key}={text}"):
+        with errors_at(Option("vary", {key: text})):
             try:
                 found |= {label: parse(label) for label in (_spaced(text, parse) if ".." in text else [text])}
             except ValidationError as error:
@@ -187,11 +188,11 @@ class Space:
     def of(cls, axes: tuple[Axis, ...], n_points: int | None, seed: int) -> "Space":
         """The full grid, or `n_points` of it."""
         if not axes:
-            raise InputError("a sweep needs something to vary, as in --vary core.max_neurons=256,512.")
+            raise InputError(with_options("a sweep needs something to vary, as in {vary:core.max_neurons=256,512}."))
         if len({axis.key for axis in axes}) < len(axes):
-            raise InputError("--vary names a key twice. Keep one.")
+            raise InputError(with_options("{vary} names a key twice. Keep one."))
         if n_points is not None and not 1 <= n_points <= MAX_POINTS:
-            raise InputError(f"--points is {n_points:,}, but must be from 1 to {MAX_POINTS:,}.")
+            raise InputError(Option("points"), f" is {n_points:,}, but must be from 1 to {MAX_POINTS:,}.")
         order = np.argsort([axis.is_price for axis in axes], kind="stable")
         sizes = [len(axes[i]) for i in order]
         if n_points is not None and n_points < math.prod(sizes):
@@ -200,8 +201,8 @@ class Space:
             points = np.indices(sizes, np.uint32).reshape(len(sizes), -1).T
         else:
             raise InputError(
-                f"the grid has {math.prod(sizes):,} points, past the limit of {MAX_POINTS:,}. Vary less, or take a "
-                "sample of it with --points."
+                f"the grid has {math.prod(sizes):,} points, past the limit of {MAX_POINTS:,}. ",
+                with_options("Vary less, or take a sample of it with {points}."),
             )
         return cls(axes, points[:, np.argsort(order)])
 

@@ -15,6 +15,7 @@ import numpy as np
 from neurosim.common.arrays import Doubles, Flags, Ints
 from neurosim.common.digests import digest
 from neurosim.common.files import check_writable, write_whole
+from neurosim.common.messages import Message, respelt, with_options
 from neurosim.errors import InputError
 from neurosim.mapping.core_mapping import CoreMapping
 
@@ -91,6 +92,15 @@ class RowBlock(NamedTuple):
         return np.take(self.priced[key], column.astype(int)) if self.priced[key] else column
 
 
+def _spelt(cell: Any) -> Any:
+    """Workers know nothing of the caller, so the options in their notes and reasons are spelt as they are stored."""
+    if isinstance(cell, dict):
+        return {key: _spelt(value) for key, value in cell.items()}
+    if isinstance(cell, list):
+        return list(map(_spelt, cell))
+    return respelt(cell) if isinstance(cell, Message) else cell
+
+
 class Store:
     """The finished rows, and a digest of each output that was made from them, by which a user's edits are known."""
 
@@ -115,7 +125,7 @@ class Store:
             for rows, mapping in finished:
                 if mapping and not (path := self.folder / rows.cells["mapping"]).exists():
                     mapping.save(path)
-                record = (*rows[:3], json.dumps([rows.cells, rows.priced]), rows.values.astype("<f8").tobytes())
+                record = (*rows[:3], json.dumps([_spelt(rows.cells), rows.priced]), rows.values.astype("<f8").tobytes())
                 self._database.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", record)
                 self._database.execute("INSERT INTO checksums VALUES (checksum(?, ?, ?, ?, ?))", record)
 
@@ -162,8 +172,8 @@ class Store:
             query = "SELECT 1 FROM outputs WHERE name = ? AND sha256 = ?"
             if not self._database.execute(query, (name, sha256)).fetchone():
                 raise InputError(
-                    f"{path} is not as the sweep wrote it, and its edits would be lost. Rename it, or add "
-                    "--overwrite. Either way, the finished rows are reused."
+                    f"{path} is not as the sweep wrote it, and its edits would be lost. ",
+                    with_options("Rename it, or add {overwrite:True}. Either way, the finished rows are reused."),
                 )
 
     def remove_outputs(self, but: Collection[str] = ()) -> None:
@@ -198,7 +208,7 @@ def open_store(folder: Path, exclusive: bool = False, overwrite: bool = False) -
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise InputError(
-                f"{folder}: another sweep is running here. Wait for it, or choose another --out."
+                f"{folder}: another sweep is running here. ", with_options("Wait for it, or choose another {out}.")
             ) from None
         raise InputError(f"{path}: cannot use it ({error}). Check the disk, or delete it to start over.") from None
 
@@ -211,7 +221,9 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
     database.create_function("checksum", -1, _checksum)
     database.execute("PRAGMA locking_mode = EXCLUSIVE")
     if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-        raise InputError(f"{path}: its format version is {version}, not {FORMAT_VERSION}. Choose another --out.")
+        raise InputError(
+            f"{path}: its format version is {version}, not {FORMAT_VERSION}. ", with_options("Choose another {out}.")
+        )
     database.executescript(f"""
         BEGIN EXCLUSIVE;
         PRAGMA user_version = {FORMAT_VERSION};
@@ -233,13 +245,15 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 def _not_reusable(folder: Path, is_same_code: bool) -> InputError:
     if is_same_code:
         return InputError(
-            f"{folder} holds a sweep with another network, input or setting, whose rows cannot be reused. Choose "
-            "another --out, or add --overwrite."
+            f"{folder} holds a sweep with another network, input or setting, whose rows cannot be reused. ",
+            with_options("Choose another {out}, or add {overwrite:True}."),
         )
     return InputError(
         f"{folder} holds a sweep by another version of neurosim, whose figures may differ from this one's. It is "
-        f"unchanged, and 'neurosim report {folder}' shows it. To run the sweep again, choose another --out to keep "
-        "both, or add --overwrite to replace it."
+        f"unchanged, and 'neurosim report {folder}' shows it. ",
+        with_options(
+            "To run the sweep again, choose another {out} to keep both, or add {overwrite:True} to replace it."
+        ),
     )
 
 

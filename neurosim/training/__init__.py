@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from neurosim.common.files import PathLike
+from neurosim.common.messages import DATA_OPTIONS, public
 from neurosim.errors import need_torch
 from neurosim.hardware.loader import DEFAULT_PRESET
 
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
     from neurosim.training.conversion import Converted
     from neurosim.training.trainer import Trained
 
+_OPTIONS = (*DATA_OPTIONS, "reset")
+"""Those of other functions that these take as keywords too."""
 
+
+@public(*_OPTIONS)
 def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None = None, **options: Any) -> "Trained":
     """Train an "snn" by STBP or an "ann" by back-propagation, and test it on the test split.
 
@@ -29,6 +34,7 @@ def train(structure: str, data: Any, *, model: str = "snn", out: PathLike | None
     return train_model(structure, data, model, out, options)
 
 
+@public(*_OPTIONS)
 def convert(
     ann: "AnnLike", data: Any, hardware: "ChipLike" = DEFAULT_PRESET, *, out: PathLike | None = None, **options: Any
 ) -> "Converted":
@@ -39,6 +45,7 @@ def convert(
     return convert_model(ann, data, hardware, out, options)
 
 
+@public(*_OPTIONS)
 def compare(
     structure: str | None,
     data: Any,

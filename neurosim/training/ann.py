@@ -3,8 +3,6 @@
 import io
 import math
 import os
-import runpy
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosim.common.files import PathLike, existing_file, write_whole
+from neurosim.common.messages import respelt, with_options
 from neurosim.cost.ann import AnnWorkload, describe_ann_basis
 from neurosim.cost.ann_verdict import judge_against_ann
 from neurosim.data.dataset import Dataset
@@ -48,13 +47,13 @@ def read_tensors(path: PathLike, remedy: str) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
     # What torch raises depends on where in the file it gives up.
     except Exception:
-        raise InputError(f"{path}: it is damaged, or holds more than tensors and plain values. {remedy}") from None
+        raise InputError(f"{path}: it is damaged, or holds more than tensors and plain values. ", remedy) from None
 
 
 def restore(path: PathLike, kind: str, remedy: str) -> dict[str, Any]:
     content = read_tensors(path, remedy)
     if not isinstance(content, dict) or content.get("neurosim") != kind:
-        raise InputError(f"{path}: it is no {kind} that neurosim saved. {remedy}")
+        raise InputError(f"{path}: it is no {kind} that neurosim saved. ", remedy)
     if content.get("format_version") != FORMAT_VERSION:
         raise InputError(
             f"{path}: its format version is {content.get('format_version')}, but this neurosim reads "
@@ -63,7 +62,10 @@ def restore(path: PathLike, kind: str, remedy: str) -> dict[str, Any]:
     return content
 
 
-_REMEDY = "Give a file from 'neurosim train --model ann'; or for a model of your own, FILE.py:NAME and --weights."
+_REMEDY = with_options(
+    "Give a file that training saved with {model:ann}; or a PyTorch model of your own, which the command line takes "
+    "as FILE.py:NAME with its weights."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,32 +121,6 @@ def fitted_to(splits: Splits, ann: TrainedAnn | nn.Module) -> TrainedAnn:
             f"the ANN takes {list(wanted)}, but a sample is {list(splits.shape)}. Check that the two belong together."
         )
     return ann
-
-
-def load_module(source: str, weights: PathLike | None) -> nn.Module:
-    """From FILE.py:NAME, where NAME is a module, or a class or function that makes one. This runs the file."""
-    text, _, name = source.rpartition(":")
-    file = existing_file(text)
-    sys.path.insert(0, str(file.parent))
-    try:
-        found = runpy.run_path(text)[name]
-        module = found if isinstance(found, nn.Module) else found()
-    except Exception as error:
-        raise InputError(
-            f"{source}: making the model fails ({type(error).__name__}: {error}). Name a module, or a class or "
-            "function that makes one without arguments."
-        ) from error
-    finally:
-        sys.path.remove(str(file.parent))
-    if not isinstance(module, nn.Module) or (isinstance(found, type) and weights is None):
-        raise InputError(f"{source}: it gives no trained torch.nn.Module. Check the name, and add --weights FILE.")
-    if weights is not None:
-        remedy = "Save the model with torch.save(model.state_dict(), FILE)."
-        try:
-            module.load_state_dict(read_tensors(weights, remedy))
-        except (RuntimeError, TypeError, AttributeError) as error:
-            raise InputError(f"{weights}: it does not suit {name} ({' '.join(str(error).split())}). {remedy}") from None
-    return module
 
 
 _LEAST_SHARE = 1e-4
@@ -243,7 +219,7 @@ def verdicts_on(anns: Sequence[MeasuredAnn], snns: Mapping[str, Result]) -> list
     standings = {f"{title} against {ann.title}": ann.standing_of(snn) for title, snn in snns.items() for ann in anns}
     lines = [f"{pair}: {verdict_line(standing)}." for pair, standing in standings.items()]
     undecided = (standing for standing in standings.values() if standing.verdict == "undecided")
-    return [*lines, *dict.fromkeys(f"To settle it: {remedies(standing)}" for standing in undecided)]
+    return [*lines, *dict.fromkeys(f"To settle it: {respelt(remedies(standing))}" for standing in undecided)]
 
 
 @torch.no_grad()

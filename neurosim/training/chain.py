@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosim.common.arrays import Shape
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError, errors_at
 from neurosim.network.builder import NetworkBuilder
 from neurosim.network.importers.torch_operations import tensors_in
@@ -180,8 +181,8 @@ def _absorbed(scaling: Value, layer: LayerSpec, weight: Tensor, bias: Tensor) ->
     factor, offset = _by_channel(scaling, channels)
     if any(layer.padding) and offset.any():
         raise InputError(
-            f"no bias can hold the offset of '{scaling.place}', as this convolution is padded. Put batch norm before "
-            "the ReLU; or normalise the data instead, and use --encoding direct."
+            f"no bias can hold the offset of '{scaling.place}', as this convolution is padded. ",
+            with_options("Put batch norm before the ReLU; or normalise the data instead, and use {encoding:direct}."),
         )
     grouped = weight.reshape(layer.groups, len(weight) // layer.groups, channels // layer.groups, -1)
     factor, offset = (x.reshape(layer.groups, 1, -1, 1) for x in (factor, offset))

@@ -10,6 +10,7 @@ import torch
 
 from neurosim.api import fit_network
 from neurosim.common.files import PathLike, check_writable, write_whole
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError
 from neurosim.experiment.config import ChipLike, NetworkLike, as_network, network_and_inputs
 from neurosim.hardware.chip import Chip
@@ -21,7 +22,7 @@ from neurosim.report.sections import article
 from neurosim.results.schema import Result
 from neurosim.training.ann import AnnLike, MeasuredAnn, TrainedAnn, fitted_to, opened, verdicts_on
 from neurosim.training.conversion import checked_settings, convert_ann, converted_coding, run_on, splits_for
-from neurosim.training.rows import ModelRow, as_csv, as_json, comparison_table, without_split_advice
+from neurosim.training.rows import ModelRow, as_csv, as_json, comparison_table
 from neurosim.training.settings import seeded, torch_session
 from neurosim.training.splits import Splits, ann_coding, snn_coding
 from neurosim.training.structure import Structure
@@ -49,7 +50,10 @@ class Comparison:
         files = self._files(Path(folder))
         for path, content in files.items():
             if not overwrite and path.is_file() and path.read_bytes() != content:
-                raise InputError(f"{path} was edited, or is of another comparison. Rename it, or add --overwrite.")
+                raise InputError(
+                    f"{path} was edited, or is of another comparison. ",
+                    with_options("Rename it, or add {overwrite:True}."),
+                )
         for path, content in files.items():
             write_whole(path, content, overwrite=True)
 
@@ -92,7 +96,9 @@ def compare_models(
     settings, chip, given = checked_settings(options), load_hardware(hardware), list(map(opened, anns))
     networks = {title: as_network(x) for title, x in (("converted", converted), ("SNN", snn)) if x is not None}
     if text is None and not given and not networks:
-        raise InputError("there is nothing to compare. Give a structure to train, or --ann, --converted and --snn.")
+        raise InputError(
+            with_options("there is nothing to compare. Give a structure to train, or {anns}, {converted} and {snn}.")
+        )
     replaces = settings.overwrite or settings.resume
     encodings = list(dict.fromkeys(word.strip() for word in settings.encoding.split(","))) if settings.encoding else []
     splits = splits_for(given[0] if given else None, data, settings.but(encoding=next(iter(encodings), None)))
@@ -149,7 +155,11 @@ class _ComparisonPlan:
         left = [encoding for encoding in encodings if all(x.data_options.get("encoding") != encoding for x in anns)]
         by_encoding = {x.data_options.get("encoding") or (left.pop(0) if left else None): x for x in anns}
         if len(by_encoding) < len(anns) or not set(by_encoding) <= set(encodings):
-            raise InputError(f"for {self.splits.kind}, --ann takes one ANN for each of: {', '.join(encodings)}.")
+            raise InputError(
+                f"for {self.splits.kind}",
+                with_options(", {anns} takes one ANN for each of: "),
+                f"{', '.join(encodings)}.",
+            )
         for encoding in encodings:
             title, coding = "ANN" if len(encodings) == 1 else f"ANN {encoding}", ann_coding(self.splits, encoding)
             if ann := by_encoding.get(encoding):
@@ -200,8 +210,8 @@ class _ComparisonPlan:
         rows += [ModelRow.of_snn(title, result) for title, result in results.items()]
         notes = [note for ann in anns for note in ann.notes(results.values())]
         for title, result in results.items():
-            for note in without_split_advice(result.notes):
-                is_shared = all(note in without_split_advice(other.notes) for other in results.values())
+            for note in result.notes:
+                is_shared = all(note in other.notes for other in results.values())
                 notes.append(note if is_shared else f"{title}: {note}")
         models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
         return Comparison(rows, verdicts_on(anns, results), list(dict.fromkeys(notes)), models, results)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from neurosim.api import run
 from neurosim.common.files import PathLike, check_writable, write_whole
+from neurosim.common.messages import Option
 from neurosim.data.dataset import Dataset
 from neurosim.data.options import bin_ns
 from neurosim.deploy.deployment import Numerics
@@ -26,7 +27,7 @@ from neurosim.network.model import Network
 from neurosim.results.schema import Result
 from neurosim.training.ann import AnnLike, MeasuredAnn, TrainedAnn, fitted_to, opened, verdicts_on
 from neurosim.training.chain import Chain, weigh
-from neurosim.training.rows import ModelRow, as_json, without_split_advice
+from neurosim.training.rows import ModelRow, as_json
 from neurosim.training.settings import EVENT_OPTIONS, RUN_OPTIONS, TrainingSettings, seeded, torch_session
 from neurosim.training.splits import FOR_CONVERTED, Splits, choose, encoded
 from neurosim.training.structure import LayerSpec, Structure
@@ -219,16 +220,14 @@ def convert_model(
     if out is not None:
         write_whole(figure_beside(out), render_figure(lambda: steps_figure(rows)), settings.overwrite)
     verdicts = verdicts_on([baseline], {f"{results[-1].steps} steps": results[-1]})
-    return Converted(
-        network, rows, verdicts, [*baseline.notes(results), *without_split_advice(results[-1].notes)], results
-    )
+    return Converted(network, rows, verdicts, [*baseline.notes(results), *results[-1].notes], results)
 
 
 def checked_settings(options: dict[str, Any]) -> TrainingSettings:
     """A mistyped option of the last stage must not cost a training."""
     settings = TrainingSettings.of(options)
-    checked_choice("--numerics", settings.numerics, get_args(Numerics))
-    checked_choice("--timing", settings.timing, get_args(TimingModel))
+    checked_choice(Option("numerics"), settings.numerics, get_args(Numerics))
+    checked_choice(Option("timing"), settings.timing, get_args(TimingModel))
     bin_ns(settings.bin)
     MapperGoal.of(**{key: getattr(settings, key) for key in ("objective", "effort", "max_cores", "pins", "seed")})
     return settings
@@ -244,7 +243,9 @@ def splits_for(model: object, data: Any, settings: TrainingSettings) -> Splits:
 def converted_coding(splits: Splits, ann: TrainedAnn | None, encoding: str | None, steps: int | None) -> dict[str, Any]:
     trained_on = ann.data_options.get("encoding") if ann and splits.kind == "events" else None
     if trained_on and encoding not in (None, trained_on):
-        raise InputError(f"the ANN was trained with --encoding {trained_on}, not {encoding}. Leave the option out.")
+        raise InputError(
+            "the ANN was trained with ", Option("encoding", trained_on), f", not {encoding}. Leave the option out."
+        )
     chosen = choose(splits, FOR_CONVERTED, encoding or trained_on, "a converted SNN")
     return {"encoding": chosen, "steps": steps or STEPS, "bin": None}
 

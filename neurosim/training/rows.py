@@ -1,7 +1,7 @@
 """A model's accuracy and costs, in the same terms for an ANN and an SNN, and tables of them."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from functools import partial
 from typing import Any
@@ -74,11 +74,6 @@ class ModelRow:
             hardware=result.setup.hardware,
             host_adds=host_adds if result.host else None,
         )
-
-
-def without_split_advice(notes: Iterable[str]) -> list[str]:
-    """The commands that train take no --split."""
-    return [note.replace("; --split chooses another", "") for note in notes]
 
 
 def as_json(rows: Sequence[ModelRow], **more: Any) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from neurosim.common.messages import Option, with_options
 from neurosim.engine.activity import thread_count
 from neurosim.errors import InputError, suggest
 
@@ -105,7 +106,7 @@ class TrainingSettings(BaseModel):
             key = str(fault["loc"][0])
             if key not in cls.model_fields:
                 raise InputError(f"there is no option '{key}'. {suggest(key, cls.model_fields)}") from None
-            raise InputError(f"--{key.replace('_', '-')} {fault['input']}: {fault['msg']}.") from None
+            raise InputError(Option(key, fault["input"]), f": {fault['msg']}.") from None
 
     def but(self, **changes: Any) -> "TrainingSettings":
         return self.model_copy(update=changes)
@@ -130,7 +131,7 @@ def torch_session(settings: TrainingSettings) -> Iterator[torch.device]:
         with cudnn.flags(enabled=cudnn.enabled, deterministic=True), _reusing_memory():
             yield device
     except torch.OutOfMemoryError:
-        raise InputError("the device is out of memory. Lower --batch-size or --steps.") from None
+        raise InputError(with_options("the device is out of memory. Lower {batch_size} or {steps}.")) from None
     finally:
         torch.set_num_threads(before)
 
@@ -138,11 +139,12 @@ def torch_session(settings: TrainingSettings) -> Iterator[torch.device]:
 def _device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if name != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise InputError(f"--device {name} is unknown. Choose cpu, cuda or cuda:N.")
+        raise InputError(Option("device", name), " is unknown. Choose cpu, cuda or cuda:N.")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(
-            f"--device {name}: PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA device(s). "
-            "Install its CUDA build, or use --device cpu."
+            Option("device", name),
+            f": PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA device(s). ",
+            with_options("Install its CUDA build, or use {device:cpu}."),
         )
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
@@ -167,7 +169,7 @@ def _reusing_memory() -> Iterator[None]:
 def check_memory(what: str, n_bytes: int, remedy: str) -> None:
     """Memory is granted before it is there, so without this the system would end the process with no message."""
     if hasattr(os, "sysconf") and n_bytes > (present := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        raise InputError(f"{what} needs {n_bytes / 1e9:,.0f} GB, and the machine has {present / 1e9:,.0f} GB. {remedy}")
+        raise InputError(f"{what} needs {n_bytes / 1e9:,.0f} GB, and the machine has {present / 1e9:,.0f} GB. ", remedy)
 
 
 def seeded(device: torch.device | str, *keys: int) -> torch.Generator:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neurosim.common.arrays import Shape
+from neurosim.common.messages import Message, Option, with_options
 from neurosim.data.binning import Account, Recordings
 from neurosim.data.dataset import Dataset, load_data
 from neurosim.data.dense_arrays import WHITE, Arrays, look_like_pixels
@@ -81,7 +82,9 @@ def _in_memory(data: Dataset, shape: Shape) -> Tensor:
     """Spike counts take a byte each, unless one is larger."""
     size, filled = (data.samples, data.for_inputs({"input": shape}).steps, *shape), 0
     dtype = torch.float32 if data.real_valued else torch.uint8
-    check_memory("the training data", math.prod(size) * dtype.itemsize, "Lower --train-samples or --steps.")
+    check_memory(
+        "the training data", math.prod(size) * dtype.itemsize, with_options("Lower {train_samples} or {steps}.")
+    )
     values = torch.empty(size, dtype=dtype)
     for batch in dense_batches(data, shape):
         if values.dtype == torch.uint8 and batch.max() > 255:
@@ -105,7 +108,7 @@ class Splits:
             self._unpacked(self.source)[0], self.settings.pick("encoding", *EVENT_OPTIONS, *READ_OPTIONS)
         )
         if not found.is_split and self.settings.test is None:
-            raise InputError("the data has no train and test splits. Name the test data with --test.")
+            raise InputError(with_options("the data has no train and test splits. Name the test data with {test}."))
         if isinstance(found.source, Arrays) and len(found.source.parts) > 1:
             raise InputError("the data has several inputs, and a chain of layers takes one. Join them.")
         return found
@@ -132,13 +135,14 @@ class Splits:
         if encoding is None and _could_be_spikes(next(array.scan())):
             raise InputError(
                 f"the data holds small whole numbers in shape {list(array.shape[1:])}, which could be spikes by step "
-                "or an image. Add --encoding spikes; or for an image, bernoulli or direct."
+                "or an image. ",
+                with_options("Add {encoding:spikes}; or for an image, bernoulli or direct."),
             )
         return "frames"
 
     @property
     def _array(self) -> Any:
-        layout = word("--layout", self.settings.layout, list(LAYOUTS)) or "samples-first"
+        layout = word(Option("layout"), self.settings.layout, list(LAYOUTS)) or "samples-first"
         first = self._found.source.first
         return first.steps_moved_from(LAYOUTS[layout]) if self.settings.layout else first
 
@@ -156,7 +160,9 @@ class Splits:
         recordings: Any = self.load("train", encoding="binary", steps=1, samples=1).source
         first = next((events for events, _ in recordings.timed(recordings.items[0], Account())), None)
         if first is None or not (grid := SensorGrid.stated(first, recordings.options)):
-            raise InputError("the recordings do not tell the size of their sensor. Add --sensor WIDTHxHEIGHT.")
+            raise InputError(
+                with_options("the recordings do not tell the size of their sensor. Add {sensor:WIDTHxHEIGHT}.")
+            )
         return grid.frame_shape
 
     @cached_property
@@ -188,6 +194,7 @@ class Splits:
         named = split if self._found.is_split and is_own else None
         options = self.options(samples=limit) | settings.pick(*READ_OPTIONS) | chosen
         data = load_data(source, labels=labels, split=named, seed=settings.seed, **options)
+        data = replace(data, loading_notes=tuple(map(_without_split_advice, data.loading_notes)))
         if data.labels is None:
             raise InputError(f"{data.name}: it has no labels. Add an array 'labels', or use a folder for each class.")
         return data.described(settings.step_time, settings.sample_kind)
@@ -219,8 +226,9 @@ def choose(splits: Splits, choices: dict[str, Any], encoding: str | None, model:
         raise InputError(f"{model} takes frames or event recordings, but these arrays have steps. Sum over them.")
     if encoding not in (None, *choices[splits.kind]):
         raise InputError(
-            f"{model} cannot take {splits.kind} with --encoding {encoding}. "
-            f"Choose from: {', '.join(choices[splits.kind])}."
+            f"{model} cannot take {splits.kind} with ",
+            Option("encoding", encoding),
+            f". Choose from: {', '.join(choices[splits.kind])}.",
         )
     return encoding or str(choices[splits.kind][0])
 
@@ -240,3 +248,11 @@ def snn_coding(splits: Splits, encoding: str | None) -> dict[str, Any]:
     if splits.kind == "frames" or settings.steps:
         return coding | {"steps": settings.steps or STBP_STEPS}
     return coding | {"steps": splits.load("train", **coding).for_inputs({"input": splits.shape}).steps}
+
+
+def _without_split_advice(note: str) -> str:
+    """The functions that train choose the splits themselves, so the clause on choosing another is left out."""
+    if isinstance(note, Message) and Option("split") in note.parts:
+        middle = note.parts.index(Option("split"))
+        return Message(*note.parts[: middle - 1], ".", *note.parts[middle + 2 :])
+    return note

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosim.common.files import PathLike, check_writable, release
+from neurosim.common.messages import Option, respelt, with_options
 from neurosim.data.dataset import Dataset
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import simulate, thread_count
@@ -20,7 +21,6 @@ from neurosim.experiment.config import network_and_inputs
 from neurosim.network.model import Network
 from neurosim.training.ann import TrainedAnn, restore, store
 from neurosim.training.chain import Chain, per_output, weigh
-from neurosim.training.rows import without_split_advice
 from neurosim.training.settings import RECIPE, STBP, TrainingSettings, check_memory, seeded, torch_session
 from neurosim.training.splits import Examples, Splits, ann_coding, dense_batches, encoded, snn_coding
 from neurosim.training.structure import Structure, parse_structure
@@ -158,7 +158,7 @@ WARM_UP = 0.15
 WEIGHT_DECAY = 0.05
 _BYTES_PER_NEURON = 16
 """At the least, in each step: what the backward pass keeps of it, and a gradient."""
-_START_ANEW = "Start anew with --overwrite, without --resume."
+_START_ANEW = with_options("Start anew with {overwrite:True}, without {resume:True}.")
 
 
 def augmented(values: Tensor, shift: int, mirror: bool, generator: torch.Generator) -> Tensor:
@@ -191,7 +191,7 @@ class Course:
         rows = len(self._batches(self.training)[0]) * self.coding["steps"]
         neurons = sum(map(math.prod, self.learner.structure.shapes))
         if self.device.type == "cpu":
-            check_memory("a batch", rows * neurons * _BYTES_PER_NEURON, "Lower --batch-size or --steps.")
+            check_memory("a batch", rows * neurons * _BYTES_PER_NEURON, with_options("Lower {batch_size} or {steps}."))
         self.history: list[dict[str, float]] = []
         groups = [
             {"params": list(self.learner.weights), "weight_decay": WEIGHT_DECAY},
@@ -227,7 +227,8 @@ class Course:
         if changed := [key for key in identity | saved["identity"] if saved["identity"].get(key) != identity.get(key)]:
             raise InputError(
                 f"{checkpoint}: it differs from this training in its {changed[0].replace('_', ' ')}. "
-                f"Repeat the options that it was made with. Or: {_START_ANEW}"
+                "Repeat the options that it was made with. Or: ",
+                _START_ANEW,
             )
         self.learner.load_state_dict(saved["learner"])
         self.optimiser.load_state_dict(saved["optimiser"])
@@ -264,7 +265,9 @@ class Course:
             if settings.progress:
                 settings.progress(i + 1, len(batches))
         if not math.isfinite(total) or not all(x.isfinite().all() for x in self.learner.state_dict().values()):
-            raise InputError(f"training diverged in epoch {epoch + 1}. Lower --learning-rate, or scale the input.")
+            raise InputError(
+                f"training diverged in epoch {epoch + 1}. ", with_options("Lower {learning_rate}, or scale the input.")
+            )
         return float(total) / len(batches)
 
     @torch.no_grad()
@@ -294,9 +297,11 @@ class Trained:
 
 
 def train_model(text: str, data: Any, model: str, out: PathLike | None, options: dict[str, Any]) -> Trained:
-    settings, is_ann = TrainingSettings.of(options), checked_choice("--model", model, ("snn", "ann")) == "ann"
-    if is_ann and (unused := settings.pick("steps", "bin") or (settings.spike_penalty and {"spike-penalty": 0})):
-        raise InputError(f"an ANN makes one pass and no spikes, so --{next(iter(unused))} is of no use. Leave it out.")
+    settings, is_ann = TrainingSettings.of(options), checked_choice(Option("model"), model, ("snn", "ann")) == "ann"
+    if is_ann and (unused := settings.pick("steps", "bin") or (settings.spike_penalty and {"spike_penalty": 0})):
+        raise InputError(
+            "an ANN makes one pass and no spikes, so ", Option(next(iter(unused))), " is of no use. Leave it out."
+        )
     place, splits = Place.of(out, settings), Splits(data, settings)
     with torch_session(settings) as device:
         coding = (ann_coding if is_ann else snn_coding)(splits, settings.encoding)
@@ -308,7 +313,7 @@ def train_model(text: str, data: Any, model: str, out: PathLike | None, options:
         else:
             network, course = teach_snn("STBP", structure, splits, coding, place, device)
             trained = _tested(network, course, test, splits)
-    return replace(trained, notes=without_split_advice(test.notes))
+    return replace(trained, notes=list(map(respelt, test.notes)))
 
 
 @dataclass(frozen=True)
@@ -322,12 +327,13 @@ class Place:
     def of(cls, out: PathLike | None, settings: TrainingSettings) -> "Place":
         if out is None:
             if settings.resume:
-                raise InputError("--resume needs the --out of the training that it continues.")
+                raise InputError(with_options("{resume:True} needs the {out} of the training that it continues."))
             return cls()
         file, checkpoint = Path(out), Path(f"{out}.checkpoint")
         if checkpoint.exists() and not (settings.resume or settings.overwrite):
             raise InputError(
-                f"{checkpoint} holds an earlier training. Add --resume to continue it, or --overwrite to start anew."
+                f"{checkpoint} holds an earlier training. ",
+                with_options("Add {resume:True} to continue it, or {overwrite:True} to start anew."),
             )
         check_writable(file, settings.overwrite or checkpoint.exists())
         return cls(file, checkpoint)

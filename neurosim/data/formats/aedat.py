@@ -10,6 +10,7 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
+from neurosim.common.messages import with_options
 from neurosim.data.events import CHUNK, Events, Sensor, WrappingCounter, header, records
 from neurosim.errors import InputError
 
@@ -127,8 +128,10 @@ def _deduced_family(
     if chosen := of_that_size or of_any_size:
         return chosen[0]
     raise InputError(
-        f"its header names no chip, and its addresses could be those of a {' or a '.join(f.name for f in possible)}. "
-        "Add --sensor 128x128 for a DVS128, 640x480 for a DVS640, or the size of a DAVIS, such as 346x260."
+        f"its header names no chip, and its addresses could be those of a {' or a '.join(f.name for f in possible)}. ",
+        with_options(
+            "Add {sensor:128x128} for a DVS128, 640x480 for a DVS640, or the size of a DAVIS, such as 346x260."
+        ),
     )
 
 

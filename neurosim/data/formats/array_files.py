@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.files import check_stored, most_unpacked
+from neurosim.common.messages import with_options
 from neurosim.data.archives import Member, Opener, RandomAccess, explaining_damage, start_of, temporary_file
 from neurosim.errors import InputError, suggest
 
@@ -73,7 +74,9 @@ class Samples:
     def steps_moved_from(self, axis: int) -> "Samples":
         """As [samples, steps, ...], from an array whose steps are on `axis`: 0, 1 or -1."""
         if len(self.shape) < 2:
-            raise InputError(f"its shape is {list(self.shape)}, which has no axis of steps. Leave out --layout.")
+            raise InputError(
+                f"its shape is {list(self.shape)}, which has no axis of steps. ", with_options("Leave out {layout}.")
+            )
         if axis == 0:
             chunks = _SwappedOnDisk(self).chunks if self.array is None else partial(_slices, self.array.swapaxes(0, 1))
             moved = replace(self, shape=(self.shape[1], self.shape[0], *self.shape[2:]), chunks=chunks, array=None)
@@ -288,7 +291,7 @@ class Hdf5File:
     def samples(self, name: str) -> Samples:
         array = self[name]
         if not hasattr(array, "dtype"):
-            raise InputError(f"its '{name}' is a group, not an array. Name an array with --key.")
+            raise InputError(f"its '{name}' is a group, not an array. ", with_options("Name an array with {key}."))
         return Samples(array.shape or (), array.dtype, partial(self._chunks, name))
 
     def _chunks(self, name: str, size: int, indices: Ints) -> Iterator[NDArray[Any]]:

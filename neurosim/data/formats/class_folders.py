@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neurosim.common.messages import Message, Option, with_options
 from neurosim.data.archives import Member, is_tar
 from neurosim.data.binning import Recording, Recordings
 from neurosim.data.dense_arrays import UNNAMED, Arrays, stacked
@@ -87,7 +88,9 @@ def _sample_array(names: list[str], key: str | None) -> str:
     usual = [name for name in names if name in (FRAMES, "input")]
     if key or len(usual or names) == 1:
         return key or (usual or names)[0]
-    raise InputError(f"it holds the arrays {listed(names) or 'none'}. Name the one that is the sample with --key.")
+    raise InputError(
+        f"it holds the arrays {listed(names) or 'none'}. ", with_options("Name the one that is the sample with {key}.")
+    )
 
 
 def _open_dense(files: list[Member], name: str) -> FoundSamples:
@@ -221,9 +224,10 @@ def _numbers(classes: Classes, names: list[str], order: tuple[str, ...] | None) 
     # SpikingJelly numbers its cache's folders in the order of their text, so that its folder 10 is class 2.
     if order is None and by_number != names and (not are_numbers or _is_spikingjelly_cache(classes)):
         raise InputError(
-            f"its class folders can be numbered in two ways. Add --classes text for {listed(names, 4)}, as "
-            f"torchvision and SpikingJelly number them; or --classes numeric for {listed(by_number, 4)}; or list "
-            "them in the order of the network's outputs, joined by commas."
+            with_options("its class folders can be numbered in two ways. Add {classes:text} for "),
+            f"{listed(names, 4)}",
+            with_options(", as torchvision and SpikingJelly number them; or {classes:numeric} for "),
+            f"{listed(by_number, 4)}; or list them in the order of the network's outputs, joined by commas.",
         )
     if order is None and are_numbers:
         return {name: int(name) for name in classes}, "Each folder's name is its label."
@@ -232,7 +236,9 @@ def _numbers(classes: Classes, names: list[str], order: tuple[str, ...] | None) 
     elif order not in (None, ("text",)):
         names = list(order or ())
     if missing := [name for name in classes if name not in names]:
-        raise InputError(f"--classes lacks the folder '{missing[0]}'. List every class, or write text or numeric.")
+        raise InputError(
+            Option("classes"), f" lacks the folder '{missing[0]}'. List every class, or write text or numeric."
+        )
     labels = {name: i for i, name in enumerate(names)}
     return labels, f"Labels follow the folders' names: {listed([f'{i} {name}' for name, i in labels.items()], 12)}."
 
@@ -244,14 +250,14 @@ def _is_spikingjelly_cache(classes: Classes) -> bool:
 
 def _dvs_cifar_split(classes: Classes, split: str | None, notes: list[str]) -> Classes:
     chosen, note = choose_splits(("train", "test"), split)
-    notes.append(f"{note} DVS-CIFAR10 has no official one: the last tenth of each class is the test split.")
+    notes.append(Message(note, " DVS-CIFAR10 has no official one: the last tenth of each class is the test split."))
     kept = {}
     for name, files in classes.items():
         cut = len(files) * 9 // 10
         parts = {"train": files[:cut], "test": files[cut:]}
         kept[name] = [file for own in chosen for file in parts[own]]
     if not any(kept.values()):
-        raise InputError("it has too few recordings for a train split. Add --split all.")
+        raise InputError(with_options("it has too few recordings for a train split. Add {split:all}."))
     return kept
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.csv_files import time_unit_named
+from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.data.events import CHUNK, Events, Sensor
 from neurosim.data.formats.array_files import Samples, check_declared
 from neurosim.data.options import MICROSECONDS_PER, SKIPPED_COLUMN, EventOptions, ReadOptions
@@ -17,7 +18,7 @@ from neurosim.errors import InputError, suggest
 Columns = Mapping[str, Any]
 """Arrays by role: t and x, and maybe y and p."""
 
-NAME_THE_COLUMNS = "Name the columns in their order, as in --columns t_us,x,y,p."
+NAME_THE_COLUMNS = with_options("Name the columns in their order, as in {columns:t_us,x,y,p}.")
 _NAMES = {
     "t": r"(?:t|ts|times?|time_?stamps?)(?:_(?:in_)?(?P<unit>\w+))?",
     "x": r"xs?|x_?(?:addr|pos|coord)\w*",
@@ -67,38 +68,43 @@ class Header:
         named = roles(names)
         unknown = [name for name in names if name not in (*named.values(), "", SKIPPED_COLUMN)]
         if not named:
-            raise InputError(f"events need a time and an x, but it has: {', '.join(names) or 'nothing'}. {remedy}")
+            raise InputError(f"events need a time and an x, but it has: {', '.join(names) or 'nothing'}. ", remedy)
         missing = [role for role in _NAMES if role not in named]
         if unknown and missing:
-            raise InputError(f"it has no column {missing[0]}, and '{unknown[0]}' is not understood. {remedy}")
+            raise InputError(f"it has no column {missing[0]}, and '{unknown[0]}' is not understood. ", remedy)
         self.places = {role: names.index(name) for role, name in named.items()}
         self.unit = unit_in(named["t"])
         self.remark = f"These columns were not used: {', '.join(unknown)}." if unknown else ""
 
     @classmethod
     def given(cls, names: Sequence[str], n_columns: int) -> "Header":
-        """From `--columns`."""
+        """From the option `columns`."""
         if len(names) != n_columns:
             raise InputError(
-                f"it has {n_columns} columns, but --columns names {len(names)}. Write {SKIPPED_COLUMN} for one to skip."
+                f"it has {n_columns}",
+                with_options(" columns, but {columns} names "),
+                f"{len(names)}. Write {SKIPPED_COLUMN} for one to skip.",
             )
-        return cls(names, f"In --columns write t, x, y, p, or {SKIPPED_COLUMN} for a column to skip.")
+        return cls(
+            names,
+            Message(with_options("In {columns} write t, x, y, p, or "), f"{SKIPPED_COLUMN} for a column to skip."),
+        )
 
     @classmethod
     def deduced(cls, rows: NDArray[Any]) -> "Header":
         """The usual order in which time runs forwards and the other columns are pixels and polarities."""
         if rows.shape[1] != len(_NAMES):
-            raise InputError(f"it has {rows.shape[1]} columns, and nothing says which is which. {NAME_THE_COLUMNS}")
+            raise InputError(f"it has {rows.shape[1]} columns, and nothing says which is which. ", NAME_THE_COLUMNS)
         if rows.dtype.kind == "f" and not np.isfinite(rows).all():
             raise InputError(f"a value is {rows[~np.isfinite(rows)][0]}. Mend or remove that event.")
         orders = [order for order in _USUAL_ORDERS if _could_be_events(dict(zip(order, rows.T, strict=True)))]
         if not orders:
-            raise InputError(f"its columns are not t x y p, x y p t or x y t p, in order of time. {NAME_THE_COLUMNS}")
+            raise InputError("its columns are not t x y p, x y p t or x y t p, in order of time. ", NAME_THE_COLUMNS)
         # A pixel's column is in order by chance in a short file, but then it counts less far than the time does.
         latest = [rows[:, order.index("t")].max(initial=0) for order in orders]
         if latest[0] < max(latest):
             choices = " or ".join(" ".join(order) for order in orders)
-            raise InputError(f"its columns could be {choices}. {NAME_THE_COLUMNS}")
+            raise InputError(f"its columns could be {choices}. ", NAME_THE_COLUMNS)
         header = cls(list(orders[0]))
         header.remark = f"The columns were read as {' '.join(orders[0])}."
         return header
@@ -124,7 +130,8 @@ def read_columns(
         if unit is None:
             unit = _likely_unit(t)
             spelt_out = "seconds" if unit == "s" else "microseconds"
-            remark = f"{remark} Event times were read as {spelt_out} (--time-unit {unit}).".strip()
+            guess = Message(f"Event times were read as {spelt_out} (", Option("time_unit", unit), ").")
+            remark = joined(" ", filter(None, [remark, guess]))
         x = _coordinate("x", columns["x"])
         y = _coordinate("y", columns["y"]) if "y" in columns else np.zeros(len(t), np.int32)
         p = _is_on(columns["p"]) if "p" in columns else np.ones(len(t), np.uint8)
@@ -164,7 +171,8 @@ class _Pace:
         if self._events >= self.FEWEST_EVENTS and span < self.SHORT_US and is_too_busy:
             raise InputError(
                 f"its {self._events:,} events span only {span:,.0f} units of time, which is very short for "
-                "microseconds. Add --time-unit ms or us."
+                "microseconds. ",
+                with_options("Add {time_unit:ms} or us."),
             )
 
 
@@ -176,8 +184,10 @@ def _likely_unit(t: NDArray[Any]) -> str:
         is_coarse = (np.abs(t - t.astype(np.float64).round(3)) <= np.spacing(np.abs(t))).all()
     if is_coarse and t.max(initial=0) > 1:
         raise InputError(
-            "its times are whole numbers stored as floats, or have at most three decimals, so they could be in any "
-            "unit. Add --time-unit s, ms, us or ns."
+            with_options(
+                "its times are whole numbers stored as floats, or have at most three decimals, so they could be in "
+                "any unit. Add {time_unit:s}, ms, us or ns."
+            )
         )
     return "s"
 
@@ -201,7 +211,9 @@ def _check_times(t: NDArray[Any], unit: str) -> None:
     if not np.isfinite(farthest):
         raise InputError(f"a time is {farthest}. Mend or remove that event.")
     if not farthest * MICROSECONDS_PER[unit] < _LATEST_US:
-        raise InputError(f"its times run from {t.min():g} to {t.max():g} {unit}. Check them, or add --time-unit.")
+        raise InputError(
+            f"its times run from {t.min():g} to {t.max():g} {unit}. ", with_options("Check them, or add {time_unit}.")
+        )
 
 
 def _coordinate(role: str, values: NDArray[Any]) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurosim.common.csv_files import time_unit_named
 from neurosim.common.files import PathLike, existing_file
+from neurosim.common.messages import joined, public, with_options
 from neurosim.data import options
 from neurosim.data.archives import Member, start_of
 from neurosim.data.events import Events
@@ -37,7 +38,7 @@ def read_hdf5(member: Member, key: str | None, given: EventOptions) -> Iterator[
             unit = "us"
         remark = _remark_on_others(file, name.strip("/"))
         for events in read_event_table(table, replace(given, time_unit=unit)):
-            yield replace(events, assumed=f"{events.assumed} {remark}".strip())
+            yield replace(events, assumed=joined(" ", filter(None, [events.assumed, remark])))
 
 
 def _remark_on_others(file: Hdf5File, table: str) -> str:
@@ -57,11 +58,12 @@ def _only_table(file: Hdf5File, given: EventOptions) -> str:
     named = [name for name, item in file.items.items() if roles(_names(item))]
     tables = named or [name for name, array in file.arrays.items() if has_event_rows(array, given)]
     if len(tables) > 1:
-        raise InputError(f"it holds several sets of events: {listed(tables)}. Name one with --key.")
+        raise InputError(f"it holds several sets of events: {listed(tables)}. ", with_options("Name one with {key}."))
     if not tables:
         raise InputError(
             "it has no group or table with t, x, y and p, and no array named 'input', only: "
-            f"{listed(list(file.arrays)) or 'nothing'}. Rename them, or name an array with --key."
+            f"{listed(list(file.arrays)) or 'nothing'}. ",
+            with_options("Rename them, or name an array with {key}."),
         )
     return tables[0]
 
@@ -82,6 +84,7 @@ BINARY_SUFFIXES = (".aedat", ".aedat2", ".aedat3", ".aedat4", ".bin", ".bs1", ".
 NUMPY_SUFFIXES = (".npy", ".npz")
 
 
+@public()
 def read_events(
     path: PathLike,
     *,
@@ -120,11 +123,13 @@ def _decoder(member: Member, file: IO[bytes], key: str | None, given: EventOptio
     if start.startswith((b"\x93NUMPY", b"PK\x03\x04")):
         return read_numpy(file, key, given)
     if key:
-        raise InputError("it holds one set of events, and --key is for HDF5 and .npz files. Leave it out.")
+        raise InputError(
+            with_options("it holds one set of events, and {key} is for HDF5 and .npz files. Leave it out.")
+        )
     if member.suffix in TEXT_SUFFIXES and not start.startswith(b"#!AER-DAT"):
         return read_event_text(file, given)
     if given.columns:
-        raise InputError("its format says which field is which, so --columns is no use. Leave it out.")
+        raise InputError(with_options("its format says which field is which, so {columns} is no use. Leave it out."))
     if start.startswith(b"#!AER-DAT2"):
         return read_aedat2(file, given.sensor)
     if start.startswith(b"#!AER-DAT3.1"):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.csv_files import parse_table
+from neurosim.common.messages import Message, with_options
 from neurosim.data.archives import Member, one_set, within
 from neurosim.data.binning import Recording, Recordings
 from neurosim.data.dense_arrays import UNNAMED, Arrays
@@ -339,9 +340,13 @@ def _input_among(observables: Mapping[str, Any], key: str | None) -> tuple[str, 
     if key and not matching:
         raise InputError(f"it has no '{key}'. {suggest(key, names)}")
     if len(matching or names) != 1:
-        raise InputError(f"it holds {listed(matching or names) or 'no data'}. Name the network's input with --key.")
+        raise InputError(
+            f"it holds {listed(matching or names) or 'no data'}. ", with_options("Name the network's input with {key}.")
+        )
     (name,) = matching or names
-    return name, (f"The input is '{name}'; --key chooses another.",) if len(names) > 1 else ()
+    return name, (Message(f"The input is '{name}", with_options("'; {key} chooses another.")),) if len(
+        names
+    ) > 1 else ()
 
 
 def _check_no_values(kind: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from neurosim.common.arrays import Doubles, Ints
 from neurosim.common.csv_files import SEPARATORS, SPACES, find_separator, split_row, time_unit_named
+from neurosim.common.messages import with_options
 from neurosim.data.events import CHUNK, Events
 from neurosim.data.formats.event_columns import NAME_THE_COLUMNS, Columns, Header, read_columns, role_of, roles
 from neurosim.data.options import EventOptions
@@ -152,7 +153,7 @@ def _check_no_header(titles: list[str], separator: str, n_fields: int) -> None:
             cells = [cell for cell in split_row(_as_header(title), own_separator) if cell]
             is_set_like_a_row = own_separator == separator != SPACES and _is_content(title)
             if len(cells) == n_fields and (is_set_like_a_row or any(map(role_of, cells))):
-                raise InputError(f"its header {title.strip()[:60]!r} is not understood. {NAME_THE_COLUMNS}")
+                raise InputError(f"its header {title.strip()[:60]!r} is not understood. ", NAME_THE_COLUMNS)
 
 
 def _check_titles_name_no_other_unit(titles: list[str], likely_unit: str) -> None:
@@ -161,8 +162,8 @@ def _check_titles_name_no_other_unit(titles: list[str], likely_unit: str) -> Non
         for word in re.findall(r"(?<![\d.'])(?<!\d )\b[^\W\d_]+", title[:_MAX_HEADER]):
             if time_unit_named(word) not in (None, likely_unit):
                 raise InputError(
-                    f"its title {title.strip()[:60]!r} speaks of '{word}', but no column names a unit of time. Add "
-                    "--time-unit s, ms, us or ns."
+                    f"its title {title.strip()[:60]!r} speaks of '{word}', but no column names a unit of time. ",
+                    with_options("Add {time_unit:s}, ms, us or ns."),
                 )
 
 
@@ -173,8 +174,8 @@ def _check_points(rows: list[str], layout: _TextLayout, given_unit: str | None) 
     times = [cell.strip(_FILLER) for row in rows for cell in row.split(";")[layout.columns["t"] :][:1] if "." in cell]
     if times and all(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", time) for time in times):
         raise InputError(
-            f"the point in its time {times[0]} could mark decimals or thousands. Write times without marks for "
-            "thousands, or add --time-unit s or ms."
+            f"the point in its time {times[0]} could mark decimals or thousands. ",
+            with_options("Write times without marks for thousands, or add {time_unit:s} or ms."),
         )
 
 
@@ -188,7 +189,9 @@ def _first_row(lines: list[str], given: EventOptions) -> tuple[list[str], int]:
     start = next((i for i in range(after, len(lines)) if _is_content(lines[i])), None)
     if start is None or not (names or _is_row(lines[start], fewest)):
         raise InputError(
-            "it holds no rows of events. Each needs a time, an x, a y and a polarity; for fewer, add --columns t,x."
+            with_options(
+                "it holds no rows of events. Each needs a time, an x, a y and a polarity; for fewer, add {columns:t,x}."
+            )
         )
     return names, start
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
+from neurosim.common.messages import with_options
 from neurosim.data.archives import Member, length, one_set, within
 from neurosim.data.dense_arrays import UNNAMED, Arrays
 from neurosim.data.formats.array_files import Samples, read_rows
@@ -60,9 +61,11 @@ def _flattened(image: "Image", alpha: str | None) -> "Image":
         return Image.alpha_composite(Image.new("RGBA", image.size, alpha), coloured)
     if alpha is None and np.asarray(opacity).min() < _OPAQUE:
         raise InputError(
-            "it has transparent pixels, so how it looks depends on what lies behind it. Add --alpha black or white "
-            "for that background, --alpha only if its ink is in the alpha channel, or --alpha ignore to drop that "
-            "channel as torchvision does."
+            with_options(
+                "it has transparent pixels, so how it looks depends on what lies behind it. Add {alpha:black} or "
+                "white for that background, {alpha:only} if its ink is in the alpha channel, or {alpha:ignore} to "
+                "drop that channel as torchvision does."
+            )
         )
     return coloured
 
@@ -146,7 +149,7 @@ def _chunks(blocks: list[_ImageBlock], size: int, indices: Ints) -> Iterator[NDA
 
 def _found(blocks: list[_ImageBlock], note: str) -> FoundSamples:
     if len({block.image for block in blocks}) > 1:
-        raise InputError("the images of its splits differ in size. Choose one with --split.")
+        raise InputError(with_options("the images of its splits differ in size. Choose one with {split}."))
     labels = np.concatenate([block.labels for block in blocks])
     images = Samples(
         (len(labels), *blocks[0].image), _BYTE, partial(_chunks, blocks), are_images=True, layout_is_known=True

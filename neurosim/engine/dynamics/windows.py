@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Doubles, Floats, Indices, Ints
+from neurosim.common.messages import with_options
 from neurosim.data.dataset import Inputs
 from neurosim.data.encodings import MAX_SPIKES_PER_STEP, EventBatch, Frames
 from neurosim.deploy.schedule import DeployedNetwork
@@ -120,7 +121,8 @@ class Dynamics:
         if ring_values(self.program) > MAX_RING_VALUES:
             raise InputError(
                 f"neurons times steps of delay come to {ring_values(self.program):,}, past the limit of "
-                f"{MAX_RING_VALUES:,}. Check --dt, which turns delays into steps."
+                f"{MAX_RING_VALUES:,}. ",
+                with_options("Check {dt}, which turns delays into steps."),
             )
 
     def window_frames(self, threads: int) -> int:
@@ -151,9 +153,9 @@ class Dynamics:
         diverged = _advance(self.program, state, batch, samples - first_sample, chip_steps, activity, potentials)
         if diverged >= 0:
             raise DivergenceError(
-                f"layer '{self.deployed.network.populations[diverged].name}' diverges: a potential overflows, or "
-                f"a neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. Check the input's scale, "
-                "--from and --dt."
+                f"layer '{self.deployed.network.populations[diverged].name}' diverges: a potential overflows, or a "
+                f"neuron emits over {MAX_SPIKES_PER_STEP:,} spikes in a step. ",
+                with_options("Check the input's scale, {framework} and {dt}."),
             )
         return window
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Indices, Ints, Records
+from neurosim.common.messages import with_options
 from neurosim.engine.dynamics.neurons import ACTIVE
 from neurosim.engine.dynamics.windows import FrameIndex, Window
 from neurosim.engine.jit import i64, inlined, kernel, u32, u64
@@ -112,8 +113,8 @@ class NocSimulator:
                 raise InputError("a step outlasts the cycle counter. Check the units of the times, and the clock.")
             if needed > MAX_PACKETS_PER_STEP:
                 raise InputError(
-                    f"one step sends {needed:,} packets, past the limit of {MAX_PACKETS_PER_STEP:,}. "
-                    "Check --encoding, --from and --dt."
+                    f"one step sends {needed:,} packets, past the limit of {MAX_PACKETS_PER_STEP:,}. ",
+                    with_options("Check {encoding}, {framework} and {dt}."),
                 )
             if not needed:
                 return cycles

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from neurosim.common.messages import Option, with_options
 from neurosim.cost.energy import EventPrices
 from neurosim.errors import InputError, at_least, checked_choice
 from neurosim.hardware.chip import MAX_CORES, Chip
@@ -39,10 +40,10 @@ class MapperGoal:
         seed: int = 0,
     ) -> "MapperGoal":
         """From a user's options, checked."""
-        objective = checked_choice("--objective", objective, get_args(Objective))
-        effort = checked_choice("--effort", effort, get_args(Effort))
-        at_least("--max-cores", max_cores, 1)
-        at_least("--seed", seed, 0)
+        objective = checked_choice(Option("objective"), objective, get_args(Objective))
+        effort = checked_choice(Option("effort"), effort, get_args(Effort))
+        at_least(Option("max_cores"), max_cores, 1)
+        at_least(Option("seed"), seed, 0)
         pinned = tuple(sorted((layer, _core_numbers(layer, cores)) for layer, cores in (pins or {}).items()))
         return cls(objective, effort, max_cores, pinned, seed)
 
@@ -50,14 +51,15 @@ class MapperGoal:
         return min(self.max_cores or MAX_CORES, chip.system.n_cores)
 
     def refuse_beside_mapping(self) -> None:
-        options = {"--objective": "objective", "--effort": "effort", "--max-cores": "max_cores", "--pin": "pins"}
-        for option, field in options.items():
-            if getattr(self, field) != getattr(MapperGoal(), field):
-                raise InputError(f"{option} guides the automatic mapper. Leave out either it or --mapping.")
+        for name in ("objective", "effort", "max_cores", "pins"):
+            if getattr(self, name) != getattr(MapperGoal(), name):
+                remedy = with_options("Leave out either it or {mapping}.")
+                raise InputError(Option(name), " guides the automatic mapper. ", remedy)
 
 
 def _core_numbers(layer: str, cores: str | int | Iterable[int]) -> tuple[int, ...]:
-    fault = InputError(f"--pin {layer}={cores}: give core numbers from 0, as in --pin {layer}=0-3,8.")
+    example = Option("pins", {layer: "0-3,8"})
+    fault = InputError(Option("pins", {layer: cores}), ": give core numbers from 0, as in ", example, ".")
     numbers = list(cores) if isinstance(cores, Iterable) and not isinstance(cores, str) else []
     for part in str(cores).strip("[] ").split(",") if isinstance(cores, str | Integral) else []:
         span = re.fullmatch(r"\s*([0-9]{1,7})\s*(?:-\s*([0-9]{1,7})\s*)?", part)

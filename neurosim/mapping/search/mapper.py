@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurosim.common.messages import Option
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.chip import Chip
@@ -273,7 +274,9 @@ def assign_layers(deployed: DeployedNetwork, chip: Chip, goal: MapperGoal) -> Co
     cost = np.where(load > 1, load, 0) + distance
     assigned = linear_sum_assignment(cost + barred * (cost.sum() + 1))
     if barred[assigned].any():
-        raise InputError(f"--pin: on {chip.name} each layer takes a core of its own. Pin them to different cores.")
+        raise InputError(
+            Option("pins"), f": on {chip.name} each layer takes a core of its own. Pin them to different cores."
+        )
     chosen = places[assigned[1]]
     mapping = CoreMapping.from_places({name: chosen[cores] for name, cores in in_order.items()})
     mapped = MappedNetwork(deployed, chip, mapping)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Floats, Ints
+from neurosim.common.messages import Option
 from neurosim.errors import InputError, suggest
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import RESOURCES
@@ -34,14 +35,21 @@ def pinned_places(goal: MapperGoal, network: Network, chip: Chip) -> dict[str, I
     mesh, names = chip.system, [layer.name for layer in network.layers]
     for name, cores in goal.pins:
         if name in network.index and network[name].on_host:
-            raise InputError(f"--pin {name}: that layer runs on the host, so it takes no core. Leave it out.")
+            raise InputError(
+                Option("pins"), f" {name}: that layer runs on the host, so it takes no core. Leave it out."
+            )
         if name not in names:
-            raise InputError(f"--pin: no layer of neurons is named '{name}'. {suggest(name, names)}")
+            raise InputError(Option("pins"), f": no layer of neurons is named '{name}'. {suggest(name, names)}")
         if cores[-1] >= mesh.n_cores:
-            raise InputError(f"--pin {name}: {chip.name} has no core {cores[-1]}. Use 0 to {mesh.n_cores - 1}.")
+            raise InputError(
+                Option("pins"), f" {name}: {chip.name} has no core {cores[-1]}. Use 0 to {mesh.n_cores - 1}."
+            )
     if len(held := {core for _, cores in goal.pins for core in cores}) > goal.available(chip):
         raise InputError(
-            f"--pin names {len(held):,} cores, but --max-cores is {goal.max_cores}. Raise it, or pin fewer."
+            Option("pins"),
+            f" names {len(held):,} cores, but ",
+            Option("max_cores"),
+            f" is {goal.max_cores}. Raise it, or pin fewer.",
         )
     shape = (mesh.width, mesh.height, mesh.cores_per_tile)
     return {name: np.column_stack(np.unravel_index(cores, shape)) for name, cores in goal.pins}

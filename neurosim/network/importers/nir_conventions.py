@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from neurosim.common.arrays import Doubles
+from neurosim.common.messages import Option, with_options
 from neurosim.errors import InputError, suggest
 from neurosim.network.importers.nir_file import FlatGraph, Node
 
@@ -131,7 +132,7 @@ EXPORTERS = {
 
 def exporter_name(given: str) -> str:
     if given.lower() not in EXPORTERS:
-        raise InputError(f"--from {given} is unknown. {suggest(given.lower(), EXPORTERS)}")
+        raise InputError(Option("framework", given), f" is unknown. {suggest(given.lower(), EXPORTERS)}")
     return given.lower()
 
 
@@ -206,7 +207,11 @@ class Reading:
     def _find_dt(self, graph: FlatGraph) -> float:
         exporter = self.exporter
         if "dt" not in exporter.conventions:
-            raise InputError(f"--from {self.framework} needs the length of a step. Add --dt, such as --dt 1ms.")
+            raise InputError(
+                Option("framework", self.framework),
+                " needs the length of a step. ",
+                with_options("Add {dt}, such as {dt:1ms}."),
+            )
         self._doubt = exporter.doubt(graph)
         if solved := exporter.solve_dt(graph):
             return solved
@@ -219,8 +224,8 @@ class Reading:
         """Ask for the dt where the file does not suit its framework's. A plain fault is worth hearing of first."""
         if self._doubt:
             raise InputError(
-                f"read as an export from {self.framework}, {self._doubt}. Add --dt if --from is right, or find both "
-                "with --verify."
+                f"read as an export from {self.framework}, {self._doubt}. ",
+                with_options("Add {dt} if {framework} is right, or find both with {verify}."),
             )
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from neurosim.common.arrays import Doubles, Shape
 from neurosim.common.digests import digest
 from neurosim.common.files import PathLike, existing_file
+from neurosim.common.messages import Message, Option, joined, public, with_options
 from neurosim.errors import InputError, errors_at, suggest
 from neurosim.network.importers.nir_conventions import (
     Conventions,
@@ -83,8 +84,9 @@ def refuse_unread(graph: FlatGraph, overrides: Collection[str]) -> None:
         key = dotted.rpartition(".")[2]
         if key in Conventions.model_fields and key not in overrides and dotted not in overrides:
             raise InputError(
-                f"its metadata has {dotted} = {value}, whose meaning NIR does not define. Say what holds with "
-                f"--convention {dotted}=VALUE."
+                f"its metadata has {dotted} = {value}, whose meaning NIR does not define. Say what holds with ",
+                Option("conventions", {dotted: "VALUE"}),
+                ".",
             )
 
 
@@ -150,7 +152,11 @@ class NirSource:
             notes = notes_on_unread(self.graph)
             if stored := stored_conventions(self.graph):
                 if framework is not None and exporter_name(framework) != stored[0]:
-                    notes.append(f"The file carries its own conventions, so --from {framework} is not used.")
+                    notes.append(
+                        Message(
+                            "The file carries its own conventions, so ", Option("framework", framework), " is not used."
+                        )
+                    )
                 # An override for the whole network beats what the file says of single nodes.
                 kept = {key: value for key, value in stored[1].items() if key.rpartition(".")[2] not in overrides}
                 framework, overrides = stored[0], {**kept, **overrides}
@@ -168,13 +174,14 @@ def _advice(graph: FlatGraph) -> str:
     likely = likely_exporters(graph)
     cause = "a NIR file does not record its time step or reset rule, and a wrong one gives wrong spikes."
     if likely == ["nir"]:
-        return (
-            f"{cause} This one looks like no known exporter's, and its time constants seem to be in steps. If so, add "
-            "--from nir --dt 1; or let --verify find out."
+        return Message(
+            f"{cause} This one looks like no known exporter's, and its time constants seem to be in steps. ",
+            with_options("If so, add {framework:nir} {dt:1}; or let {verify} find out."),
         )
-    return (
-        f"{cause} This one looks like an export from {' or '.join(likely)}. If so, add "
-        f"{' or '.join(f'--from {name}' for name in likely)}; or let --verify find out."
+    return Message(
+        f"{cause} This one looks like an export from {' or '.join(likely)}. If so, add ",
+        joined(" or ", (Option("framework", name) for name in likely)),
+        with_options("; or let {verify} find out."),
     )
 
 
@@ -182,6 +189,7 @@ def gather_overrides(conventions: Mapping[str, Any] | None, **named: Any) -> dic
     return {**(conventions or {}), **{key: value for key, value in named.items() if value is not None}}
 
 
+@public()
 def load_network(
     source: PathLike | NirGraph,
     framework: str | None = None,

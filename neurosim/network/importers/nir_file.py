@@ -17,6 +17,7 @@ import numpy as np
 
 from neurosim.common.arrays import Doubles, Shape
 from neurosim.common.files import check_stored
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError, suggest
 
 MAX_FILE_VALUES = 2**31
@@ -100,8 +101,10 @@ def read_tree(path: Path) -> dict[str, Any]:
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         if path.suffix.lower() in (".yaml", ".yml") and not h5py.is_hdf5(path):
             raise InputError(
-                "it is YAML, not a NIR file. A chip's YAML goes after --hw, and a sweep's after 'neurosim sweep'. "
-                "SANA-FE's networks are not read."
+                with_options(
+                    "it is YAML, not a NIR file. A chip's YAML goes after {hardware}, and a sweep's after 'neurosim "
+                    "sweep'. SANA-FE's networks are not read."
+                )
             ) from None
         cause = "it is damaged or cut short" if h5py.is_hdf5(path) else "it is not a NIR file"
         remedy = "Save the network with nir.write(); or for a PyTorch model, with neurosim.from_torch(...).save()."

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from neurosim.common.arrays import Doubles, Shape
+from neurosim.common.messages import with_options
 from neurosim.errors import InputError
 from neurosim.network.algebra import Delay, LinearStage, Pool, Scale, Weights
 from neurosim.network.connectivity import Kernel, Sparse, Taps
@@ -67,11 +68,15 @@ def discretise(node: Node, shape: Shape, rules: Conventions) -> Neuron:
 def _spiking(neuron: Neuron, threshold: Doubles, v_reset: Doubles, rules: Conventions) -> Neuron:
     reset = Reset(rules.reset)
     if rules.multi_spike and reset.looks_back:
-        raise InputError(f"reset {reset} allows one spike per step. Add --convention multi_spike=false.")
+        raise InputError(
+            f"reset {reset} allows one spike per step. ", with_options("Add {conventions:multi_spike=false}.")
+        )
     if reset.looks_back and (rules.refractory_steps or rules.adaptation):
         raise InputError(f"a refractory or adaptive neuron cannot have reset {reset}. Use zero or subtract.")
     if rules.multi_spike and (threshold <= 0).any():
-        raise InputError("several spikes per step need a threshold above 0. Add --convention multi_spike=false.")
+        raise InputError(
+            with_options("several spikes per step need a threshold above 0. Add {conventions:multi_spike=false}.")
+        )
     return replace(
         neuron,
         threshold=np.minimum(threshold, np.finfo(np.float32).max),
@@ -105,14 +110,15 @@ def leaky_step(tau: Doubles, r: Doubles, rules: Conventions, kind: Gain, key: st
     if (decay < -1e-6).any():
         raise InputError(
             f"'{key}' ({tau[decay.argmin()]:g}) is shorter than the step (dt {rules.dt:g}), so the decay would be "
-            "negative. Check --from and --dt."
+            "negative. ",
+            with_options("Check {framework} and {dt}."),
         )
     return np.maximum(decay, 0.0), _snap(_finite(gain, "r"))
 
 
 def _finite(gain: Doubles, key: str) -> Doubles:
     if not (np.abs(gain) <= np.finfo(np.float32).max).all():
-        raise InputError(f"'{key}' gives the input an infinite gain. Check --from and --dt.")
+        raise InputError(f"'{key}' gives the input an infinite gain. ", with_options("Check {framework} and {dt}."))
     return gain
 
 
@@ -285,8 +291,9 @@ def _delay(name: str, node: Node, shape: Shape, dt: float) -> Linear:
     whole = np.round(steps)
     if (bad := ~np.isclose(steps, whole, rtol=1e-5, atol=1e-4) | (whole < 0) | (whole > MAX_DELAY_STEPS)).any():
         raise InputError(
-            f"a delay of {steps[bad][0] * dt:g} is {steps[bad][0]:g} steps of dt {dt:g}, but must be a whole "
-            f"number from 0 to {MAX_DELAY_STEPS:,}. Check --dt."
+            f"a delay of {steps[bad][0] * dt:g} is {steps[bad][0]:g} steps of dt {dt:g}, but must be a whole number "
+            f"from 0 to {MAX_DELAY_STEPS:,}. ",
+            with_options("Check {dt}."),
         )
     return Linear(shape, Delay(whole.astype(np.int64)))
 
