@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -69,6 +69,17 @@ def _core_numbers(layer: str, cores: str | int | Iterable[int]) -> tuple[int, ..
     if not numbers or not all(isinstance(number, Integral) and int(number) >= 0 for number in numbers):
         raise fault
     return tuple(sorted(set(map(int, numbers))))
+
+
+def objective_score(objective: Objective, energy: Any, time: Any) -> Any:
+    """Return what the objective lowers, of numbers or of arrays. An unknown energy (None) counts as a constant."""
+    if energy is None:
+        energy = 1.0
+    if objective == "energy":
+        return energy
+    if objective == "latency":
+        return time
+    return energy * time
 
 
 def with_nominal_buffers(chip: Chip) -> Chip:

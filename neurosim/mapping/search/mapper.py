@@ -1,26 +1,35 @@
 """The search over the number of cores, and the mappings that it offers to the checker."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.common.messages import Option
+from neurosim.common.messages import Option, with_options
 from neurosim.deploy.schedule import DeployedNetwork
-from neurosim.errors import DoesNotFitError, InputError
+from neurosim.engine.jit import announcing_compilation
+from neurosim.errors import DoesNotFitError, InputError, NeurosimError
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import RESOURCES
 from neurosim.mapping.axon_table import MappedNetwork
-from neurosim.mapping.checker import mapping_needs, network_needs, refuse_unmet
+from neurosim.mapping.checker import (
+    FittedNetwork,
+    check_mapping,
+    mapping_needs,
+    network_needs,
+    refuse_hopeless,
+    refuse_unmet,
+)
 from neurosim.mapping.core_mapping import CoreMapping
 from neurosim.mapping.resources import measure_usage
 from neurosim.mapping.search.attempts import AnnealingBudget, Attempt, Partitioner, Style, finished, is_worth_finishing
 from neurosim.mapping.search.demands import NeuronDemands, ideal_score, likely_score
-from neurosim.mapping.search.goal import MapperGoal, SearchCosts
+from neurosim.mapping.search.goal import MapperGoal, SearchCosts, mapping_key
 from neurosim.mapping.search.placement import pinned_places, snake
-from neurosim.mapping.search.profile import ActivityProfile, Scenarios
+from neurosim.mapping.search.profile import ActivityProfile, Scenarios, profile_layout
 from neurosim.mapping.search.slicing import slice_layers
 from neurosim.results.schema import ResourceNeed
 
@@ -69,6 +78,61 @@ _PLANS = {
         1.3, 8, 5, AnnealingBudget(100, 1e7), AnnealingBudget(600, 5e7), AnnealingBudget(8000, 8e8), 12, 1.2e9
     ),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class MappingProblem:
+    """A deployed network, the chip to map it onto, and what the user wants of the mapping."""
+
+    deployed: DeployedNetwork
+    chip: Chip
+    goal: MapperGoal
+    fewest_cores: int
+    """A lower bound."""
+
+    @classmethod
+    def of(cls, deployed: DeployedNetwork, chip: Chip, goal: MapperGoal) -> "MappingProblem":
+        """Raise a `DoesNotFitError` at once if the chip's totals rule out every mapping."""
+        if chip.core.whole_layers:
+            return cls(deployed, chip, goal, len(deployed.network.layers))
+        return cls(deployed, chip, goal, refuse_hopeless(deployed, chip, goal.available(chip)))
+
+    @property
+    def needs_profile(self) -> bool:
+        """False where each layer takes a whole core, as there is then no load to balance."""
+        return not self.chip.core.whole_layers
+
+    @property
+    def key(self) -> Hashable:
+        """Problems with equal keys have the same answer, for one trained network and one input."""
+        storage = tuple((type(p.connectivity), p.connectivity.is_listed) for p in self.deployed.network.projections)
+        return self.goal, self.chip.name, mapping_key(self.chip, self.goal), profile_layout(self.deployed), storage
+
+    def solve(self, profile: ActivityProfile | None) -> FittedNetwork:
+        """Return the best mapping found that the checker accepts. Without a `profile`, activity is assumed."""
+        deployed, chip, goal = self.deployed, self.chip, self.goal
+        if not self.needs_profile:
+            return check_mapping(deployed, chip, assign_layers(deployed, chip, goal), "network")
+        subject = "pinned network" if goal.pins else "network"
+        refusal: NeurosimError = InputError(with_options("the network is too large to map with {pins}. Leave it out."))
+        with announcing_compilation():
+            for mapping in candidate_mappings(deployed, chip, goal, profile, self.fewest_cores):
+                try:
+                    return check_mapping(deployed, chip, mapping, subject, goal.max_cores)
+                except DoesNotFitError as error:
+                    refusal = error
+        raise refusal
+
+
+def fits_in_slices(deployed: DeployedNetwork, chip: Chip, goal: MapperGoal) -> bool:
+    """Return whether the mapper's last resort fits, which shows without a search that the mapper would succeed."""
+    if goal.pins:
+        return False
+    try:
+        check_mapping(deployed, chip, slice_layers(deployed, chip, goal.available(chip)), "network", goal.max_cores)
+    except NeurosimError:
+        return False
+    return True
 
 
 def candidate_mappings(

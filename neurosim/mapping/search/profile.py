@@ -1,6 +1,7 @@
 """The activity that guides the mapper: that of the network as trained, on a few samples from all over the data."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import ActivityCounter, run_dynamics, spread_frames
 from neurosim.engine.dynamics.neurons import ACTIVE
 from neurosim.engine.dynamics.program import neuron_slots
-from neurosim.engine.dynamics.windows import Dynamics, Window
+from neurosim.engine.dynamics.windows import DivergenceError, Dynamics, Window
 from neurosim.hardware.chip import Chip
 
 MAX_SAMPLES = 16
@@ -64,6 +65,17 @@ class _Keeper:
         own = self._wanted - window.first_frame
         inside = (own >= 0) & (own < len(window.activity))
         self.frames[inside] = window.activity[own[inside]]
+
+
+def guiding_profile(deployed: DeployedNetwork, in_float: DeployedNetwork, inputs: Inputs) -> ActivityProfile:
+    """Return the activity of the same layers `in_float`, so that a mapping does not depend on the chip's arithmetic.
+
+    Where floats diverge, or leave the network with other layers, it is that of the `deployed` network itself.
+    """
+    if profile_layout(in_float) == profile_layout(deployed):
+        with suppress(DivergenceError):
+            return measure_profile(in_float, inputs)
+    return measure_profile(deployed, inputs)
 
 
 def measure_profile(deployed: DeployedNetwork, inputs: Inputs) -> ActivityProfile:
