@@ -105,7 +105,9 @@ class MappingProblem:
     @property
     def key(self) -> Hashable:
         """Problems with equal keys have the same answer, for one trained network and one input."""
-        storage = tuple((type(p.connectivity), p.connectivity.is_listed) for p in self.deployed.network.projections)
+        storage = tuple(
+            (type(p.connectivity).__name__, p.connectivity.is_listed) for p in self.deployed.network.projections
+        )
         return self.goal, self.chip.name, mapping_key(self.chip, self.goal), profile_layout(self.deployed), storage
 
     def solve(self, profile: ActivityProfile | None) -> FittedNetwork:
