@@ -1,23 +1,24 @@
-"""The errors that a user can cause. Each message names the place and the remedy."""
+"""The errors that a user can cause, and the phrases that they share. Each message names the place and the remedy."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from neurosim.common.messages import Message, Option, respelt
 
 if TYPE_CHECKING:
-    pass
-
+    from pydantic import ValidationError
 
 _Word = TypeVar("_Word", bound=str)
 
+_MOST_CHOICES_SHOWN = 20
+
 
 class NeurosimError(Exception):
-    """Base of every error that is not a bug in neurosim."""
+    """The base of every error that is not a bug in neurosim. Its parts are those of a `Message`."""
 
     exit_status = 2
 
@@ -29,7 +30,7 @@ class NeurosimError(Exception):
 
     @property
     def message(self) -> str:
-        """Its text with the options still in it, to be made a part of another message."""
+        """The text with its options not yet spelt, to be made a part of another message."""
         return cast(str, self.args[0])
 
 
@@ -45,44 +46,72 @@ class DoesNotFitError(NeurosimError):
     def __init__(self, message: str, needs: Sequence[Any] = ()) -> None:
         super().__init__(message)
         self.needs = list(needs)
-        """A `neurosim.result.Need` for each resource that was judged."""
+        """The need and the limit of each resource that was judged, as in a result's `fit.needs`."""
+
+
+class ValidationFault(NamedTuple):
+    """The first value that pydantic refused."""
+
+    path: tuple[str, ...]
+    """The keys that lead to it. Empty if the fault is with the model as a whole."""
+    value: Any
+    reason: str
+    """A clause without a full stop, such as "it should be greater than 0"."""
+    cause: Exception | None
+    """What our own validator raised, if the fault was found by one."""
+
+    @classmethod
+    def of(cls, error: "ValidationError") -> "ValidationFault":
+        fault = error.errors()[0]
+        cause = fault.get("ctx", {}).get("error")
+        reason = fault["msg"].replace("Input should", "it should") if cause is None else str(cause)
+        return cls(tuple(map(str, fault["loc"])), fault["input"], reason, cause)
+
+
+@contextmanager
+def errors_at(place: object) -> Iterator[None]:
+    """Put `place` in front of any input error that is raised within the block."""
+    try:
+        yield
+    except InputError as error:
+        prefix = place if isinstance(place, str | Option) else str(place)
+        raise InputError(prefix, ": ", error.message) from None
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """Return the names joined by commas, as in "a, b and 3 more" if there are more than `most`."""
+    names = list(names)
+    shown = ", ".join(names[:most])
+    if len(names) <= most:
+        return shown
+    return f"{shown} and {len(names) - most:,} more"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a wrong one, or else the choices."""
+    """Return a sentence that offers the known name nearest to a wrong one, or else all the choices."""
     choices = list(known)
     nearest = get_close_matches(name, choices, n=1)
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {listed(choices, 20)}."
-
-
-def listed(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+    return f"Choose from: {listed(choices, _MOST_CHOICES_SHOWN)}."
 
 
 def checked_choice(option: Option, value: _Word, choices: Sequence[str]) -> _Word:
-    """One of the `choices`, however its letters are cased."""
-    if (word := str(value).strip().lower()) not in choices:
+    """Return the one of the `choices` that `value` names in any letter case, or refuse it."""
+    word = str(value).strip().lower()
+    if word not in choices:
         raise InputError(replace(option, value=str(value)), f" is unknown. {suggest(word, choices)}")
     return cast(_Word, word)
 
 
 def at_least(option: Option, value: int | None, least: int) -> int | None:
+    """Return the option's value, or refuse one below `least`. None stands for an option that was not given."""
     if value is not None and value < least:
         raise InputError(option, f" is {value}, but must be at least {least}.")
     return value
 
 
-@contextmanager
-def errors_at(place: object) -> Iterator[None]:
-    """Put `place` in front of any input error raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(place if isinstance(place, str | Option) else str(place), ": ", error.message) from None
-
-
 def need_torch(task: str) -> None:
+    """Refuse the task if PyTorch, which is an optional dependency, is not installed."""
     if find_spec("torch") is None:
         raise InputError(f"{task} needs PyTorch. Install it with: pip install torch")

@@ -8,8 +8,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from neurosim.common.csv_files import read_table, time_unit_named
+from neurosim.common.csv_files import read_table
 from neurosim.common.files import PathLike
+from neurosim.common.units import time_unit_named
 from neurosim.errors import InputError, errors_at
 from neurosim.results.schema import Result, load_result
 

@@ -12,9 +12,8 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from datetime import timedelta
 from typing import Any, NoReturn, TextIO
 
-from neurosim.common.csv_files import printable
 from neurosim.common.files import remove_unfinished
-from neurosim.common.messages import Option, respelt
+from neurosim.common.messages import Option, printable, respelt
 
 
 def as_flag(option: Option) -> str:

@@ -1,11 +1,11 @@
 """CSV files as people save them: any usual separator, a title above the header, and empty rows. And writing them."""
 
 import csv
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from neurosim.common.files import PathLike, read_text
+from neurosim.common.messages import printable as printable
 from neurosim.errors import InputError
 
 MAX_TITLE_LINES = 100
@@ -13,12 +13,6 @@ SEPARATORS = ";|\t,"
 """The comma is tried last, as it may also be a decimal mark."""
 SPACES = " "
 """As a separator, any run of white space."""
-_TIME_UNITS = {
-    "s": "s|secs?|seconds?",
-    "ms": "ms|msecs?|millis|milli_?sec(ond)?s?",
-    "us": "[uµμ]s|[uµμ]secs?|micros|micro_?sec(ond)?s?",
-    "ns": "ns|nsecs?|nanos|nano_?sec(ond)?s?",
-}
 
 
 class CsvTable(NamedTuple):
@@ -26,11 +20,6 @@ class CsvTable(NamedTuple):
     """In lower case."""
     rows: Iterator[tuple[int, list[str]]]
     """Each with its line number, and at least as long as the header."""
-
-
-def printable(text: str) -> str:
-    """A user's name, without control codes."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def csv_cell(value: object) -> str:
@@ -43,14 +32,6 @@ def csv_cell(value: object) -> str:
 
 def csv_line(values: Iterable[object]) -> str:
     return ",".join(map(csv_cell, values)) + "\n"
-
-
-def time_unit_named(word: str) -> str | None:
-    """'s', 'ms', 'us' or 'ns', for any usual spelling of them."""
-    for unit, spellings in _TIME_UNITS.items():
-        if re.fullmatch(spellings, word.lower()):
-            return unit
-    return None
 
 
 def split_row(text: str, separator: str) -> list[str]:

@@ -100,6 +100,13 @@ def read_text(path: PathLike, most_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"{path}: cannot read it ({error.strerror}).") from None
 
 
+def check_format_version(place: object, version: object, newest: int, remedy: str = "Upgrade neurosim.") -> None:
+    """Refuse a stored file unless its format's version, a number or its text, is one from 1 to `newest`."""
+    with errors_at(place):
+        if str(version) not in map(str, range(1, newest + 1)):
+            raise InputError(f"its format version is {version}, but this neurosim reads up to {newest}. ", remedy)
+
+
 def check_writable(path: Path, overwrite: bool) -> None:
     """Refuse a bad destination. Call this before the work, so that none of it is lost."""
     if path.is_dir():

@@ -78,7 +78,7 @@ def as_yaml_key(option: Option) -> str:
     """Spell an option for a sweep's file."""
     if option.value is None:
         return f"'{option.key}'"
-    return f"'{option.key}: {_yaml_literal(option.value)}'"
+    return f"'{option.key}: {yaml_literal(option.value)}'"
 
 
 def _python_literal(value: Any) -> str:
@@ -87,12 +87,20 @@ def _python_literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _yaml_literal(value: Any) -> str:
+def yaml_literal(value: Any, if_none: str = "null") -> str:
+    """Return a value as a person would type it on one line of YAML, without quotes."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_yaml_literal(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {yaml_literal(item, if_none)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_yaml_literal, value)) + "]"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+        return "[" + ", ".join(yaml_literal(item, if_none) for item in value) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return if_none if value is None else str(value)
+
+
+def printable(text: str) -> str:
+    """Return a user's text with a question mark for each control code, so that it is safe to show."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 _spelling: ContextVar[Spelling | None] = ContextVar("spelling", default=None)

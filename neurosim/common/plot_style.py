@@ -13,7 +13,7 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from neurosim.common.csv_files import printable
+from neurosim.common.messages import printable
 
 FigureMaker = Callable[[], Figure]
 NARROW_INCHES = 3.6

@@ -8,8 +8,8 @@ from typing import Any
 
 from quantiphy import InvalidNumber, Quantity
 
-from neurosim.common.csv_files import time_unit_named
 from neurosim.common.messages import Option, with_options
+from neurosim.common.units import time_unit_named
 from neurosim.errors import InputError, at_least, checked_choice
 
 MAX_STEPS = 10_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
-from neurosim.common.csv_files import time_unit_named
 from neurosim.common.messages import Message, Option, joined, with_options
+from neurosim.common.units import time_unit_named
 from neurosim.data.events import CHUNK, Events, Sensor
 from neurosim.data.formats.array_files import Samples, check_declared
 from neurosim.data.options import MICROSECONDS_PER, SKIPPED_COLUMN, EventOptions, ReadOptions

@@ -7,9 +7,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from neurosim.common.csv_files import time_unit_named
 from neurosim.common.files import PathLike, existing_file
 from neurosim.common.messages import joined, public, with_options
+from neurosim.common.units import time_unit_named
 from neurosim.data import options
 from neurosim.data.archives import Member, start_of
 from neurosim.data.events import Events

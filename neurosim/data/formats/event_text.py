@@ -11,8 +11,9 @@ from typing import IO
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Ints
-from neurosim.common.csv_files import SEPARATORS, SPACES, find_separator, split_row, time_unit_named
+from neurosim.common.csv_files import SEPARATORS, SPACES, find_separator, split_row
 from neurosim.common.messages import with_options
+from neurosim.common.units import time_unit_named
 from neurosim.data.events import CHUNK, Events
 from neurosim.data.formats.event_columns import NAME_THE_COLUMNS, Columns, Header, read_columns, role_of, roles
 from neurosim.data.options import EventOptions
