@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from neurosim.common.files import PathLike, write_whole
 from neurosim.common.messages import public
 from neurosim.hardware.chip import FORMAT_VERSION, Chip, SourcedFigure, Standing
+from neurosim.hardware.event_kinds import kinds
 from neurosim.hardware.loader import COST_SECTIONS, FIELDS, load_hardware, presets
 
 
@@ -111,23 +112,6 @@ def _written(figure: SourcedFigure, labels: Mapping[str, str]) -> Any:
     return {"value": figure.value} | given if given else figure.value
 
 
-_EVENTS = {
-    "dense_op": "each densely stored synapse that a spike reaches",
-    "sparse_op": "each sparsely stored synapse that a spike reaches",
-    "conv_op": "each weight of a shared kernel that a spike reaches",
-    "mac": "each synapse that a real value reaches",
-    "neuron_update": "each neuron in each chip step",
-    "active_update": "each active update, on top of neuron_update",
-    "spike": "each spike; a graded spike counts once",
-    "packet_send": "each packet that leaves a core",
-    "packet_receive": "each packet that reaches a core",
-    "hop_x": "each east-west link that a packet crosses",
-    "hop_y": "each north-south link that a packet crosses",
-    "chip_hop": "each link between chips that a packet crosses",
-    "input_packet": "each packet that leaves the input port",
-    "output_packet": "each packet that reaches the output port",
-}
-
 MEANINGS = {
     "name": "The chip's name; by default the file's.",
     "description": "One line about the chip.",
@@ -219,8 +203,8 @@ MEANINGS = {
     "io.reads_potentials": "Whether the host can read the potentials of a layer that does not spike.",
     "sync.barrier": "The time that ends each step, or a table from the number of tiles in use to that time.",
     "sync.tick": "A fixed length for each step, or none.",
-    **{f"energy.{event}": f"The energy for {what}." for event, what in _EVENTS.items()},
-    **{f"time.{event}": f"The time for {what}." for event, what in _EVENTS.items()},
+    **{f"energy.{kind.key}": f"The energy for {kind.meaning}." for kind in kinds()},
+    **{f"time.{kind.key}": f"The time for {kind.meaning}." for kind in kinds()},
     "time.link_x": "How long a packet keeps an east-west link busy.",
     "time.link_y": "How long a packet keeps a north-south link busy.",
     "time.chip_link": "How long a packet keeps a link between chips busy.",

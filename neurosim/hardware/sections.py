@@ -1,9 +1,10 @@
 """The sections of a hardware YAML. A key with a default may be left out; no price has one."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from neurosim.hardware.event_kinds import kinds
 from neurosim.hardware.quantities import (
     Count,
     Evidence,
@@ -163,42 +164,25 @@ class SyncSection(ChipSection):
     tick: Optional[Time]
 
 
-class EnergySection(ChipSection):
-    dense_op: OrUnknown[Joules]
-    sparse_op: OrUnknown[Joules]
-    conv_op: OrUnknown[Joules]
-    mac: OrUnknown[Joules]
-    neuron_update: OrUnknown[Joules]
-    active_update: OrUnknown[Joules]
-    spike: OrUnknown[Joules]
-    packet_send: OrUnknown[Joules]
-    packet_receive: OrUnknown[Joules]
-    hop_x: OrUnknown[Joules]
-    hop_y: OrUnknown[Joules]
-    input_packet: OrUnknown[Joules]
-    output_packet: OrUnknown[Joules]
-    chip_hop: OrUnknown[Joules] = None
+def _section_of_events(required_type: Any, optional_type: Any) -> Any:
+    """Return a section that has a key for each kind of event, with the optional ones last."""
+    required = {kind.key: (required_type, ...) for kind in kinds() if not kind.is_optional}
+    optional = {kind.key: (optional_type, None) for kind in kinds() if kind.is_optional}
+    fields: dict[str, Any] = required | optional
+    return create_model("EventSection", __base__=ChipSection, **fields)
 
 
-class TimeSection(ChipSection):
-    dense_op: Time
-    sparse_op: Time
-    conv_op: Time
-    mac: Time
-    neuron_update: Time
-    active_update: Time
-    spike: Time
-    packet_send: Time
-    packet_receive: Time
-    hop_x: Time
-    hop_y: Time
+class EnergySection(_section_of_events(OrUnknown[Joules], OrUnknown[Joules])):  # type: ignore[misc]
+    """The energy of each kind of event."""
+
+
+class TimeSection(_section_of_events(Time, Time | None)):  # type: ignore[misc]
+    """The time of each kind of event, and the times that have no energy of their own."""
+
     link_x: Time
     link_y: Time
     inject: Time
     eject: Time
-    input_packet: Time
-    output_packet: Time
-    chip_hop: Time | None = None
     chip_link: Time | None = None
     readout_op: Time | None = None
     readout_update: Time | None = None
