@@ -13,7 +13,7 @@ import re
 import sys
 from pathlib import Path
 
-from silicon import accuracy, booksim, fits, loihi, neighbours, odin, speed, truenorth, xylo
+from silicon import accuracy, booksim, fits, loihi, neighbours, odin, truenorth, xylo
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/silicon.md"
@@ -21,23 +21,28 @@ CASES = Path(os.environ.get("NEUROSIM_REFERENCE_DIR") or ROOT.parent / "shared")
 SECTIONS = {
     "loihi-bits": ("Loihi's arithmetic", loihi.arithmetic_section),
     "xylo": ("Xylo's arithmetic", xylo.section),
-    "loihi2": ("Loihi 2: counters, and calibration", loihi.cost_section),
+    "loihi2": ("Loihi 2: counters and calibration", loihi.cost_section),
     "truenorth": ("TrueNorth: calibration", truenorth.section),
     "odin": ("ODIN: calibration", odin.section),
     "loihi-energy": ("Loihi 1: a prediction", neighbours.section),
-    "fits": ("Fits, against the vendors' tools", fits.section),
+    "fits": ("Fits against the vendors' tools", fits.section),
     "booksim": ("Routers", booksim.section),
     "accuracy": ("Accuracy as deployed", accuracy.section),
-    "speed": ("The speed of chip arithmetic", speed.section),
 }
 INTRODUCTION = """# Against silicon
 
-`python scripts/validate_silicon.py` writes this page, or with section names only those; `--help` lists them. It needs
-the [reference cases](validation.md).
+Before you publish a figure for a real chip, check here how far its preset has been compared with that chip. This
+command repeats the comparisons and writes this page. It needs the [reference cases](validation.md), and its `--help`
+shows how to repeat single sections.
 
-A **calibration** reproduces the measurement that a preset's prices were taken from, so it checks only the counting. A
-**prediction** uses a measurement that set no price. There is one prediction of energy, on Loihi 1. Nothing public was
-found to check the energy of SpiNNaker 2, Tianjic, Speck or Xylo, or congestion on any chip."""
+```sh
+python scripts/validate_silicon.py
+```
+
+A **calibration** reproduces the measurement from which a preset's prices were taken, so it checks only the counting. A
+**prediction** is compared with a measurement that set no price. There is one prediction of energy, for Loihi 1. We know
+of no public measurement that could check the energy of SpiNNaker 2, Tianjic, Speck or Xylo, or the congestion on any
+chip."""
 
 
 def main():

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import neurosim
 
-from .page import paragraphs, table, verdict
+from .page import paragraphs, table
 
 
 class Case(NamedTuple):
@@ -38,13 +38,11 @@ def section(cases):
     for case in CASES:
         result = case.run(cases)
         scores = (f"{100 * score:.1f} %" for score in (result.trained.accuracy, result.accuracy, result.agreement))
-        causes = ", ".join(f"{100 * loss:.1f}".replace("-", "−") for loss in result.loss.values())
-        target = f"under {case.allowed_points}: {verdict(points_lost(result) < case.allowed_points)}"
-        rows.append((case.title, f"`{case.chip}`", result.cores_used, *scores, causes, target))
-    header = ("Network", "Chip", "Cores", "Trained", "Deployed", "Same class")
+        rows.append((case.title, f"`{case.chip}`", *scores))
     return paragraphs(
-        table((*header, "Points lost to model, weights, state", "Target"), rows),
+        "This table shows the accuracy of two trained networks before and after they get a chip's arithmetic.",
+        table(("Network", "Chip", "As trained", "As deployed", "Samples with the same class"), rows),
         """**The real Speck lost 3.1 points** on this CNN, from 98.5 % to 95.4 % (Pedersen et al., 2024,
-        [NIR](https://github.com/neuromorphs/NIR)). Speck takes events one at a time, which the stepped model does not,
-        so expect it to lose more than neurosim shows. With 100 recordings, one is a whole point.""",
+        [NIR](https://github.com/neuromorphs/NIR)). Speck handles events one at a time, whereas neurosim works in steps,
+        so expect the chip to lose more than neurosim shows. With only 100 recordings, each is worth a whole point.""",
     )

@@ -8,7 +8,7 @@ import neurosim
 from neurosim.engine.noc.mesh import PACKET, build_mesh
 from neurosim.engine.noc.routers import route
 
-from .page import compared, paragraphs, table, verdict
+from .page import error, paragraphs, table
 
 SIDE, WARM_UP = 8, 1000
 SATURATION = {"uniform": (0.40, 0.40), "transpose": (0.14, 0.14), "bitcomp": (0.225, 0.25)}
@@ -53,26 +53,30 @@ def stable_points(cases):
     return [row for row in rows if row[1] <= 0.85 * SATURATION[row[0]][1]]
 
 
+def _latency_row(pattern, points):
+    """The latencies at the pattern's highest load, and the largest error at any of its loads."""
+    theirs = {load: latency for own, load, latency in points if own == pattern}
+    ours = {load: traffic(pattern, load, 50_000)[0] for load in theirs}
+    highest = max(theirs)
+    worst = max(theirs, key=lambda load: abs(ours[load] / theirs[load] - 1))
+    latencies = (f"{theirs[highest]:.2f}", f"{ours[highest]:.2f}")
+    return pattern, len(theirs), highest, *latencies, error(ours[worst], theirs[worst])
+
+
 def section(cases):
-    latencies, limits = [], []
-    for pattern, load, theirs in stable_points(cases):
-        ours = traffic(pattern, load, 50_000)[0]
-        latencies.append((pattern, load, f"{theirs:.2f}", f"{ours:.2f}", *compared(ours, theirs, 0.02)))
+    latencies = [_latency_row(pattern, stable_points(cases)) for pattern in SATURATION]
+    header = ("Traffic", "Loads compared", "Highest load", "BookSim's latency there", "neurosim's", "Largest error")
+    limits = []
     for pattern, (low, high) in SATURATION.items():
-        ours = saturation(pattern, 20_000)
-        if low == high:
-            limits.append((pattern, f"{low:.2f}", f"{ours:.3f}", *compared(ours, low, 0.05)))
-        else:
-            outcome = (
-                ("inside", verdict(True)) if low <= ours <= high else compared(ours, np.clip(ours, low, high), 0.05)
-            )
-            limits.append((pattern, f"{low} to {high}", f"{ours:.3f}", *outcome))
+        theirs = f"{low:.2f}" if low == high else f"{low} to {high}"
+        limits.append((pattern, theirs, f"{saturation(pattern, 20_000):.3f}"))
     return paragraphs(
-        """Against BookSim 2 on an 8 × 8 mesh with XY routing, buffers of 16 and random single-flit packets, through the
-        kernel that `run` uses. The times are set to BookSim's unloaded latency. Loads are packets per node and cycle,
-        up to 85 % of saturation, for 50,000 cycles.""",
-        table(("Pattern", "Load", "BookSim, cycles", "neurosim", "Error", "Within 2 %"), latencies),
-        """BookSim's senders queue without limit, while a core stalls. So saturation here is the highest load at which
-        no sender is held up for more than 1 % of 20,000 cycles.""",
-        table(("Pattern", "BookSim saturates at", "neurosim", "Error", "Within 5 %"), limits),
+        """The routers that `run` uses are compared with BookSim 2 on an 8 × 8 mesh, with XY routing, buffers of 16
+        packets and random single-flit packets. Their times are set to give BookSim's latency without load. A load is
+        in packets per node and cycle, and the loads go up to 85 % of saturation. A latency is the mean over 50,000
+        cycles, and is given in cycles.""",
+        table(header, latencies),
+        """BookSim's senders queue without limit, whereas a core stalls. So neurosim's saturation is taken to be the
+        highest load at which no sender is held up for more than 1 % of 20,000 cycles.""",
+        table(("Traffic", "BookSim saturates at", "neurosim saturates at"), limits),
     )

@@ -7,7 +7,7 @@ import numpy as np
 import neurosim
 
 from . import pilotnet
-from .page import compared, paragraphs, table, verdict
+from .page import error, paragraphs, table
 from .pilotnet import FRAME_STEPS, STATE_UNITS
 
 SPIKE_MARKER = 128
@@ -66,16 +66,17 @@ def arithmetic_section(cases):
     for name, measure in (("PilotNet, 16 steps", pilotnet_bits), ("one neuron, 1,000 steps", neuron_bits)):
         for chip in ("loihi2", "loihi", None):
             found = measure(cases, chip)
-            outcome = verdict(not found.wrong_spikes + found.wrong_voltages) if chip else "for contrast"
-            rows.append((name, f"`{chip}`" if chip else "float", *(f"{n:,}" for n in found), outcome))
+            rows.append((name, f"`{chip}`" if chip else "floating point", *(f"{n:,}" for n in found)))
     return paragraphs(
-        """The target is every bit. PilotNet's traces, of 158,508 neurons, are the reference of Intel's on-chip test in
-        [lava-dl](https://github.com/lava-nc/lava-dl); how they were made is not stated, and they leave out the output
-        neuron. In them layer k is cleared after k steps, so each layer's first steps come from one run and the rest
-        from a second that starts at rest. The single neuron was recorded on Loihi 2 for the [NIR
-        paper](https://github.com/neuromorphs/NIR). Both show a voltage of 128 in the step of a spike, and those samples
-        are masked.""",
-        table(("Reference", "Arithmetic", "Spikes", "Differ", "Voltages", "Differ", "Target"), rows),
+        """Loihi's integer arithmetic is compared, bit for bit, with two recorded traces. Those of PilotNet, a network
+        of 158,508 neurons, are the reference of Intel's on-chip test in [lava-dl](https://github.com/lava-nc/lava-dl).
+        Intel does not say how they were made, and they leave out the output neuron. The single neuron was recorded on
+        Loihi 2 for the [NIR paper](https://github.com/neuromorphs/NIR). The rows in floating point show what happens
+        without the chip's arithmetic.""",
+        table(("Reference", "Arithmetic", "Spikes", "Spikes that differ", "Voltages", "Voltages that differ"), rows),
+        """In PilotNet's traces, layer k is cleared after k steps. So each layer's first steps are taken from one run,
+        and the rest from a second run that starts at rest. Both references show a voltage of 128 in the step of a
+        spike, and those values are not compared.""",
     )
 
 
@@ -106,28 +107,28 @@ def pilotnet_step(cases, by_strip=True):
 
 def cost_section(cases):
     step = pilotnet_step(cases)
-    counters = [("conv-0", "about 0", f"{step.ops['conv-0']:,.0f}", "", verdict(step.ops["conv-0"] == 0))]
-    counters += [
-        (n, f"{ops:,.0f}", f"{step.ops[n]:,.0f}", *compared(step.ops[n], ops, 0.05)) for n, ops in CHIP_OPS.items()
-    ]
+    counters = [("conv-0", "about 0", f"{step.ops['conv-0']:,.0f}", "")]
+    for name, ops in CHIP_OPS.items():
+        counters.append((name, f"{ops:,.0f}", f"{step.ops[name]:,.0f}", error(step.ops[name], ops)))
     costs = {
-        "time of a step, µs": (STEP_S * 1e6, step.seconds * 1e6),
-        "dynamic energy of a step, µJ": (DYNAMIC_W * STEP_S * 1e6, step.dynamic_w * step.seconds * 1e6),
-        "total power, mW": (TOTAL_W * 1e3, step.total_w * 1e3),
+        "Time of a step (µs)": (STEP_S * 1e6, step.seconds * 1e6),
+        "Dynamic energy of a step (µJ)": (DYNAMIC_W * STEP_S * 1e6, step.dynamic_w * step.seconds * 1e6),
+        "Total power (mW)": (TOTAL_W * 1e3, step.total_w * 1e3),
     }
-    rows = [(name, f"{chip:.1f}", f"{ours:.1f}", *compared(ours, chip, 0.05)) for name, (chip, ours) in costs.items()]
+    rows = [(name, f"{chip:.1f}", f"{ours:.1f}", error(ours, chip)) for name, (chip, ours) in costs.items()]
     return paragraphs(
-        f"""Intel's PilotNet benchmark in [lava-dl](https://github.com/lava-nc/lava-dl), on `loihi2` with Intel's number
-        of cores for each layer ({step.cores} in all). The chip's counters, read off a plot, show that no image reached
-        the network, so the input is blank. That, and the skipping of zero weights, were inferred from these same
-        counters. The chip clears each layer every 16 steps while frames overlap in the pipeline; here an input current,
-        which costs nothing, cancels each potential at that moment. The figures are what a third frame adds to a run of
-        two.""",
-        table(("Synaptic ops in a step", "Chip", "neurosim", "Error", "Within 5 %"), counters),
-        """`energy.conv_op` and `time.conv_op` were fitted to this run, and `power.idle` is its static power, taken to
-        be the whole chip's. So the following is calibration.""",
-        table(("", "Chip", "neurosim", "Error", "Within 5 %"), rows),
-        f"""The time depends on where the cores sit, which Intel does not say. The fit puts each near those that feed
-        it. Placed layer by layer, the same cores block the mesh and take
+        f"""Intel's PilotNet benchmark in [lava-dl](https://github.com/lava-nc/lava-dl) runs on `loihi2`, with Intel's
+        number of cores for each layer ({step.cores} in all). The chip's counters, which were read off a plot, show that
+        no image reached the network, so the input is blank. Both the blank input and the skipping of zero weights were
+        inferred from these same counters.""",
+        """The chip clears each layer every 16 steps, while frames overlap in the pipeline. Here an input current, which
+        costs nothing, cancels each potential at that moment. The figures are what a third frame adds to a run of two
+        frames.""",
+        table(("Synaptic operations in a step", "Chip", "neurosim", "Error"), counters),
+        """`energy.conv_op` and `time.conv_op` were fitted to this run. `power.idle` is its static power, which is taken
+        to be the whole chip's. The next table is therefore a calibration.""",
+        table(("", "Chip", "neurosim", "Error"), rows),
+        f"""The time depends on where the cores sit, which Intel does not say. For the fit, each core sits near those
+        that feed it. If the same cores are placed layer by layer, they block the mesh and a step takes
         {pilotnet_step(cases, False).seconds * 1e6:.0f} µs.""",
     )

@@ -5,7 +5,7 @@ import numpy as np
 import neurosim
 from neurosim.mapping.core_mapping import CoreMapping
 
-from .page import error, paragraphs, table, verdict
+from .page import error, paragraphs, table
 
 CHIPS, PATTERNS, INPUTS, STEPS, SPIKES = 32, 76_800, 1000, 60, (667, 750)
 MEASURED_J, MEASURED_STEP_S = 1.33e-3, 5.8e-6
@@ -46,23 +46,28 @@ def section(_cases):
     for i, name in enumerate(COST_SETS):
         for spikes, results in runs.items():
             energy = results[i].energy_j
-            parts = (energy.synapse + energy.soma, energy.total)
-            rows.append((name, spikes, *(c for j in parts for c in (_millijoules(j), error(CHIPS * j, MEASURED_J)))))
-    presets = [results[0] for results in runs.values()]
-    spans = " and ".join(
-        f"{_millijoules(r.trust.energy_j.low)} to {_millijoules(r.trust.energy_j.high)}" for r in presets
-    )
-    holds = any(r.trust.energy_j.low <= MEASURED_J / CHIPS <= r.trust.energy_j.high for r in presets)
-    times = " and ".join(f"{r.latency_s / STEPS * 1e6:.1f}" for r in presets)
+            cells = [name, spikes]
+            for joules in (energy.synapse + energy.soma, energy.total):
+                cells += [_millijoules(joules), error(CHIPS * joules, MEASURED_J)]
+            rows.append(cells)
+    ranges = []
+    for spikes, (preset, _) in runs.items():
+        span = preset.trust.energy_j
+        ranges.append(
+            (spikes, _millijoules(span.low), _millijoules(span.high), f"{preset.latency_s / STEPS * 1e6:.1f}")
+        )
+    covers = all(covered(*results) for results in runs.values())
+    holds = any(own.trust.energy_j.low <= MEASURED_J / CHIPS <= own.trust.energy_j.high for own, _ in runs.values())
     return paragraphs(
         f"""Frady et al. (NICE 2020, as transcribed in [mimarsinan](https://github.com/dyigitpolat/mimarsinan)) searched
         {PATTERNS:,} patterns on {CHIPS} chips in {STEPS} steps, and measured **{MEASURED_J * 1e3:.2f} mJ** of dynamic
-        energy in the neuron cores. A query has {SPIKES[0]} to {SPIKES[1]} spikes, and each reaches every pattern. One
-        chip's share is simulated, with random weights, and multiplied by {CHIPS}; links between chips are left out.
-        Whether the measurement includes the mesh is not known, so both readings are shown. Nothing was tuned to it.""",
-        table(("Prices", "Spikes", "Synapses and neurons, mJ", "Error", "With packets, mJ", "Error"), rows),
-        f"""The ranges that `loihi` reports are {spans} mJ. The target is that they cover both sets of prices:
-        {verdict(all(covered(*results) for results in runs.values()))}. The measurement lies
-        {"inside them" if holds else "**outside them**"}. A step takes {times} µs on `loihi`, against
-        {MEASURED_STEP_S * 1e6:.1f} µs measured; here one port with assumed times sends every packet.""",
+        energy in the neuron cores. No price was tuned to this measurement.""",
+        f"""A query has {SPIKES[0]} to {SPIKES[1]} spikes, and each spike reaches every pattern. neurosim simulates one
+        chip's share with random weights, and multiplies it by {CHIPS}. The links between chips are left out. It is not
+        known whether the measurement includes the mesh, so the table gives the energy without and with the packets.""",
+        table(("Prices", "Spikes", "Without packets (mJ)", "Error", "With packets (mJ)", "Error"), rows),
+        f"""The ranges that `loihi` reports {"cover" if covers else "do not cover"} both sets of prices. The measurement
+        lies {"inside them" if holds else "**outside them**"}. A step took {MEASURED_STEP_S * 1e6:.1f} µs on the chips.
+        In the simulation, one input port sends every packet, and its times are assumed.""",
+        table(("Spikes", "Low end (mJ)", "High end (mJ)", "Time of a step (µs)"), ranges),
     )

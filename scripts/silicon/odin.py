@@ -4,7 +4,7 @@ import numpy as np
 
 import neurosim
 
-from .page import compared, paragraphs, table
+from .page import error, paragraphs, table
 
 MEASURED = {"75 MHz": (37.5e6, 477e-6), "1.3 MHz": (0.65e6, 35e-6)}
 """Ops a second, and watts."""
@@ -28,10 +28,11 @@ def section(_cases):
     for clock, (rate, watts) in MEASURED.items():
         our_rate, our_watts = busy_crossbar(clock)
         figures = (f"{rate / 1e6:.3g}", f"{our_rate / 1e6:.3g}", f"{watts * 1e6:.0f}", f"{our_watts * 1e6:.1f}")
-        rows.append((clock, *figures, *compared(our_watts, watts, 0.05)))
+        rows.append((clock, *figures, error(our_watts, watts)))
+    header = ("Clock", "Chip (M ops/s)", "neurosim (M ops/s)", "Chip (µW)", "neurosim (µW)", "Error in power")
     return paragraphs(
-        """A full crossbar on `odin`, kept busy for 50 steps. The prices are the terms of its authors' power model, and
-        the measurements are from the same paper (Frenkel et al., IEEE TBioCAS 13(1), 2019, as transcribed in
-        [mimarsinan](https://github.com/dyigitpolat/mimarsinan)).""",
-        table(("Clock", "Chip, M ops/s", "neurosim", "Chip, µW", "neurosim", "Error in power", "Within 5 %"), rows),
+        """A full crossbar on `odin` is kept busy for 50 steps. The preset's prices are the terms of the power model of
+        ODIN's authors, and the measurements are from the same paper (Frenkel et al., IEEE TBioCAS 13(1), 2019, as
+        transcribed in [mimarsinan](https://github.com/dyigitpolat/mimarsinan)).""",
+        table(header, rows),
     )

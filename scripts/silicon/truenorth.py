@@ -6,7 +6,7 @@ from scipy import sparse
 import neurosim
 from neurosim.mapping.core_mapping import CoreMapping
 
-from .page import compared, paragraphs, table
+from .page import error, paragraphs, table
 
 MEASURED_W = {11.58: 68e-3, 20.07: 71e-3, 95.93: 94e-3}
 """By the mean firing rate in Hz."""
@@ -47,16 +47,17 @@ def _row(rate_hz, watts):
     counts, power = result.counts, result.power_w.total
     rate, hops = counts["spikes"] / counts["neuron_updates"] / TICK_S, counts["hops"] / counts["spikes"]
     work = (f"{rate:.2f}", f"{counts['synaptic_ops']:,}", f"{hops:.1f}", counts["overruns"])
-    return rate_hz, *work, f"{watts * 1e3:.0f}", f"{power * 1e3:.1f}", *compared(power, watts, 0.05)
+    return rate_hz, *work, f"{watts * 1e3:.0f}", f"{power * 1e3:.1f}", error(power, watts)
 
 
 def section(_cases):
-    header = ("Chip, Hz", "neurosim", "Synaptic ops", "Hops a spike", "Overruns", "Chip, mW", "neurosim", "Error")
+    work = ("Chip (Hz)", "neurosim (Hz)", "Synaptic operations", "Hops per spike", "Overruns")
     return paragraphs(
-        f"""All {SIDE * SIDE * CORE:,} neurons of `truenorth` for {TICKS} ticks, with every packet routed. Each neuron
-        reaches {SYNAPSES} synapses on a random core. IBM's delays of 1 to 15 ticks are all 1 here, which changes no
-        count. The measurements are at 0.8 V (Akopyan et al., IEEE TCAD 34(10), 2015, as transcribed in
-        [mimarsinan](https://github.com/dyigitpolat/mimarsinan)). The first and last rows set the prices. The middle one
-        did not, but it lies so near the first that it is a weak test.""",
-        table((*header, "Within 5 %"), [_row(*point) for point in MEASURED_W.items()]),
+        f"""All {SIDE * SIDE * CORE:,} neurons of `truenorth` run for {TICKS} ticks at three firing rates, and every
+        packet is routed. Each neuron reaches {SYNAPSES} synapses on a random core. IBM's delays of 1 to 15 ticks are
+        all 1 here, which changes no count. The chip was measured at 0.8 V (Akopyan et al., IEEE TCAD 34(10), 2015, as
+        transcribed in [mimarsinan](https://github.com/dyigitpolat/mimarsinan)).""",
+        table((*work, "Chip (mW)", "neurosim (mW)", "Error in power"), [_row(*point) for point in MEASURED_W.items()]),
+        """The first and last rows set the prices. The middle row did not, but it lies so near the first that it is a
+        weak test.""",
     )

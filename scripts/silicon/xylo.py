@@ -7,7 +7,7 @@ import numpy as np
 
 import neurosim
 
-from .page import paragraphs, table, verdict
+from .page import paragraphs, table, with_minus
 
 RULES = {"reset": "subtract", "multi_spike": True, "syn_gain": "decay", "v_start": "zero"}
 # Weights 100 and -90, threshold 70; the current loses i >> 1 after its input, and the potential v >> 2.
@@ -100,31 +100,30 @@ def against_xylosim(shift, networks=NETWORKS):
     return sum(case.overflows() > 0 for case in cases), exact, sum(int(theirs[0].sum()) for _, theirs in pairs)
 
 
-def _pair(numbers):
-    return ", ".join(map(str, numbers)).replace("-", "−")
-
-
 def section(_cases):
-    found = hand_case()
-    steps = zip(HAND_INPUT, HAND_WORK, found, strict=True)
-    rows = [(_pair(spikes), *work[:2], _pair(work[2:]), _pair(ours)) for spikes, work, ours in steps]
+    rows = []
+    for arrivals, (current, charged, *by_hand), ours in zip(HAND_INPUT, HAND_WORK, hand_case(), strict=True):
+        rows.append((*arrivals, current, charged, *map(with_minus, (*by_hand, *ours))))
+    header = ("Input A", "Input B", "Current", "Potential", "Spikes", "After the reset")
     by_hand = paragraphs(
-        f"""One hidden neuron on `xylo`, with weights 100 and −90 and a threshold of 70. Its current loses i >> 1 after
-        the input, and its potential v >> 2, at least 1. The target is every bit:
-        {verdict(found == [work[2:] for work in HAND_WORK])}.""",
-        table(("Input spikes", "Current", "Potential", "Spikes and potential, by hand", "neurosim"), rows),
+        """One hidden neuron on `xylo` is worked out by hand for six steps. Its inputs A and B have the weights 100 and
+        −90, and its threshold is 70. In each step the current i takes the input and then loses i >> 1. The potential v
+        loses v >> 2, or at least 1. The last two columns are neurosim's.""",
+        table((*header, "Simulated spikes", "Simulated potential"), rows),
     )
     if not find_spec("xylosim"):
         return f"{by_hand}\n\nThe vendor's `xylosim` was not installed, and was not compared."
     rows = []
     for shift in (0, 2, 6):
         overflowing, exact, spikes = against_xylosim(shift)
-        rows.append((shift, f"{spikes:,}", overflowing, f"{exact} of {NETWORKS}", verdict(exact == NETWORKS)))
+        rows.append((shift, f"{spikes:,}", overflowing, exact))
     vendor = paragraphs(
-        f"""Against SynSense's `xylosim`: random recurrent networks of {N_INPUTS} inputs, {N_HIDDEN} hidden neurons and
-        {N_OUTPUTS} outputs, with biases, for {STEPS} steps. A network agrees if every spike and potential does.""",
-        table(("Weights shifted by", "Spikes", "Networks that overflow", "Networks that agree", "Target"), rows),
-        """In the last row thresholds lie near the top of the 16-bit state. Xylo saturates after each arriving spike and
-        each term of an update, and neurosim once for each sum. So a run that reports overflows need not be exact.""",
+        f"""Each row of the next table compares {NETWORKS} random recurrent networks with SynSense's `xylosim` for
+        {STEPS} steps. They have {N_INPUTS} inputs, {N_HIDDEN} hidden neurons, {N_OUTPUTS} outputs, and biases. A
+        network agrees if every spike and every potential does.""",
+        table(("Left shift of the weights", "Spikes", "Networks that overflow", "Networks that agree"), rows),
+        """In the last row, the thresholds lie near the top of the 16-bit state. Xylo saturates after each arriving
+        spike and after each term of an update, whereas neurosim saturates once for each sum. So **a run that reports
+        overflows need not be exact**.""",
     )
     return f"{by_hand}\n\n{vendor}"
