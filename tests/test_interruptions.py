@@ -12,8 +12,7 @@ import pytest
 
 import neurosim
 from neurosim import InputError
-from neurosim.engine import jit
-from neurosim.engine.jit import kernel
+from neurosim.engine.jit import cache, kernel
 from tests.conftest import ROOT
 from tests.graphs import mlp
 
@@ -115,7 +114,7 @@ def was_loaded():
 
 
 def test_a_cache_file_with_any_damage_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(jit, "_FOLDER", tmp_path)
+    monkeypatch.setitem(cache.FOLDERS, "engine", tmp_path)
     assert [was_loaded(), was_loaded()] == [False, True]
     (file,) = tmp_path.iterdir()
     sound = file.read_bytes()
@@ -126,13 +125,13 @@ def test_a_cache_file_with_any_damage_is_replaced(tmp_path, monkeypatch):
 
 
 def test_without_a_place_for_the_cache_each_process_compiles(monkeypatch):
-    monkeypatch.setattr(jit, "_FOLDER", Path(os.devnull, "cache"))
+    monkeypatch.setitem(cache.FOLDERS, "engine", Path(os.devnull, "cache"))
     assert [was_loaded(), was_loaded()] == [False, False]
 
 
 def test_the_cache_is_named_by_every_file_that_holds_a_kernel():
     package = ROOT / "neurosim"
-    watched = {path for pattern in jit.SOURCES for path in package.glob(pattern)}
+    watched = {path for patterns in cache.SOURCES.values() for pattern in patterns for path in package.glob(pattern)}
     texts = {path: path.read_text(encoding="utf-8") for path in package.rglob("*.py")}
     kernels = {path for path, text in texts.items() if "@kernel" in text or "@inlined" in text}
     assert kernels and kernels <= watched

@@ -23,7 +23,7 @@ from neurosim.engine.dynamics.neurons import ACTIVE
 from neurosim.engine.dynamics.populations import checkpoints
 from neurosim.engine.dynamics.program import neuron_slots
 from neurosim.engine.dynamics.windows import Dynamics, Window, as_events
-from neurosim.engine.jit import announcing_compilation, kernel
+from neurosim.engine.jit import compile_seconds, kernel
 from neurosim.engine.noc.simulator import AnyNocModel, Timing
 from neurosim.errors import InputError
 
@@ -62,7 +62,7 @@ def run_dynamics(
 ) -> DynamicsOutcome:
     """Run every sample, on one thread for each group of `observers`."""
     job = _Job(dynamics, inputs, len(observers))
-    with announcing_compilation():
+    with compile_seconds():
         empty = dynamics.empty_window()
         for observer in observers[0]:
             observer.add(empty)

@@ -32,7 +32,8 @@ from neurosim.engine.dynamics.program import (
     Program,
 )
 from neurosim.engine.jit import i64, inlined, u64
-from neurosim.engine.jit.arrays import add_scaled, aligned, first_lanes, list_above, load, store
+from neurosim.engine.jit.arrays import empty_aligned
+from neurosim.engine.jit.vectors import add_scaled, first_lanes, list_above, load, store
 
 CURRENT, RISE, SCRATCH, RESTING, HELD = range(5)
 _CHECKPOINTS = 12
@@ -77,7 +78,7 @@ def new_state(program: Program, lengths: Ints, longest: int, n_outputs: int) -> 
     """For samples of the given `lengths`, from a data set whose `longest` sample has so many steps."""
     samples = len(lengths)
     n_layers, n_slots, widest = len(program.layers), len(program.neuron_of_slot), program.layers["size"].max()
-    rings = aligned((ring_values(program),), np.float32)
+    rings = empty_aligned((ring_values(program),), np.float32)
     rings[:] = UNTOUCHED
     stops = checkpoints(longest)
     return NeuronState(

@@ -27,7 +27,7 @@ from neurosim.engine.dynamics.populations import (
 )
 from neurosim.engine.dynamics.program import MAX, SUM, UNIT, Program, compile_program
 from neurosim.engine.jit import i64, inlined, kernel, u64
-from neurosim.engine.jit.arrays import list_above
+from neurosim.engine.jit.vectors import list_above
 from neurosim.errors import InputError
 
 # The numbering of frames. A frame is one chip step of one sample, and samples may differ in length.

@@ -1,116 +1,98 @@
-"""The one way in which kernels are compiled and cached."""
+"""How kernels are compiled. No other package imports Numba, and all use of its private parts is in this one.
+
+With NUMBA_DISABLE_JIT=1 in the environment, every kernel runs as plain Python, where a debugger can step through it.
+"""
 
 import logging
-import os
-import pickle
-import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from hashlib import sha256
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-import llvmlite
 import numba
 import numpy as np
-from numba.core import caching, compiler, event, serialize
+from numba.core import event
 from numba.cpython.unsafe import numbers
-from platformdirs import user_cache_path
 
-from neurosim.common.files import write_whole
-from neurosim.errors import InputError
+from neurosim.engine.jit.cache import CompileCache, numba_config
 
-# Compiled kernels on disk. A file that is damaged, stale or cannot be written costs a compilation, not the run.
-#
-# Numba's own cache would run damaged machine code, watches only a kernel's own file, and has an index that two
-# processes can get wrong between them. Here each file is named by all that its code depends on, and carries a checksum.
+NUMBA_VERSION: str = numba.__version__
+IS_INTERPRETED = bool(numba_config.DISABLE_JIT)
 
-
-# Kernels also compile in the layout of an `EventBatch`, and the limit on spikes.
-SOURCES = ("engine/**/*.py", "mapping/search/*_kernel.py", "data/encodings.py")
-_CHECKSUM_BYTES = sha256().digest_size
-_config: Any = numba.config  # Its settings are made at run time, out of mypy's sight.
-
-
-def _folder() -> Path:
-    digest = sha256(f"{sys.version} {numba.__version__} {llvmlite.__version__} {_config.BOUNDSCHECK}".encode())
-    for source in sorted(path for pattern in SOURCES for path in Path(__file__).parents[2].glob(pattern)):
-        digest.update(source.read_bytes())
-    root = os.environ.get("NEUROSIM_CACHE_DIR") or _config.CACHE_DIR or user_cache_path("neurosim")
-    return Path(root) / digest.hexdigest()[:16]
-
-
-# Named on import, so that it is by the source that this process runs, even if an upgrade follows.
-_FOLDER = _folder()
-
-
-class CompileCache(caching.NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
-
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        """Machines with different processors may share a home folder."""
-        key = sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
-        return _FOLDER / f"{self._name}-{key}"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            content = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            return None
-        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        if sha256(code).digest() != checksum:
-            return None
-        # Numba's own cache would first load all that compiling needs, for 0.2 s. Kernels call none of it.
-        return compiler.CompileResult._rebuild(context, *pickle.loads(code))  # type: ignore[no-untyped-call]
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        # Such code holds addresses that are right only in this process.
-        if compiled.library.has_dynamic_globals:
-            return
-        code = serialize.dumps(compiled._reduce())  # type: ignore[no-untyped-call]
-        with suppress(InputError):
-            write_whole(self._path(signature, compiled.codegen), sha256(code).digest() + code, overwrite=True)
-
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Kernels allocate nothing, so they need no reference counts, which would cost an atomic operation per array
+# Kernels allocate nothing, so they need no reference counts (`_nrt`), which would cost an atomic operation per array
 # and call. There is no fastmath: results must repeat exactly.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_KERNEL_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INLINING_OPTIONS: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-# Conversions inside kernels. An unsigned index spares the check for a negative one, which would keep a loop
-# from vectorising. To mypy they are all `int`, like the fields of a record.
-u32 = cast(Callable[[Any], int], np.uint32)
-u64 = cast(Callable[[Any], int], np.uint64)
-i64 = cast(Callable[[Any], int], np.int64)
-trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on first use, and keep the code on disk."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    if IS_INTERPRETED:
+        # Machine code wraps its integers and overflows its floats in silence.
+        return np.errstate(all="ignore")(function)
+    compiled: Any = numba.njit(**_KERNEL_OPTIONS)(function)
     compiled._cache = CompileCache(function)
-    return cast(_Function, compiled)
+    return cast(Function, compiled)
 
 
-def inlined(function: _Function) -> _Function:
-    """Compile a part of a kernel."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, numba.njit(**options)(function))
+def inlined(function: Function) -> Function:
+    """Compile a function into each kernel that calls it. Python cannot call it."""
+    return cast(Function, numba.njit(**_KERNEL_OPTIONS, **_INLINING_OPTIONS)(function))
 
 
-class _Announcer(event.Listener):
-    said = False
+def compiled_as(replacement: Any) -> Callable[[Function], Function]:
+    """Decorate a plain function, which says what `replacement` computes and runs in its place when interpreted."""
+    return lambda function: function if IS_INTERPRETED else replacement
+
+
+# Kernels index with unsigned integers, which spare the check for a negative index that keeps a loop from vectorising.
+# Interpreted, these conversions give Python ints, since NumPy would make a float of uint64 + int64.
+
+
+@compiled_as(np.uint32)
+def u32(value: Any) -> int:
+    return int(value) % 2**32
+
+
+@compiled_as(np.uint64)
+def u64(value: Any) -> int:
+    return int(value) % 2**64
+
+
+@compiled_as(np.int64)
+def i64(value: Any) -> int:
+    return (int(value) + 2**63) % 2**64 - 2**63
+
+
+@compiled_as(numbers.trailing_zeros)
+def trailing_zeros(bits: int) -> int:
+    """Return the position of the lowest bit that is set."""
+    return (int(bits) & -int(bits)).bit_length() - 1
+
+
+class _CompileNotice(event.Listener):
+    """Tells the user, once in a process, why the run has not begun."""
+
+    was_given = False
 
     def on_start(self, _: event.Event) -> None:
-        if not _Announcer.said:
-            _Announcer.said = True
+        if not _CompileNotice.was_given:
+            _CompileNotice.was_given = True
             logging.getLogger("neurosim").warning("Compiling the engine. This takes some seconds, once.")
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
-def announcing_compilation() -> AbstractContextManager[Any]:
-    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", _Announcer()))
+@contextmanager
+def compile_seconds() -> Iterator[list[float]]:
+    """Announce any compiling within the block. Afterwards, the list adds up to the time spent compiling or loading."""
+    seconds: list[float] = []
+    # Numba holds this lock both to compile and to read its cache.
+    timer = event.install_timer("numba:compiler_lock", seconds.append)
+    with event.install_listener("numba:compile", _CompileNotice()), timer:
+        yield seconds
+
+
+announcing_compilation = compile_seconds

@@ -6,7 +6,8 @@ import numpy as np
 
 from neurosim.common.arrays import Ints, Records
 from neurosim.engine.jit import i64, inlined, u32, u64
-from neurosim.engine.jit.arrays import either, padded, record_dtype
+from neurosim.engine.jit.arrays import padded, record_dtype
+from neurosim.engine.jit.vectors import select
 from neurosim.hardware.chip import Chip
 
 EAST, WEST, NORTH, SOUTH, FIRST_LOCAL = range(5)
@@ -110,7 +111,7 @@ def reschedule(mesh: RouterMesh, index: int, cycle: int) -> None:
 def way_out(mesh: RouterMesh, queue: np.void, packet: np.void) -> int:
     target = mesh.endpoints[packet["target"]]
     dx, dy = i64(target["x"]) - i64(queue["x"]), i64(target["y"]) - i64(queue["y"])
-    return i64(either(dx != 0, EAST + (dx < 0), either(dy != 0, NORTH + (dy < 0), i64(target["local"]))))
+    return i64(select(dx != 0, EAST + (dx < 0), select(dy != 0, NORTH + (dy < 0), i64(target["local"]))))
 
 
 @inlined
@@ -148,8 +149,8 @@ def branch(mesh: RouterMesh, packets: Records, queue: np.void, way: int) -> int:
 
 @inlined
 def link(packets: Records, queue: np.void, index: int, is_first: bool) -> None:
-    queue["head"] = either(is_first, index, queue["head"])
-    packets[u32(either(is_first, index, queue["tail"]))]["next"] = index
+    queue["head"] = select(is_first, index, queue["head"])
+    packets[u32(select(is_first, index, queue["tail"]))]["next"] = index
     queue["tail"] = index
 
 
@@ -164,7 +165,7 @@ def enqueue(mesh: RouterMesh, packets: Records, queue: np.void, index: int) -> N
 
 @inlined
 def shut_if(mesh: RouterMesh, output: np.void, is_full: bool) -> None:
-    output["open"] += either(is_full, never(mesh), 0)
+    output["open"] += select(is_full, never(mesh), 0)
 
 
 @inlined

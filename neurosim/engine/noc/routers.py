@@ -19,7 +19,7 @@ import numpy as np
 
 from neurosim.common.arrays import Records
 from neurosim.engine.jit import inlined, kernel, trailing_zeros, u32
-from neurosim.engine.jit.arrays import either
+from neurosim.engine.jit.vectors import select
 from neurosim.engine.noc.mesh import (
     FIRST_LOCAL,
     RouterMesh,
@@ -191,10 +191,10 @@ def _arbitrate(mesh: RouterMesh, output: np.void, now: int) -> int:
             others &= others - 1
             eligible = mesh.ports[u32(output["router"] + number)]["eligible"]
             winners |= (eligible <= now) << number
-            earliest = min(earliest, either(eligible > now, eligible, never(mesh)))
-        earliest = either(winners & (winners - 1) != 0, now, earliest)
+            earliest = min(earliest, select(eligible > now, eligible, never(mesh)))
+        earliest = select(winners & (winners - 1) != 0, now, earliest)
         next_in_turn = winners >> output["turn"] << output["turn"]
-        winners = either(next_in_turn != 0, next_in_turn, winners)
+        winners = select(next_in_turn != 0, next_in_turn, winners)
     number, output["earliest"] = trailing_zeros(winners), earliest
     output["requests"], output["turn"] = requests ^ (1 << number), number + 1
     return u32(output["router"] + number)
