@@ -169,3 +169,10 @@ def _union(lists: list[Sparse]) -> Connectivity | None:
     n_sources, n_targets = union.shape
     is_full = union.n_synapses == n_sources * n_targets
     return Kernel.dense(np.ones((n_targets, n_sources), np.float32)) if is_full else union
+
+
+def returning_layers(deployed: DeployedNetwork, chip: Chip) -> list[Population]:
+    network = deployed.network
+    if not chip.core.closed_loop or all(network[p.source].off_chip for p in deployed.routed):
+        return []
+    return [layer for layer in network.layers if not deployed.sends_values(layer.name)]

@@ -297,8 +297,9 @@ _MOST_DENSITY_WORTH_A_LIST = 0.9
 _MOST_DENSE_WEIGHTS = 2**28
 
 
-def as_stored(network: Network, real_input: bool, chip: Chip, choice: SynapseStorage) -> Network:
+def as_stored(network: Network, real_input: bool, chip: Chip, choice: SynapseStorage | None) -> Network:
     """The network itself, if every projection already has the form in which the chip stores it."""
+    choice = choice or chip.core.synapse_storage
     if choice == "written":
         return network
     chosen = {}

@@ -61,9 +61,8 @@ def subtracts_by_compartment(neuron: Neuron, chip: NeuronSection) -> bool:
     return not neuron.refractory_steps and not np.any(neuron.adaptation)
 
 
-def bursting_loops(network: Network, hardware: Chip) -> list[str]:
+def bursting_loops(network: Network, chip: NeuronSection) -> list[str]:
     """The layers in loops that burst only on this chip, and whose weights are raised for its current's early decay."""
-    chip = hardware.neuron
     if chip.single_spikes or chip.current != "decays_after_input":
         return []
     looped = {projection.target for projection in in_loops(network)}
@@ -77,7 +76,7 @@ def nearest_neurons(network: Network, chip: Chip) -> tuple[Network, list[str]]:
     deployed = DeployedNetwork.unscheduled(network, real_input=False)
     changed: dict[str, list[str]] = {}
     populations = []
-    weakened = bursting_loops(network, chip) if chip.neuron.loop_weights == "written" else []
+    weakened = bursting_loops(network, chip.neuron) if chip.neuron.loop_weights == "written" else []
     for population in network.populations:
         cap = _spike_cap(population, deployed, chip)
         notes: list[str] = []

@@ -1,7 +1,7 @@
 """A deployed network, and the chip step in which each of its layers runs.
 
-A framework passes a spike through every layer within one step, and a chip takes a step per layer. A
-population of depth d therefore runs its step t in chip step t + d, which leaves every spike as it was.
+A framework passes a spike through every layer within one step, but a chip takes a step for each layer. So a population
+at *depth* d runs the network's step t in chip step t + d, which leaves every spike as it was.
 """
 
 import math
@@ -11,18 +11,26 @@ from functools import cached_property
 from itertools import pairwise
 
 import networkx as nx
-import numpy as np
 
+from neurosim.common.digests import digest
 from neurosim.errors import InputError
 from neurosim.hardware.chip import Chip
-from neurosim.network.connectivity import Sparse
+from neurosim.network.algebra import are_equal
+from neurosim.network.connectivity import Connectivity, Kernel, Sparse
 from neurosim.network.model import Network, Population, Projection, in_step_order
+from neurosim.network.rewrites import Rewriter
+
+# In the graph of slack, a node before every population, from which depths are measured.
+_ROOT = -1
 
 
 @dataclass(frozen=True, eq=False)
 class DeployedNetwork:
+    """A network as a chip runs it, before its neurons are given cores."""
+
     network: Network
     real_input: bool
+    """The input consists of real values, and not of spikes."""
     depths: Mapping[str, int]
     notes: tuple[str, ...] = ()
     """On loops that had to be given more delay than they were trained with, and on added layers."""
@@ -31,31 +39,43 @@ class DeployedNetwork:
 
     @classmethod
     def unscheduled(cls, network: Network, real_input: bool) -> "DeployedNetwork":
-        """The network as its framework runs it."""
-        return cls(network, real_input, dict.fromkeys(network.index, 0))
+        """Return the network as its framework runs it, with every layer at depth 0."""
+        return cls(network, real_input, depths=dict.fromkeys(network.index, 0))
+
+    @cached_property
+    def key(self) -> "ContentKey":
+        """A dictionary key that is equal for deployed networks with equal contents."""
+        return ContentKey(self)
 
     @property
     def depth(self) -> int:
         return max(self.depths.values())
 
     def chip_delay(self, projection: Projection) -> int:
+        """Return the chip steps from a spike to its effect on the projection's target."""
         return projection.delay + self.depths[projection.target] - self.depths[projection.source]
 
+    def least_delay(self, projection: Projection) -> int:
+        """Return the fewest chip steps that the projection can take. The host works between two steps."""
+        if self.network[projection.target].on_host:
+            return min(projection.delay, 1)
+        return 0 if self.is_current(projection) else 1
+
     def sends_values(self, name: str) -> bool:
-        """Whether the population sends real values, which cost MACs, and not spikes."""
-        neuron = self.network[name].neuron
-        if neuron is not None and neuron.takes_max:
-            return self.sends_values(self.network.into(name)[0].source)
-        return self.real_input if neuron is None else neuron.threshold is None
+        return sends_values(self.network, name, self.real_input)
 
     def is_current(self, projection: Projection) -> bool:
-        """A real input wired straight to neurons acts as their bias: it takes no packet, synapse or step."""
+        """Return whether it wires a real input straight to neurons. As their bias, that takes no packet or synapse."""
         return self.real_input and self.network[projection.source].is_input and not projection.weighted
 
     @cached_property
     def on_chip(self) -> list[Projection]:
         """The network's projections whose synapses are on the chip."""
         return [p for p in self.network.projections if not self.is_current(p) and not self.network[p.target].on_host]
+
+    def outgoing(self, name: str) -> list[Projection]:
+        """Return the projections `on_chip` that start at the population."""
+        return [projection for projection in self.on_chip if projection.source == name]
 
     @cached_property
     def routed(self) -> list[Projection]:
@@ -66,7 +86,7 @@ class DeployedNetwork:
         routed = list(self.on_chip)
         for layer in self.network.layers:
             for delay in range(1, layer.self_synapses + 1):
-                routed.append(Projection(layer.name, layer.name, Sparse.one_to_one(np.ones(layer.size)), delay))
+                routed.append(Projection(layer.name, layer.name, Sparse.identity(layer.size), delay))
         return routed
 
     @cached_property
@@ -80,90 +100,110 @@ class DeployedNetwork:
     def leaving(self) -> list[Population]:
         """The layers on the chip that are outputs, or feed a layer on the host."""
         network = self.network
-        read = {*network.outputs, *(p.source for p in network.projections if network[p.target].on_host)}
-        return [layer for layer in network.layers if layer.name in read]
+        read_by_host = {p.source for p in network.projections if network[p.target].on_host}
+        return [layer for layer in network.layers if layer.name in read_by_host or layer.name in network.outputs]
 
-    def least_delay(self, projection: Projection) -> int:
-        """The chip steps that it takes. A packet takes one, but the host works between two steps."""
-        if self.network[projection.target].on_host:
-            return min(projection.delay, 1)
-        return 0 if self.is_current(projection) else 1
+
+class ContentKey:
+    """A deployed network's contents. Hashing millions of weights is slow, so they are compared if all else ties."""
+
+    def __init__(self, deployed: DeployedNetwork) -> None:
+        networks = [network for network in (deployed.network, deployed.origin) if network]
+        projections = [projection for network in networks for projection in network.projections]
+        self._connectivities = [projection.connectivity for projection in projections]
+        self._all_but_weights = digest(
+            replace(deployed, network=deployed.network.rewritten((), ()), origin=None),
+            [network.populations for network in networks],
+            [{**vars(p), "connectivity": _layout(p.connectivity)} for p in projections],
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._all_but_weights)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ContentKey) or self._all_but_weights != other._all_but_weights:
+            return False
+        return all(map(are_equal, self._connectivities, other._connectivities))
+
+
+def _layout(connectivity: Connectivity) -> tuple[object, ...]:
+    """Return what may differ between connectivities that `are_equal`."""
+    if isinstance(connectivity, Kernel):
+        return connectivity.weights.shape, connectivity.unpooled_size, connectivity.skipped, connectivity.is_listed
+    return ()
+
+
+def sends_values(network: Network | Rewriter, name: str, real_input: bool) -> bool:
+    """Return whether the population sends real values, which cost MACs, and not spikes."""
+    neuron = network[name].neuron
+    if neuron is None:
+        return real_input
+    if neuron.takes_max:
+        return sends_values(network, network.into(name)[0].source, real_input)
+    return neuron.threshold is None
 
 
 def schedule(network: Network, real_input: bool) -> DeployedNetwork:
-    """The least depths at which every packet has a step to arrive."""
-    notes: list[str] = []
-    while True:
-        slack = _slack_graph(DeployedNetwork.unscheduled(network, real_input))
-        if not nx.negative_edge_cycle(slack):
-            distance = nx.single_source_bellman_ford_path_length(slack, -1)
-            depths = {name: -int(distance[i]) for name, i in network.index.items()}
-            return DeployedNetwork(network, real_input, depths, tuple(notes))
-        loop = _loop_short_of_steps(slack)
-        missing = -int(nx.path_weight(slack, loop, "weight"))
-        closing = max(pairwise(loop), key=lambda edge: edge[0] - edge[1])
-        source, target = (network.populations[i].name for i in closing)
-        delay = slack.edges[closing]["weight"] + 1 + missing
-        projections = tuple(
-            replace(p, delay=max(p.delay, delay)) if (p.source, p.target) == (source, target) else p
-            for p in network.projections
-        )
-        network = replace(network, projections=projections)
-        notes.append(
-            f"The loop {' -> '.join(network.populations[i].name for i in loop)} takes a step per layer on the "
-            f"chip, so {source} -> {target} has a delay of {delay} steps, not {delay - missing}. The spikes differ "
-            "from the trained network's."
-        )
+    """Return the network at the least depths at which every packet has a step to arrive.
+
+    A loop with more layers than steps of delay is given the steps that it lacks, which changes the spikes.
+    """
+    notes = []
+    slack = _slack_graph(network, real_input)
+    while nx.negative_edge_cycle(slack):
+        network, note = _with_longer_loop(network, slack)
+        notes.append(note)
+        slack = _slack_graph(network, real_input)
+    least_slack = nx.single_source_bellman_ford_path_length(slack, _ROOT)
+    depths = {name: -int(least_slack[i]) for name, i in network.index.items()}
+    return DeployedNetwork(network, real_input, depths, tuple(notes))
 
 
-def with_added_layers(
-    deployed: DeployedNetwork, layers: list[Population], added: list[Projection], removed: list[Projection], note: str
-) -> DeployedNetwork:
-    """With more layers, and with the `removed` projections replaced by ones that lead through them."""
-    network = deployed.network
-    for layer in layers:
-        if layer.name in network.index:
-            raise InputError(f"the chip needs an extra layer named '{layer.name}', but that name is taken. Rename it.")
-    kept = [projection for projection in network.projections if projection not in removed]
-    populations, projections = in_step_order([*network.populations, *layers], [*kept, *added])
-    scheduled = schedule(replace(network, populations=populations, projections=projections), deployed.real_input)
-    return replace(scheduled, notes=(*deployed.notes, note, *scheduled.notes), origin=deployed.origin or network)
-
-
-def _slack_graph(deployed: DeployedNetwork) -> "nx.DiGraph[int]":
-    """Populations by index, joined by the steps of delay that they have to spare, under a root -1."""
-    index = deployed.network.index
+def _slack_graph(network: Network, real_input: bool) -> "nx.DiGraph[int]":
+    """Return the populations by index. An edge's weight is the steps of delay that its projection has to spare."""
+    unscheduled = DeployedNetwork.unscheduled(network, real_input)
+    index = network.index
+    edges = [(index[p.source], index[p.target], p.delay - unscheduled.least_delay(p)) for p in network.projections]
     slack: nx.DiGraph[int] = nx.DiGraph()
-    slack.add_weighted_edges_from((-1, i, 0) for i in index.values())
-    spare = [
-        (index[p.source], index[p.target], p.delay - deployed.least_delay(p)) for p in deployed.network.projections
-    ]
+    slack.add_weighted_edges_from((_ROOT, i, 0) for i in index.values())
     # Of parallel projections the tightest counts, and the last edge added stays.
-    slack.add_weighted_edges_from(sorted(spare, key=lambda edge: -edge[2]))
+    slack.add_weighted_edges_from(sorted(edges, key=lambda edge: -edge[2]))
     return slack
 
 
-def _loop_short_of_steps(slack: "nx.DiGraph[int]") -> list[int]:
-    """NetworkX may return a loop whose slack is exactly 0. A sliver of a step on every edge rules those out."""
+def _with_longer_loop(network: Network, slack: "nx.DiGraph[int]") -> tuple[Network, str]:
+    """Give one loop the steps that it lacks, where it turns furthest back. Return the network, and a note."""
+    # NetworkX may return a loop whose slack is exactly 0. A sliver of a step on every edge rules those out.
     sliver = 1 / (len(slack) + 1)
-    return nx.find_negative_cycle(slack, -1, weight=lambda source, target, edge: edge["weight"] + sliver)
+    loop = nx.find_negative_cycle(slack, _ROOT, weight=lambda source, target, edge: edge["weight"] + sliver)
+    names = [population.name for population in network.populations]
+    first, second = max(pairwise(loop), key=lambda edge: edge[0] - edge[1])
+    route = (names[first], names[second])
+    trained_delay = slack.edges[first, second]["weight"] + 1
+    delay = trained_delay - int(nx.path_weight(slack, loop, "weight"))
+    delayed = {p: replace(p, delay=max(p.delay, delay)) for p in network.projections if p.route == route}
+    note = (
+        f"The loop {' -> '.join(names[i] for i in loop)} takes a step per layer on the chip, so {' -> '.join(route)} "
+        f"has a delay of {delay} steps, not {trained_delay}. The spikes differ from the trained network's."
+    )
+    return network.replacing(delayed), note
 
 
 def schedule_on_chip(network: Network, chip: Chip, real_input: bool) -> DeployedNetwork:
-    """As `schedule`. But where short branches arrive early, the longer ones get the delay that the chip gives."""
+    """As `schedule`. But if the chip cannot delay a shortcut, the branch beside it gets the lag that it has there."""
     aligned = schedule(network, real_input)
     longest = chip.core.max_delay_steps or math.inf
-    early = [p for p in aligned.routed if p.delay <= longest < aligned.chip_delay(p)]
-    if chip.core.short_branches != "early" or not early:
+    shortcuts = [p for p in aligned.routed if p.delay <= longest < aligned.chip_delay(p)]
+    if chip.core.short_branches != "early" or not shortcuts:
         return aligned
-    earliest = _earliest_steps(aligned)
+    earliest = _earliest_depths(aligned)
 
-    def as_it_arrives(projection: Projection) -> Projection:
+    def with_lag(projection: Projection) -> Projection:
         lag = earliest[projection.source] + aligned.least_delay(projection) - earliest[projection.target]
         return replace(projection, delay=max(projection.delay, lag))
 
-    unaligned = schedule(replace(network, projections=tuple(map(as_it_arrives, network.projections))), real_input)
-    routes = ", ".join(dict.fromkeys(f"{p.source} -> {p.target}" for p in early))
+    unaligned = schedule(network.replacing({p: with_lag(p) for p in network.projections}), real_input)
+    routes = ", ".join(dict.fromkeys(" -> ".join(shortcut.route) for shortcut in shortcuts))
     note = (
         f"Each layer takes a step on the chip, which cannot delay the shortcut {routes}. Its spikes arrive before "
         "those of the longer branch, so the spikes differ from the trained network's."
@@ -171,20 +211,30 @@ def schedule_on_chip(network: Network, chip: Chip, real_input: bool) -> Deployed
     return replace(unaligned, notes=(*unaligned.notes, note))
 
 
-def in_loops(network: Network) -> list[Projection]:
-    """The projections that lie on a loop."""
-    wiring = nx.DiGraph((p.source, p.target) for p in network.projections)
-    loop = {name: i for i, names in enumerate(nx.strongly_connected_components(wiring)) for name in names}
-    return [p for p in network.projections if loop[p.source] == loop[p.target]]
-
-
-def _earliest_steps(deployed: DeployedNetwork) -> dict[str, int]:
-    """Each population's depth along its shortest branch."""
-    wiring: nx.MultiDiGraph[str] = nx.MultiDiGraph()
-    wiring.add_nodes_from(deployed.network.index)
+def _earliest_depths(deployed: DeployedNetwork) -> dict[str, int]:
+    """Return each population's depth along its shortest branch."""
+    graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+    graph.add_nodes_from(deployed.network.index)
     for projection in deployed.network.projections:
-        steps = max(deployed.least_delay(projection) - projection.delay, 0)
-        wiring.add_edge(projection.source, projection.target, weight=steps)
-    sources = {name for name in wiring if not wiring.in_degree(name)}
-    depths = nx.multi_source_dijkstra_path_length(wiring, sources)
-    return {name: int(depths.get(name, 0)) for name in wiring}
+        graph.add_edge(*projection.route, weight=max(deployed.least_delay(projection) - projection.delay, 0))
+    sources = {name for name in graph if not graph.in_degree(name)}
+    depths = nx.multi_source_dijkstra_path_length(graph, sources)
+    return {name: int(depths.get(name, 0)) for name in graph}
+
+
+def with_added_layers(
+    deployed: DeployedNetwork, layers: list[Population], added: list[Projection], removed: list[Projection], note: str
+) -> DeployedNetwork:
+    """Return the network scheduled anew, with more layers and with projections that lead through them."""
+    network = deployed.network
+    for layer in layers:
+        if layer.name in network.index:
+            raise InputError(f"the chip needs an extra layer named '{layer.name}', but that name is taken. Rename it.")
+    kept = [projection for projection in network.projections if projection not in removed]
+    populations, projections = in_step_order([*network.populations, *layers], [*kept, *added])
+    scheduled = schedule(network.rewritten(populations, projections), deployed.real_input)
+    return replace(scheduled, notes=(*deployed.notes, note, *scheduled.notes), origin=deployed.origin or network)
+
+
+def in_loops(network: Network) -> list[Projection]:  # WRAPPER
+    return [p for p in network.projections if network.is_on_loop(p)]

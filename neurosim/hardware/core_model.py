@@ -1,86 +1,35 @@
-"""What a core does with a projection, and which of its resources are limited."""
+"""What a core can hold, and what work each step, spike and packet makes for it.
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+The checker, the engine, the cost model and the mapper all ask a `CoreModel`, so they cannot disagree about a core.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Ints
 from neurosim.hardware.chip import Chip
+from neurosim.hardware.event_kinds import Unit, kinds
+from neurosim.hardware.synapse_memory import PlainMemory, RowMemory, Storage, SynapseMemory
+from neurosim.hardware.topology import Topology
 from neurosim.network.algebra import are_equal, have_equal_weights
 from neurosim.network.connectivity import Connectivity, Kernel
-from neurosim.network.model import Projection
-
-Storage = Literal["dense_op", "sparse_op", "conv_op"]
-Operation = Storage | Literal["mac"]
-
-
-def storage_form(connectivity: Connectivity, chip: Chip) -> Storage:
-    """How the chip lays out the synapses: as a matrix, as a list for each source, or as a kernel that sources share."""
-    if not isinstance(connectivity, Kernel):
-        return "sparse_op"
-    # Behind a pool, a dense layer is also a convolution that covers the image, and as such shares its axons.
-    is_shared = bool(connectivity.unpooled_size) or not connectivity.is_dense
-    if is_shared and chip.core.shared_kernels:
-        return "conv_op"
-    return "dense_op" if connectivity.is_dense and not connectivity.is_listed else "sparse_op"
-
-
-def priced_as(connectivity: Connectivity, chip: Chip) -> Storage:
-    """The event that using one of the synapses is. Sharing axons changes neither a dense layer's price nor a list's."""
-    if connectivity.is_listed:
-        return "sparse_op"
-    return (
-        "dense_op" if isinstance(connectivity, Kernel) and connectivity.is_dense else storage_form(connectivity, chip)
-    )
-
-
-def skips_zeros(connectivity: Connectivity, chip: Chip) -> bool:
-    """Whether some of the synapses in its `reach` may cost nothing, because their weights are zero."""
-    return chip.core.synapses_read == "nonzero" or (isinstance(connectivity, Kernel) and connectivity.is_listed)
-
-
-def stored_projections(projections: Sequence[Projection], chip: Chip) -> list[Projection]:
-    """Those that take synapse memory. Where axons can share weights, the addends of a sum point to one copy."""
-    if not chip.core.shared_kernels:
-        return list(projections)
-    by_target: dict[str, list[Projection]] = {}
-    # A row of weights keeps the longest delay among its addends.
-    for projection in sorted(projections, key=lambda projection: -projection.delay):
-        copies = by_target.setdefault(projection.target, [])
-        if not any(_repeats(projection, copy, chip) for copy in copies):
-            copies.append(projection)
-    return [projection for projection in projections if projection in by_target[projection.target]]
-
-
-def _repeats(projection: Projection, other: Projection, chip: Chip) -> bool:
-    if projection.is_added or not (projection.stages and other.stages):
-        return False
-    if chip.core.pooling == "expand":
-        return are_equal(projection.connectivity, other.connectivity)
-    return have_equal_weights(projection.connectivity, other.connectivity)
-
-
-def axon_slots(channels: int, chip: Chip) -> int:
-    """The output axons that the `channels` of a pixel take for each core that they reach."""
-    return 2 if channels > (chip.core.shared_axon_channels or channels) else 1
+from neurosim.network.model import Population, Projection
 
 
 class Resource(NamedTuple):
+    """Something of which a core has a limited amount."""
+
     key: str
-    """Its limit in the `core` section of the YAML."""
+    """The key of its limit, in the `core` section of the YAML."""
     noun: str
 
-    def limits(self, chip: Chip, places: Ints) -> Doubles:
-        """For each core; infinite where there is none."""
-        mesh = chip.mesh
-        limits = np.full(len(places), getattr(chip.core, self.key) or np.inf, float)
-        x, y, core = places.T
-        number = (x % mesh.width * mesh.height + y % mesh.height) * mesh.cores_per_tile + core
-        for variant in chip.core.variants:
-            if own := getattr(variant, self.key, None):
-                limits[np.isin(number, variant.cores)] = own
-        return limits
+    def limits(self, chip: Chip, places: Ints) -> Doubles:  # WRAPPER
+        return CoreModel.of(chip).limits(next(name for name, own in RESOURCES.items() if own == self), places)
 
 
 RESOURCES = {
@@ -92,3 +41,210 @@ RESOURCES = {
     "thresholds": Resource("max_thresholds", "different thresholds"),
     "decays": Resource("max_decays", "different decay settings"),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class CoreModel:
+    """The cores of one chip. A `resource` is a key of `RESOURCES`, and an `event` is a key of `EVENT_KINDS`."""
+
+    chip: Chip
+
+    @classmethod
+    def of(cls, chip: Chip) -> "CoreModel":
+        return cls(chip)
+
+    # What a core can hold
+
+    def limit(self, resource: str) -> float:
+        """Return how much of the resource an ordinary core has. It is infinite if the chip sets no limit."""
+        return getattr(self.chip.core, RESOURCES[resource].key) or math.inf
+
+    def largest_limit(self, resource: str) -> float:
+        """Return how much of the resource the roomiest core has."""
+        return max([self.limit(resource), *(limit for _, limit in self._variants(resource))])
+
+    def limits(self, resource: str, places: Ints) -> Doubles:
+        """Return how much of the resource the core at each place has."""
+        limits = np.full(len(places), self.limit(resource), float)
+        for cores, limit in self._variants(resource):
+            limits[np.isin(Topology.of(self.chip).numbers_on_chip(places), cores)] = limit
+        return limits
+
+    def _variants(self, resource: str) -> list[tuple[Sequence[int], int]]:
+        """Return the numbers of the cores that have a limit of their own, with that limit."""
+        key = RESOURCES[resource].key
+        variants = self.chip.core.variants
+        return [(variant.cores, limit) for variant in variants if (limit := getattr(variant, key, None))]
+
+    @cached_property
+    def memory(self) -> SynapseMemory:
+        """The synapse memory, which says how a projection is stored and how many bits it takes."""
+        chip = self.chip
+        common: dict[str, Any] = {
+            "weight_bits": chip.bits.weight,
+            "index_bits": chip.bits.synapse_index,
+            "shares_kernels": chip.core.shared_kernels,
+            "expands_pools": chip.core.pooling == "expand",
+            "drops_zero_weights": self.drops_zero_weights,
+        }
+        if not chip.rows.word:
+            return PlainMemory(**common, pads_to_power_of_two=chip.core.power_of_two)
+        return RowMemory(
+            **common,
+            word_bits=chip.rows.word,
+            header_bits=chip.rows.block_header,
+            block_synapses=chip.rows.block_synapses,
+            least_index_bits=chip.rows.min_index,
+            kernel_offsets=chip.rows.kernel_offsets,
+            capacity_bits=self.largest_limit("synapse_bits"),
+        )
+
+    @property
+    def drops_zero_weights(self) -> bool:
+        """Whether a zero weight is no synapse. Rounding the weights then decides which synapses there are."""
+        return self.chip.core.synapses_read == "nonzero"
+
+    def stored(self, projections: Sequence[Projection]) -> list[Projection]:
+        """Return the projections that take memory. Where axons share weights, a sum's addends point to one copy."""
+        if not self.memory.shares_kernels:
+            return list(projections)
+        copies: dict[str, list[Projection]] = {}
+        # A row of weights keeps the longest delay among its addends.
+        for projection in sorted(projections, key=lambda projection: -projection.delay):
+            into_target = copies.setdefault(projection.target, [])
+            if not any(self._can_point_to(projection, copy) for copy in into_target):
+                into_target.append(projection)
+        return [projection for projection in projections if projection in copies[projection.target]]
+
+    def _can_point_to(self, projection: Projection, copy: Projection) -> bool:
+        if projection.is_added or not (projection.stages and copy.stages):
+            return False
+        if self.memory.expands_pools:
+            return are_equal(projection.connectivity, copy.connectivity)
+        return have_equal_weights(projection.connectivity, copy.connectivity)
+
+    def axon_slots(self, n_channels: int) -> int:
+        """Return the output axons that a pixel with so many channels takes for each core that it reaches."""
+        most_in_one_slot = self.chip.core.shared_axon_channels or math.inf
+        return 1 if n_channels <= most_in_one_slot else 2
+
+    # What a core does when it updates its neurons and sends their spikes
+
+    @property
+    def has_graded_spikes(self) -> bool:
+        """Whether all of a neuron's spikes in one step are sent as one event, which carries their number."""
+        return self.chip.neuron.graded_spikes
+
+    @property
+    def has_multicast(self) -> bool:
+        """Whether an event is one packet, which the routers copy, and not a packet for each target."""
+        return self.chip.noc.multicast
+
+    @property
+    def most_events_sent(self) -> int | None:
+        """The most events that a neuron sends in one step, if there is a limit."""
+        return 1 if self.has_graded_spikes else self.chip.neuron.max_spikes
+
+    def events_sent(self, n_spikes: Ints, n_firing_steps: Ints) -> Ints:
+        """Return the events that each neuron sends, from its spikes and the number of steps in which it had any."""
+        return n_firing_steps if self.has_graded_spikes else n_spikes
+
+    def packets_sent(self, n_targets: Ints) -> Ints:
+        """Return the packets that leave a neuron's core for an event that must reach so many endpoints."""
+        return np.minimum(n_targets, 1) if self.has_multicast else n_targets
+
+    def sending_event(self, layer: Population) -> str:
+        """Return the event that each packet of the layer is where it starts."""
+        return "input_packet" if layer.off_chip else "packet_send"
+
+    def events_per_step(self, layer: Population) -> dict[str, int]:
+        """Return the events that one of the layer's neurons causes in every step, whether or not it is active."""
+        return {} if layer.off_chip else {"neuron_update": layer.compartments}
+
+    def events_per_spike(self, layer: Population, sends_values: bool, n_targets: Ints) -> dict[str, Ints]:
+        """Return the events on the sender's side for each spike or value, by neuron. Each reaches `n_targets`."""
+        events = {self.sending_event(layer): self.packets_sent(n_targets)}
+        if not layer.off_chip:
+            events["spike"] = np.full(len(n_targets), 0 if sends_values else 1)
+        return events
+
+    # What a core does when a packet arrives
+
+    def operation(self, connectivity: Connectivity, of_real_values: bool) -> str:
+        """Return the event that reading one of the synapses is."""
+        if of_real_values:
+            return "mac"
+        if connectivity.is_listed or self.chip.core.reservoir:
+            return Storage.SPARSE.value
+        # A dense layer that shares its axons as a convolution does is still priced as a dense layer.
+        if isinstance(connectivity, Kernel) and connectivity.is_dense:
+            return Storage.DENSE.value
+        return self.memory.storage_form(connectivity).value
+
+    @property
+    def whole_row(self) -> int | None:
+        """On a crossbar, the synapses that every packet reads: one for each neuron of the core. Otherwise None."""
+        return self.chip.core.max_neurons if self.chip.core.synapses_read == "all" else None
+
+    def share_read(self, connectivity: Connectivity) -> float:
+        """Return the share of the synapses in its `reach` that are read one by one, and not as a `whole_row`."""
+        if self.whole_row:
+            return 0.0
+        if self.memory.skips_zeros(connectivity):
+            return int(np.count_nonzero(connectivity.weights)) / max(connectivity.weights.size, 1)
+        return 1.0
+
+    # How long the work takes
+
+    @property
+    def has_shared_unit(self) -> bool:
+        """Whether one processor does the work of the neuron unit and the synapse unit, so that their times add up."""
+        return self.chip.core.shared_unit
+
+    def cycles(self, event: str) -> float:
+        """Return the cycles for which the event keeps its unit busy. Only an operation may take a part of a cycle."""
+        return self._cycles.get(event, 0)
+
+    @cached_property
+    def _cycles(self) -> dict[str, float]:
+        return self.chip.work_cycles()
+
+    def unit_cycles(self, unit: Unit, counts: Mapping[str, Any]) -> Any:
+        """Return the cycles for which the counted events keep a unit busy. The counts may be arrays."""
+        return sum(counts[kind.key] * float(self.cycles(kind.key)) for kind in kinds(unit=unit) if kind.key in counts)
+
+    def operation_cycles(self, operation: str, is_readout: bool) -> float:
+        """Return the cycles of an operation. A reservoir's readout may have a time of its own."""
+        has_own_time = is_readout and "readout_op" in self._cycles
+        return self.cycles("readout_op" if has_own_time else operation)
+
+    def neuron_cycles(self, layer: Population, sends_values: bool, is_readout: bool) -> tuple[int, int]:
+        """Return the cycles of one of the layer's neurons in every step, and for each spike before it is sent."""
+        if is_readout and "readout_update" in self._cycles:
+            return int(self.cycles("readout_update")), 0
+        per_spike = self.events_per_spike(layer, sends_values, n_targets=np.zeros(1, np.int64))
+        step_cycles = self.unit_cycles(Unit.NEURON, self.events_per_step(layer))
+        return int(step_cycles), int(self.unit_cycles(Unit.NEURON, per_spike)[0])
+
+
+# WRAPPERS: to be deleted
+
+
+def storage_form(connectivity: Connectivity, chip: Chip) -> str:
+    return CoreModel.of(chip).memory.storage_form(connectivity).value
+
+
+def priced_as(connectivity: Connectivity, chip: Chip) -> str:
+    return CoreModel.of(chip).operation(connectivity, False)
+
+
+def skips_zeros(connectivity: Connectivity, chip: Chip) -> bool:
+    return CoreModel.of(chip).memory.skips_zeros(connectivity)
+
+
+def stored_projections(projections: Sequence[Projection], chip: Chip) -> list[Projection]:
+    return CoreModel.of(chip).stored(projections)
+
+
+def axon_slots(channels: int, chip: Chip) -> int:
+    return CoreModel.of(chip).axon_slots(channels)

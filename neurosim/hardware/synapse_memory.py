@@ -1,313 +1,409 @@
-"""What a projection's synapses take of each core's memory.
+"""How many bits the synapses of a projection take in each core's memory.
 
-A plain memory holds weights, and an index beside each sparse one. A memory of rows, which the YAML's `rows` section
-describes, holds one row for each input axon. A row is cut into blocks, and each block has a header and fills whole
-words. The axons of a convolution share a row where they reach the same weights at the same relative neurons.
+A `PlainMemory` holds weights, and an index beside each one that is stored sparsely. A `RowMemory`, such as Loihi's,
+holds a row for each input axon, and also pays for headers and for words that are not filled.
+
+Throughout, `cores` gives the core of each target neuron, and `delay` is the projection's delay in chip steps.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from neurosim.common.arrays import Ints
-from neurosim.hardware.chip import Chip
-from neurosim.hardware.core_model import skips_zeros, storage_form
+from neurosim.common.arrays import Ints, ceil_div, rank_in_group
 from neurosim.network.connectivity import Connectivity, Kernel, Taps, incidence
 
-# The rows in which each core keeps a convolution.
-#
-# The input axon of a source pixel points to a row, which lists a weight and a neuron's index for every synapse of that
-# pixel's channels on the core. A core numbers a layer's neurons in their flat order. The axon adds an offset to the
-# indices, so pixels share a row if they reach the same kernel entries at the same distances from their first neuron.
-# Inside a rectangle of neurons they all do; each way in which the kernel can overlap its edge takes one more row.
+Hashes = NDArray[np.uint64]
+
+# Any large odd number will do: an odd number has an inverse modulo 2**64, by which a hash can be shifted.
+_HASH_RADIX = 0x9E3779B97F4A7C15
 
 
-_RADIX = 0x9E3779B97F4A7C15
-"""Any large odd number. A row's fingerprint is a polynomial in it, modulo 2**64, with the indices as the powers."""
+class Storage(StrEnum):
+    """A layout of synapses in memory. Its value is the kind of event that reading one of them is."""
+
+    DENSE = "dense_op"
+    """A matrix, zeros included."""
+    SPARSE = "sparse_op"
+    """A list of targets and weights for each source."""
+    SHARED = "conv_op"
+    """A convolution's kernel, which all the pixels share."""
 
 
-class KernelRows(NamedTuple):
-    core: Ints
-    synapses: Ints
-    """Of each row, like `core`."""
-    largest_index: Ints
-    """For each core."""
+@dataclass(frozen=True, kw_only=True)
+class SynapseMemory(ABC):
+    """What the two kinds of memory have in common."""
+
+    weight_bits: int
+    index_bits: int
+    shares_kernels: bool
+    expands_pools: bool
+    """The weights behind a pool are stored once for each neuron in the pool's window."""
+    drops_zero_weights: bool
+
+    def storage_form(self, connectivity: Connectivity) -> Storage:
+        """Return the layout in which the synapses are kept."""
+        if not isinstance(connectivity, Kernel):
+            return Storage.SPARSE
+        # Behind a pool, a dense layer is also a convolution that covers the image, and as such shares its axons.
+        is_convolution = bool(connectivity.unpooled_size) or not connectivity.is_dense
+        if is_convolution and self.shares_kernels:
+            return Storage.SHARED
+        if connectivity.is_dense and not connectivity.is_listed:
+            return Storage.DENSE
+        return Storage.SPARSE
+
+    def fan_in(self, connectivity: Connectivity) -> Ints:
+        """Return the number of synapses that are kept for each target neuron."""
+        return connectivity.nonzero_fan_in() if self.drops_zero_weights else connectivity.fan_in()
+
+    def fan_out(self, connectivity: Connectivity) -> Ints:
+        """Return the number of synapses that are kept for each source neuron."""
+        return connectivity.nonzero_fan_out() if self.drops_zero_weights else connectivity.fan_out()
+
+    def skips_zeros(self, connectivity: Connectivity) -> bool:
+        """Return whether the connectivity's `reach` may include zero weights that are no synapses here."""
+        return self.drops_zero_weights or (isinstance(connectivity, Kernel) and connectivity.is_listed)
+
+    def bits_by_core(self, connectivity: Connectivity, cores: Ints, n_cores: int, delay: int = 1) -> Ints:
+        """Return the bits that each core stores."""
+        kernel = self._as_stored_kernel(connectivity)
+        if kernel is None:
+            return self._sparse_bits(connectivity, cores, n_cores, delay)
+        if kernel.is_dense:
+            return self.dense_bits(kernel, np.bincount(cores, minlength=n_cores), delay)
+        return self._convolution_bits(kernel, cores, n_cores, delay)
+
+    def bits_alone(self, connectivity: Connectivity, delay: int = 1) -> Ints:
+        """Return the bits that each target neuron would take on a core of its own."""
+        n_targets = connectivity.shape[1]
+        return self.bits_by_core(connectivity, np.arange(n_targets), n_targets, delay)
+
+    def axons_alone(self, connectivity: Connectivity) -> Ints:
+        """Return a lower bound on the input axons that each target neuron would take on a core of its own."""
+        if self.storage_form(connectivity) == Storage.SHARED:
+            return np.zeros(connectivity.shape[1], np.int64)
+        return connectivity.fan_in()
+
+    @property
+    def lone_synapse_bits(self) -> int:
+        """The most bits that a source with one synapse on a core takes there."""
+        return self.weight_bits + self.index_bits
+
+    @abstractmethod
+    def least_bits(self, connectivity: Connectivity, delay: int = 1) -> int:
+        """Return a lower bound on the bits of all cores together, however the targets are mapped."""
+
+    @abstractmethod
+    def dense_bits(self, kernel: Kernel, n_neurons: Ints, delay: int = 1) -> Ints:
+        """Return the bits of a dense layer on a core, for each number of the layer's neurons that the core may hold."""
+
+    @abstractmethod
+    def _sparse_bits(self, connectivity: Connectivity, cores: Ints, n_cores: int, delay: int) -> Ints: ...
+
+    @abstractmethod
+    def _convolution_bits(self, kernel: Kernel, cores: Ints, n_cores: int, delay: int) -> Ints: ...
+
+    def _as_stored_kernel(self, connectivity: Connectivity) -> Kernel | None:
+        """Return the connectivity if it is stored as a matrix or a shared kernel, and None if as lists."""
+        if isinstance(connectivity, Kernel) and self.storage_form(connectivity) != Storage.SPARSE:
+            return connectivity
+        return None
+
+    def _weights_per_channel(self, kernel: Kernel) -> int:
+        n_trained = (kernel.unpooled_size or kernel.weights.size) // kernel.target_shape[0]
+        if self.expands_pools:
+            return max(n_trained, int(kernel.fan_in().max()))
+        return n_trained
 
 
-class _Targets(NamedTuple):
-    """Sets of neurons, each on one core."""
+@dataclass(frozen=True, kw_only=True)
+class PlainMemory(SynapseMemory):
+    """A memory that packs its weights without gaps."""
+
+    pads_to_power_of_two: bool
+    """A kernel's entries and a core's channels are address bits, as on Speck."""
+
+    def least_bits(self, connectivity: Connectivity, delay: int = 1) -> int:
+        on_one_core = np.zeros(connectivity.shape[1], np.int64)
+        return int(self.bits_by_core(connectivity, on_one_core, n_cores=1)[0])
+
+    def dense_bits(self, kernel: Kernel, n_neurons: Ints, delay: int = 1) -> Ints:
+        return self._bits_of_channels(kernel, n_neurons)
+
+    def _sparse_bits(self, connectivity: Connectivity, cores: Ints, n_cores: int, delay: int) -> Ints:
+        n_synapses = np.bincount(cores, self.fan_in(connectivity), n_cores).astype(np.int64)
+        return n_synapses * (self.weight_bits + self.index_bits)
+
+    def _convolution_bits(self, kernel: Kernel, cores: Ints, n_cores: int, delay: int) -> Ints:
+        channel = np.arange(len(cores)) // kernel.target_pixels
+        is_on_core = incidence(channel, cores, (kernel.target_shape[0], n_cores)).sign()
+        return self._bits_of_channels(kernel, is_on_core.sum(axis=0))
+
+    def _bits_of_channels(self, kernel: Kernel, n_channels: Ints) -> Ints:
+        """Return the bits of the weights into so many target channels."""
+        per_channel = self._weights_per_channel(kernel)
+        if self.pads_to_power_of_two:
+            # Groups are not known to such a core: it keeps a weight for every source channel.
+            n_sources = len(kernel.weights)
+            n_entries = ceil_div(per_channel * kernel.groups, n_sources)
+            per_channel = n_sources * next_power_of_two(n_entries)
+            n_channels = np.array([next_power_of_two(n) if n else 0 for n in n_channels.tolist()])
+        width = self.weight_bits + (self.index_bits if kernel.is_listed else 0)
+        return n_channels * _after_pruning(per_channel, kernel) * width
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowMemory(SynapseMemory):
+    """A memory with a row for each input axon, as the YAML's `rows` section describes it.
+
+    A row is cut into blocks. Each block has a header, and fills whole words.
+    """
+
+    word_bits: int
+    header_bits: int
+    block_synapses: int | None
+    least_index_bits: int | None
+    """If given, an index is only as wide as the core's neurons need, but at least this wide."""
+    kernel_offsets: int | None
+    """How many different offsets an axon can add to the indices in its row."""
+    capacity_bits: float
+    """The size of the largest core's memory."""
+
+    def row_bits(self, n_synapses: Ints | int, width: Ints | int) -> Ints:
+        """Return the bits of rows with so many synapses, each of which is `width` bits wide."""
+
+        def block_bits(length: Ints | int) -> Ints:
+            n_words = ceil_div(np.asarray(self.header_bits + length * width), self.word_bits)
+            return np.where(length, n_words * self.word_bits, 0)
+
+        if not self.block_synapses:
+            return block_bits(n_synapses)
+        n_full_blocks = n_synapses // self.block_synapses
+        return n_full_blocks * block_bits(self.block_synapses) + block_bits(n_synapses % self.block_synapses)
+
+    def synapse_width(self, delay: int, largest_index: Ints | int) -> Ints:
+        """Return the bits of a synapse with its index, on a core whose indices go up to `largest_index`."""
+        index_bits = np.full(np.shape(largest_index), self.index_bits)
+        if self.least_index_bits is not None:
+            needed = np.ceil(np.log2(np.maximum(largest_index, 0) + 1)).astype(np.int64)
+            index_bits = np.minimum(np.maximum(needed, self.least_index_bits), index_bits)
+            # Where every index is 0, none is kept.
+            index_bits = np.where(needed, index_bits, 0)
+        return np.asarray(self._weight_width(delay) + index_bits)
+
+    def widest_synapse(self, delay: int) -> int:
+        """Return the bits of a synapse with the widest index."""
+        return self._weight_width(delay) + self.index_bits
+
+    @property
+    def lone_synapse_bits(self) -> int:
+        return int(self.row_bits(1, self.widest_synapse(delay=1)))
+
+    def dense_bits(self, kernel: Kernel, n_neurons: Ints, delay: int = 1) -> Ints:
+        if self.storage_form(kernel) == Storage.DENSE:
+            n_rows = int(kernel.fan_in()[0]) if self.expands_pools else self._weights_per_channel(kernel)
+            return n_rows * self.row_bits(n_neurons, self._weight_width(delay))
+        # As a convolution over the whole image, it has a row for each entry, with all the source channels in it.
+        n_rows = len(np.unique(kernel.rows.entry)) * len(np.unique(kernel.columns.entry))
+        n_synapses = _after_pruning(n_neurons * len(kernel.weights), kernel)
+        return n_rows * self.row_bits(n_synapses, self.synapse_width(delay, n_neurons - 1))
+
+    def bits_alone(self, connectivity: Connectivity, delay: int = 1) -> Ints:
+        width = self.synapse_width(delay, largest_index=0)
+        kernel = self._as_stored_kernel(connectivity)
+        if kernel is None:
+            return self.fan_in(connectivity) * self.row_bits(1, width)
+        if self.storage_form(kernel) == Storage.DENSE:
+            return super().bits_alone(kernel, delay)
+        rows_by_pixel = np.outer(_entries_by_target(kernel.rows), _entries_by_target(kernel.columns)).ravel()
+        n_synapses = _after_pruning(kernel.sources_per_group, kernel)
+        return np.tile(rows_by_pixel * self.row_bits(n_synapses, width), kernel.target_shape[0])
+
+    def least_bits(self, connectivity: Connectivity, delay: int = 1) -> int:
+        kernel = self._as_stored_kernel(connectivity)
+        if kernel is None:
+            beside_others = self.synapse_width(delay, largest_index=1)
+            alone = self.row_bits(1, self._weight_width(delay))
+            return int(self.fan_in(connectivity).sum()) * min(int(beside_others), int(alone))
+        if not kernel.is_dense:
+            unpadded = replace(self, word_bits=1, header_bits=0)
+            return int(unpadded.bits_alone(kernel, delay).max()) * kernel.target_shape[0]
+        # The fewer neurons a core has room for, the more of each row goes to its header and its last word.
+        n_targets = kernel.shape[1]
+        n_neurons = np.arange(1, n_targets + 1)
+        bits = self.dense_bits(kernel, n_neurons, delay)
+        has_room = (bits <= self.capacity_bits) | (n_neurons == 1)
+        return int(n_targets * (bits / n_neurons)[has_room].min())
+
+    def most_bits(self, connectivity: Connectivity, delay: int = 1) -> tuple[Ints, Ints]:
+        """Return an upper bound on the rows of a sparse layer or a convolution, which holds on any mapping.
+
+        Its two parts are the bits for each target neuron, and for each source neuron on each core that it reaches.
+        """
+        longest = self.block_synapses or self.word_bits
+        lengths = np.arange(1, longest + 1)
+        bits = self.row_bits(lengths, self.widest_synapse(delay))
+        per_synapse = ceil_div(int(bits[-1]), longest)
+        per_row = max(int((bits - lengths * per_synapse).max()), 0)
+        kernel = self._as_stored_kernel(connectivity)
+        if kernel is None:
+            return self.fan_in(connectivity) * per_synapse, np.sign(connectivity.fan_out()) * per_row
+        kernel = _without_repeats(kernel)
+        # A row holds all the source channels of a group, so the first of them pays for it.
+        channel = np.arange(len(kernel.weights)).repeat(kernel.source_pixels)
+        pays = kernel.over_all_sources(channel % kernel.sources_per_group == 0, fill=0)
+        return kernel.fan_in() * per_synapse, pays * np.sign(kernel.fan_out()) * per_row
+
+    def _weight_width(self, delay: int) -> int:
+        """Return the bits of a weight, with those of its delay beyond the step that every spike takes."""
+        return self.weight_bits + max(delay - 1, 0).bit_length()
+
+    def _sparse_bits(self, connectivity: Connectivity, cores: Ints, n_cores: int, delay: int) -> Ints:
+        if self.skips_zeros(connectivity):
+            rows = connectivity.nonzeros_by_core(cores, n_cores).tocoo()
+            n_alike = np.ones(rows.shape[0], np.int64)
+        else:
+            rows = connectivity.reach.synapses_by_core(cores, n_cores).tocoo()
+            n_alike = np.bincount(connectivity.reach.source_class, minlength=rows.shape[0])
+        source, core = rows.coords
+        width = self.synapse_width(delay, largest_index=np.bincount(cores, minlength=n_cores) - 1)
+        bits = self.row_bits(rows.data, width[core]) * n_alike[source]
+        return np.bincount(core, bits, n_cores).astype(np.int64)
+
+    def _convolution_bits(self, kernel: Kernel, cores: Ints, n_cores: int, delay: int) -> Ints:
+        """Count the distinct rows of each core.
+
+        The axon of a source pixel points to a row, which lists the synapses of all that pixel's channels on the core.
+        The axon adds an offset to the row's indices. So pixels share a row if they reach the same kernel entries at the
+        same distances from their first neuron. Inside a rectangle of neurons they all do, and each way in which the
+        kernel can overlap the rectangle's edge takes one more row.
+        """
+        axons = _targets_of_axons(_without_repeats(kernel), cores, n_cores)
+        offset = axons.first % self.kernel_offsets if self.kernel_offsets else axons.first
+        row_hash = axons.hash * _powers(pow(_HASH_RADIX, -1, 2**64), offset)
+        _, distinct = np.unique(row_hash + axons.core.astype(np.uint64), return_index=True)
+        rows = axons.take(distinct)
+
+        largest_index = np.zeros(n_cores, np.int64)
+        np.maximum.at(largest_index, axons.core, axons.last - offset)
+        width = self.synapse_width(delay, largest_index)
+        n_synapses = _after_pruning(rows.size * kernel.sources_per_group, kernel)
+        return np.bincount(rows.core, self.row_bits(n_synapses, width[rows.core]), n_cores).astype(np.int64)
+
+
+class _NeuronSets(NamedTuple):
+    """Sets of neurons, each on one core. A core numbers a layer's neurons in their flat order."""
 
     core: Ints
     size: Ints
     first: Ints
+    """The lowest index in the set."""
     last: Ints
-    """Like `first`, an index within the core."""
-    fingerprint: NDArray[np.uint64]
+    hash: Hashes
+    """The sum, over the neurons, of a random number for the weight times the radix to the power of the index."""
 
-    def take(self, chosen: Ints) -> "_Targets":
-        return _Targets(*(field[chosen] for field in self))  # type: ignore[arg-type]
+    def take(self, chosen: Ints) -> "_NeuronSets":
+        return _NeuronSets(*(field[chosen] for field in self))  # type: ignore[arg-type]
 
-    def joined(self, owner: Ints, n_cores: int) -> tuple[Ints, "_Targets"]:
-        """One set for each owner and core, and the owner of each."""
+    def united(self, owner: Ints, n_cores: int) -> tuple["_NeuronSets", Ints]:
+        """Unite the sets that have one owner and one core. Return the unions, and the owner of each."""
         keys = owner * n_cores + self.core
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         parts = self.take(order)
-        sets = _Targets(
+        unions = _NeuronSets(
             core=parts.core[starts],
             size=np.add.reduceat(parts.size, starts),
             first=np.minimum.reduceat(parts.first, starts),
             last=np.maximum.reduceat(parts.last, starts),
-            fingerprint=np.add.reduceat(parts.fingerprint, starts),
+            hash=np.add.reduceat(parts.hash, starts),
         )
-        return owner[order[starts]], sets
+        return unions, owner[order[starts]]
 
 
-def kernel_rows(kernel: Kernel, cores: Ints, n_cores: int, n_offsets: int | None) -> KernelRows:
-    """The distinct rows of each core, if an axon's offset is below `n_offsets`."""
-    kernel = without_repeats(kernel)
+def _targets_of_axons(kernel: Kernel, cores: Ints, n_cores: int) -> _NeuronSets:
+    """Return the neurons that each source pixel of each group reaches on each core."""
     rng = np.random.default_rng(0)
-    channel_salt = rng.integers(2**64, size=kernel.target_shape[0], dtype=np.uint64)
-    entry_salt = rng.integers(2**64, size=kernel.weights.shape[1:3], dtype=np.uint64) | np.uint64(1)
+    channel_hash = rng.integers(2**64, size=kernel.target_shape[0], dtype=np.uint64)
+    entry_hash = rng.integers(2**64, size=kernel.n_entries, dtype=np.uint64) | np.uint64(1)
 
-    index = _index_within_core(cores)
-    fingerprint = channel_salt.repeat(kernel.target_pixels) * _powers(_RADIX, index)
-    neurons = _Targets(cores, np.ones_like(cores), index, index, fingerprint)
-    site, by_site = neurons.joined(kernel.reach.target_site, n_cores)
+    index = rank_in_group(cores)
+    neuron_hash = channel_hash.repeat(kernel.target_pixels) * _powers(_HASH_RADIX, index)
+    neurons = _NeuronSets(cores, np.ones_like(cores), first=index, last=index, hash=neuron_hash)
+    by_site, site = neurons.united(kernel.reach.target_site, n_cores)
 
-    pixel, target_site, salt = _taps(kernel, entry_salt)
-    sets_of_site = sparse.csr_array(
-        (np.ones(len(site), bool), (site, np.arange(len(site)))), (kernel.groups * kernel.target_pixels, len(site))
-    )
-    tap, reached = sets_of_site[target_site].tocoo().coords
+    taps = kernel.pixel_taps(kernel.groups)
+    sets_of_site = incidence(site, np.arange(len(site)), (taps.n_target, len(site)))
+    tap, reached = sets_of_site[taps.target].tocoo().coords
     by_tap = by_site.take(reached.astype(np.int64))
-    _, axons = by_tap._replace(fingerprint=by_tap.fingerprint * salt[tap]).joined(pixel[tap], n_cores)
-
-    offset = axons.first % n_offsets if n_offsets else axons.first
-    relative = axons.fingerprint * _powers(pow(_RADIX, -1, 2**64), offset)
-    _, distinct = np.unique(relative + axons.core.astype(np.uint64), return_index=True)
-    largest_index = np.zeros(n_cores, np.int64)
-    np.maximum.at(largest_index, axons.core, axons.last - offset)
-    source_channels = len(kernel.weights) // kernel.groups
-    return KernelRows(axons.core[distinct], axons.size[distinct] * source_channels, largest_index)
+    by_tap = by_tap._replace(hash=by_tap.hash * entry_hash[taps.entry[tap]])
+    by_axon, _ = by_tap.united(taps.source[tap], n_cores)
+    return by_axon
 
 
-def without_repeats(kernel: Kernel) -> Kernel:
-    """With only the first of the source pixels that have the very same synapses, as those of a pool's window do."""
-    return replace(kernel, rows=_first_of_each(kernel.rows), columns=_first_of_each(kernel.columns))
+def _powers(radix: int, exponents: Ints) -> Hashes:
+    """Return the radix to one more than each exponent, modulo 2**64."""
+    n_powers = int(exponents.max(initial=0)) + 1
+    return np.cumprod(np.full(n_powers, radix, np.uint64), dtype=np.uint64)[exponents]
 
 
-def _first_of_each(taps: Taps) -> Taps:
-    synapses: dict[int, list[tuple[int, int]]] = {}
-    for source, target, entry in zip(taps.source.tolist(), taps.target.tolist(), taps.entry.tolist(), strict=True):
-        synapses.setdefault(source, []).append((target, entry))
-    first = {tuple(own): source for source, own in reversed(synapses.items())}
-    kept = np.isin(taps.source, list(first.values()))
-    return replace(taps, source=taps.source[kept], target=taps.target[kept], entry=taps.entry[kept])
+def _without_repeats(kernel: Kernel) -> Kernel:
+    """Return the kernel with one source pixel for each window of a pool before it, as they all share a row."""
+    return replace(kernel, rows=kernel.rows.without_repeats(), columns=kernel.columns.without_repeats())
 
 
-def _taps(kernel: Kernel, entry_salt: NDArray[np.uint64]) -> tuple[Ints, Ints, NDArray[np.uint64]]:
-    """For each tap of each group: its source pixel and its target site, numbered over all groups, and its salt."""
-    rows, columns = kernel.rows, kernel.columns
-    group, row, column = np.indices((kernel.groups, len(rows), len(columns))).reshape(3, -1)
-    pixel = (group * rows.n_source + rows.source[row]) * columns.n_source + columns.source[column]
-    site = (group * rows.n_target + rows.target[row]) * columns.n_target + columns.target[column]
-    return pixel, site, entry_salt[rows.entry[row], columns.entry[column]]
+def _entries_by_target(taps: Taps) -> Ints:
+    """Return how many of the kernel's entries reach each target position."""
+    pairs = np.unique(np.column_stack([taps.target, taps.entry]), axis=0)
+    return np.bincount(pairs[:, 0], minlength=taps.n_target)
 
 
-def _index_within_core(cores: Ints) -> Ints:
-    order = np.argsort(cores, kind="stable")
-    sizes = np.bincount(cores)
-    index = np.empty_like(order)
-    index[order] = np.arange(len(cores)) - (np.cumsum(sizes) - sizes)[cores[order]]
-    return index
-
-
-def _powers(radix: int, exponents: Ints) -> NDArray[np.uint64]:
-    """The radix to one more than each exponent, modulo 2**64."""
-    table = np.cumprod(np.full(int(exponents.max(initial=0)) + 1, radix, np.uint64), dtype=np.uint64)
-    return table[exponents]
-
-
-def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, chip: Chip, delay: int = 1) -> Ints:
-    """What each core stores of a projection whose target neurons sit on `cores`. Its `delay` is in chip steps."""
-    if not isinstance(connectivity, Kernel) or storage_form(connectivity, chip) == "sparse_op":
-        return _listed_bits(connectivity, cores, n_cores, chip, delay)
-    if connectivity.is_dense:
-        return dense_bits(connectivity, np.bincount(cores, minlength=n_cores), chip, delay)
-    if chip.rows.word:
-        rows = kernel_rows(connectivity, cores, n_cores, chip.rows.kernel_offsets)
-        width = weight_width(chip, delay) + index_width(rows.largest_index, chip)
-        bits = row_bits(_kept(rows.synapses, connectivity), width[rows.core], chip)
-        return np.bincount(rows.core, bits, n_cores).astype(np.int64)
-    n_channels = connectivity.target_shape[0]
-    channel = np.arange(len(cores)) // connectivity.target_pixels
-    channels_held: Ints = incidence(channel, cores, (n_channels, n_cores)).sign().sum(axis=0)
-    return _plain_kernel_bits(connectivity, channels_held, chip)
-
-
-def dense_bits(kernel: Kernel, neurons: Ints, chip: Chip, delay: int = 1) -> Ints:
-    """What a core stores of a dense layer, for each number of the layer's `neurons` that it may hold."""
-    if not chip.rows.word:
-        return _plain_kernel_bits(kernel, neurons, chip)
-    width = weight_width(chip, delay)
-    if storage_form(kernel, chip) == "dense_op":
-        is_expanded = chip.core.pooling == "expand"
-        n_rows = int(kernel.fan_in()[0]) if is_expanded else _weights_per_channel(kernel, chip)
-        return n_rows * row_bits(neurons, width, chip)
-    n_rows = len(np.unique(kernel.rows.entry)) * len(np.unique(kernel.columns.entry))
-    synapses = _kept(neurons * len(kernel.weights), kernel)
-    return n_rows * row_bits(synapses, width + index_width(neurons - 1, chip), chip)
-
-
-def bits_alone(connectivity: Connectivity, chip: Chip, delay: int = 1) -> Ints:
-    """What each target neuron would take on a core of its own."""
-    if isinstance(connectivity, Kernel) and chip.rows.word and storage_form(connectivity, chip) == "conv_op":
-        n_rows = np.outer(_entries_by_target(connectivity.rows), _entries_by_target(connectivity.columns))
-        synapses = _kept(np.array(len(connectivity.weights) // connectivity.groups), connectivity)
-        width = weight_width(chip, delay) + index_width(np.array(0), chip)
-        return np.tile(n_rows.ravel() * row_bits(synapses, width, chip), connectivity.target_shape[0])
-    synapses = _listed_fan_in(connectivity, chip)
-    if chip.rows.word and storage_form(connectivity, chip) == "sparse_op":
-        width = weight_width(chip, delay) + index_width(np.array(0), chip)
-        return synapses * row_bits(np.array(1), width, chip)
-    return synapse_bits(connectivity, np.arange(len(synapses)), len(synapses), chip, delay)
-
-
-def least_bits(connectivity: Connectivity, chip: Chip, delay: int = 1) -> int:
-    """What all cores together store of a projection at the least, however its targets are mapped."""
-    n_targets = len(connectivity.fan_in())
-    if not chip.rows.word:
-        return int(synapse_bits(connectivity, np.zeros(n_targets, np.int64), 1, chip)[0])
-    if not isinstance(connectivity, Kernel) or storage_form(connectivity, chip) == "sparse_op":
-        indexed = weight_width(chip, delay) + int(index_width(np.array(1), chip))
-        width = min(indexed, int(row_bits(np.array(1), weight_width(chip, delay), chip)))
-        return int(_listed_fan_in(connectivity, chip).sum()) * width
-    if not connectivity.is_dense:
-        return int(bits_alone(connectivity, _without_padding(chip), delay).max()) * connectivity.target_shape[0]
-    # The fewer neurons a core has room for, the more of each row goes to its header and its last word.
-    neurons = np.arange(1, n_targets + 1)
-    bits = dense_bits(connectivity, neurons, chip, delay)
-    memories = [chip.core.synapse_memory or np.inf, *(core.synapse_memory or 0 for core in chip.core.variants)]
-    has_room = (bits <= max(memories)) | (neurons == 1)
-    return int(n_targets * (bits / neurons)[has_room].min())
-
-
-def most_bits(connectivity: Connectivity, chip: Chip, delay: int = 1) -> tuple[Ints, Ints]:
-    """A bound on the rows of a sparse layer or a convolution that holds on any mapping.
-
-    Returns the bits for each target neuron, and those for each source neuron on each core that it reaches.
-    """
-    width = weight_width(chip, delay) + chip.bits.synapse_index
-    lengths = np.arange(1, (chip.rows.block_synapses or chip.rows.word or 1) + 1)
-    bits = row_bits(lengths, width, chip)
-    per_synapse = -(-int(bits[-1]) // len(lengths))
-    per_row = max(int((bits - lengths * per_synapse).max()), 0)
-    if not isinstance(connectivity, Kernel) or storage_form(connectivity, chip) == "sparse_op":
-        return _listed_fan_in(connectivity, chip) * per_synapse, np.sign(connectivity.fan_out()) * per_row
-    kernel = without_repeats(connectivity)
-    # A row holds all the source channels of a group, so the first of them pays for it.
-    channel = np.arange(len(kernel.weights)).repeat(kernel.rows.n_source * kernel.columns.n_source)
-    is_first = kernel.over_all_sources(channel % (len(kernel.weights) // kernel.groups) == 0, 0)
-    return kernel.fan_in() * per_synapse, is_first * np.sign(kernel.fan_out()) * per_row
-
-
-def row_bits(synapses: Ints, width: Ints | int, chip: Chip) -> Ints:
-    """The size of rows of so many `synapses`, each of which is `width` bits wide."""
-    rows = chip.rows
-    word = rows.word or 1
-
-    def block_bits(length: Ints | int) -> Ints:
-        words = np.ceil((rows.block_header + length * width) / word).astype(np.int64)
-        bits: Ints = words * word * np.sign(length)
-        return bits
-
-    if not rows.block_synapses:
-        return block_bits(synapses)
-    full_blocks, rest = np.divmod(synapses, rows.block_synapses)
-    bits: Ints = full_blocks * block_bits(rows.block_synapses) + block_bits(rest)
-    return bits
-
-
-def weight_width(chip: Chip, delay: int) -> int:
-    """A weight's bits. A row also keeps each synapse's delay beyond the step that every spike takes."""
-    delay_bits = max(delay - 1, 0).bit_length() if chip.rows.word else 0
-    return chip.bits.weight + delay_bits
-
-
-def index_width(largest_index: Ints, chip: Chip) -> Ints:
-    widest = chip.bits.synapse_index
-    if not chip.rows.word or chip.rows.min_index is None:
-        return np.full(np.shape(largest_index), widest)
-    needed = np.ceil(np.log2(np.maximum(largest_index, 0) + 1)).astype(np.int64)
-    # Where every index is 0, none is kept.
-    width: Ints = np.minimum(np.maximum(needed, chip.rows.min_index), widest) * np.sign(needed)
-    return width
+def _after_pruning(n_weights: Ints | int, kernel: Kernel) -> Ints:
+    """Return how many of so many of a kernel's weights are stored. Its zeros are taken to be spread evenly."""
+    return np.asarray(np.ceil(n_weights * kernel.stored_share), np.int64)
 
 
 def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def _kept(n_weights: Ints, kernel: Kernel) -> Ints:
-    """How many of so many weights of a shared kernel are stored. A pruned one's zeros are taken to be spread evenly."""
-    kept: Ints = np.ceil(n_weights * kernel.stored_share).astype(np.int64)
-    return kept
+# WRAPPERS: to be deleted
 
 
-def _without_padding(chip: Chip) -> Chip:
-    """With rows that have no headers and waste no part of a word."""
-    rows = chip.rows.model_copy(update={"word": 1, "block_header": 0})
-    return chip.model_copy(update={"rows": rows})
+def _memory(chip: "Any") -> "Any":
+    from neurosim.hardware.core_model import CoreModel
+
+    return CoreModel.of(chip).memory
 
 
-def _entries_by_target(taps: Taps) -> Ints:
-    """How many of the kernel's entries reach each target position."""
-    pairs = np.unique(np.column_stack([taps.target, taps.entry]), axis=0)
-    return np.bincount(pairs[:, 0], minlength=taps.n_target)
+def synapse_bits(connectivity: Connectivity, cores: Ints, n_cores: int, chip: Any, delay: int = 1) -> Ints:
+    return np.asarray(_memory(chip).bits_by_core(connectivity, cores, n_cores, delay))
 
 
-def _listed_fan_in(connectivity: Connectivity, chip: Chip) -> Ints:
-    return connectivity.nonzero_fan_in() if chip.core.synapses_read == "nonzero" else connectivity.fan_in()
+def dense_bits(kernel: Kernel, neurons: Ints, chip: Any, delay: int = 1) -> Ints:
+    return np.asarray(_memory(chip).dense_bits(kernel, neurons, delay))
 
 
-def _listed_bits(connectivity: Connectivity, cores: Ints, n_cores: int, chip: Chip, delay: int) -> Ints:
-    if not chip.rows.word:
-        synapses = np.bincount(cores, _listed_fan_in(connectivity, chip), n_cores).astype(np.int64)
-        return synapses * (chip.bits.weight + chip.bits.synapse_index)
-    if skips_zeros(connectivity, chip):
-        rows = connectivity.nonzero_per_part(cores, n_cores).tocoo()
-        alike = np.ones(rows.shape[0], np.int64)
-    else:
-        source_class, target_site, class_to_site = connectivity.reach
-        rows = (class_to_site @ incidence(target_site, cores, (class_to_site.shape[1], n_cores))).tocoo()
-        alike = np.bincount(source_class, minlength=rows.shape[0])
-    source, core = rows.coords
-    width = weight_width(chip, delay) + index_width(np.bincount(cores, minlength=n_cores) - 1, chip)
-    bits = row_bits(rows.data, width[core], chip) * alike[source]
-    return np.bincount(core, bits, n_cores).astype(np.int64)
+def bits_alone(connectivity: Connectivity, chip: Any, delay: int = 1) -> Ints:
+    return np.asarray(_memory(chip).bits_alone(connectivity, delay))
 
 
-def _weights_per_channel(kernel: Kernel, chip: Chip) -> int:
-    trained = (kernel.unpooled_size or kernel.weights.size) // kernel.target_shape[0]
-    return max(trained, int(kernel.fan_in().max())) if chip.core.pooling == "expand" else trained
+def least_bits(connectivity: Connectivity, chip: Any, delay: int = 1) -> int:
+    return int(_memory(chip).least_bits(connectivity, delay))
 
 
-def _plain_kernel_bits(kernel: Kernel, channels_held: Ints, chip: Chip) -> Ints:
-    per_channel = _weights_per_channel(kernel, chip)
-    if chip.core.power_of_two:
-        # Groups are not known to such a core: it keeps a weight for every source channel.
-        sources = len(kernel.weights)
-        per_channel = sources * next_power_of_two(-(-per_channel * kernel.groups // sources))
-        channels_held = np.array([next_power_of_two(n) if n else 0 for n in channels_held.tolist()])
-    width = chip.bits.weight + chip.bits.synapse_index * kernel.is_listed
-    return channels_held * _kept(np.array(per_channel), kernel) * width
+def most_bits(connectivity: Connectivity, chip: Any, delay: int = 1) -> tuple[Ints, Ints]:
+    return tuple(_memory(chip).most_bits(connectivity, delay))
 
 
-def least_per_neuron(connectivity: Connectivity, chip: Chip, delay: int = 1) -> tuple[Ints, Ints]:
-    """The synapse bits and the input axons that each target neuron would need on a core of its own."""
-    axons = connectivity.fan_in() * (storage_form(connectivity, chip) != "conv_op")
-    return bits_alone(connectivity, chip, delay), axons
+def weight_width(chip: Any, delay: int) -> int:
+    return int(_memory(chip)._weight_width(delay))
+
+
+def least_per_neuron(connectivity: Connectivity, chip: Any, delay: int = 1) -> tuple[Ints, Ints]:
+    return _memory(chip).bits_alone(connectivity, delay), _memory(chip).axons_alone(connectivity)

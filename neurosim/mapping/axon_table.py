@@ -1,5 +1,9 @@
-"""A mapped network and its axon table: where each neuron's packets go, and how many synapses each reaches there."""
+"""A mapped network and its axon tables: where each neuron's packets go, and how many synapses each reaches there.
 
+An *endpoint* is anything that sends or receives packets: a core in use, the input port or the output port.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,31 +12,37 @@ from scipy import sparse
 
 from neurosim.common.arrays import Ints
 from neurosim.deploy.added_neurons import has_own_axon
-from neurosim.deploy.fixed_layouts import bank_targets, is_in_bank
+from neurosim.deploy.fixed_layouts import bank_targets, is_in_bank, returning_layers
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.hardware.chip import Chip
-from neurosim.hardware.core_model import Operation, Storage, priced_as, skips_zeros
+from neurosim.hardware.core_model import CoreModel
 from neurosim.mapping.core_mapping import CoreMapping
-from neurosim.network.connectivity import Kernel, Sparse, incidence
+from neurosim.network.connectivity import CountMatrix, Kernel, Sparse, incidence
 from neurosim.network.model import Population, Projection
 
 
 @dataclass(frozen=True, eq=False)
 class FanOut:
-    """One projection's synapses on each endpoint, for each row of its source's `AxonTable`."""
+    """One projection's part of an axon table. Its matrices are [row of the table, endpoint]."""
 
     projection: Projection
-    operation: Operation
-    synapses: "sparse.csr_array[np.int64]"
-    operations: "sparse.csr_array[np.int64]"
+    operation: str
+    """The event that reading one of the synapses is."""
+    synapses: CountMatrix
+    operations: CountMatrix
     """The synapses that the chip reads for one event."""
     is_readout: bool = False
-    """They lie in the bank of a reservoir's readout."""
+    """The synapses lie in the bank of a reservoir's readout."""
     has_own_axon: bool = False
     """They cannot share an axon with the source's other synapses on a core."""
 
-    def cycles(self, times: dict[str, float]) -> "sparse.csr_array[np.int64]":
-        """The whole cycles that those synapses take, from a chip's `work_cycles`."""
+    def whole_cycles(self, core: CoreModel) -> CountMatrix:
+        """Return the cycles that the operations of one packet take, rounded up."""
+        cycles = self.operations.copy()
+        cycles.data = np.ceil(cycles.data * core.operation_cycles(self.operation, self.is_readout)).astype(np.int64)
+        return cycles
+
+    def cycles(self, times: dict[str, float]) -> CountMatrix:  # WRAPPER
         each = times["readout_op" if self.is_readout and "readout_op" in times else self.operation]
         cycles = self.operations.copy()
         cycles.data = np.ceil(cycles.data * each).astype(np.int64)
@@ -46,27 +56,58 @@ class AxonTable:
     endpoint: Ints
     """Where each neuron sits."""
     row: Ints
+    """Each neuron's row."""
     fans: tuple[FanOut, ...]
-    to_output: "sparse.csr_array[np.int64]"
+    to_output: CountMatrix
+    """[row, endpoint]: 1 at the output port, if the population's events go there."""
 
     @cached_property
-    def targets(self) -> "sparse.csr_array[np.int64]":
-        """[row, endpoint]: 1 where a spike sends a packet."""
+    def to_cores(self) -> CountMatrix:
+        """[row, endpoint]: 1 at each core that an event must reach."""
+        if not self.fans:
+            return sparse.csr_array(self.to_output.shape, dtype=np.int64)
+        first, *others = (fan.synapses for fan in self.fans)
+        return sum(others, first).sign()
+
+    @cached_property
+    def targets(self) -> CountMatrix:
+        """[row, endpoint]: 1 wherever an event must go."""
         return self.to_cores + self.to_output if self.to_output.nnz else self.to_cores
 
-    @cached_property
-    def to_cores(self) -> "sparse.csr_array[np.int64]":
-        reached = [fan.synapses for fan in self.fans] or [sparse.csr_array(self.to_output.shape, dtype=np.int64)]
-        return sum(reached[1:], reached[0]).sign()
+    @property
+    def n_targets(self) -> Ints:
+        """For each neuron, the number of endpoints that its events must reach."""
+        return np.diff(self.targets.indptr).astype(np.int64)[self.row]
 
 
 @dataclass(frozen=True, eq=False)
 class MappedNetwork:
-    """A mapped network. Its endpoints are the cores in use, then the input port, then the output port."""
+    """A deployed network on its cores. The endpoints are numbered: the cores in use, the input port, the output port.
+
+    The axon tables also hold for a chip with other times, prices or routers, so such a chip may replace `chip`.
+    """
 
     deployed: DeployedNetwork
     chip: Chip
     mapping: CoreMapping
+    axons: Mapping[str, AxonTable] = None  # type: ignore[assignment]  # WRAPPER
+    """By the population's name."""
+
+    def __post_init__(self) -> None:  # WRAPPER
+        if self.axons is None:
+            vars(self)["axons"] = self.of(self.deployed, self.chip, self.mapping).axons
+
+    def on(self, chip: Chip) -> "MappedNetwork":  # WRAPPER
+        return replace(self, chip=chip)
+
+    @classmethod
+    def of(cls, deployed: DeployedNetwork, chip: Chip, mapping: CoreMapping) -> "MappedNetwork":
+        unwired = cls(deployed, chip, mapping, axons={})
+        return replace(unwired, axons={p.name: _axon_table(unwired, p) for p in deployed.network.populations})
+
+    @cached_property
+    def core(self) -> CoreModel:
+        return CoreModel.of(self.chip)
 
     @property
     def input_port(self) -> int:
@@ -80,104 +121,92 @@ class MappedNetwork:
     def n_endpoints(self) -> int:
         return self.mapping.n_cores + 2
 
-    def on(self, chip: Chip) -> "MappedNetwork":
-        """On a chip with other times, prices or routers, which leave the axon table as it is."""
-        other = MappedNetwork(self.deployed, chip, self.mapping)
-        vars(other).update(axons=self.axons, places=self.places)
-        return other
-
     @cached_property
     def places(self) -> Ints:
-        """[endpoint, 3]: x, y and the number within the tile. A port comes after the tile's cores.
-
-        A port that carries nothing is put beside a core, so that it does not widen the part of the mesh in use.
-        """
-        io, port = self.chip.io, self.chip.mesh.cores_per_tile
-        unused = tuple(self.mapping.places[0, :2])
-        entry = io.input_tile if any(self.axons[p.name].fans for p in self.deployed.entering) else unused
-        return np.vstack([self.mapping.places, (*entry, port), (*(io.output_tile or unused), port)])
-
-    @cached_property
-    def axons(self) -> dict[str, AxonTable]:
-        return {population.name: self._axons(population) for population in self.deployed.network.populations}
-
-    def _axons(self, source: Population) -> AxonTable:
-        deployed, chip = self.deployed, self.chip
-        endpoint = np.full(source.size, self.input_port) if source.off_chip else self.mapping.layers[source.name]
-        outgoing = [p for p in deployed.routed if p.source == source.name]
-        projections = [p for p in outgoing if not is_in_bank(deployed, chip, p)]
-        returns = source in returning_layers(deployed, chip)
-        row, representative = np.zeros(source.size, np.int64), np.zeros(1, np.int64)
-        if returns:
-            _, representative, row = np.unique(endpoint, return_index=True, return_inverse=True)
-        for projection in projections:
-            own_weights = skips_zeros(projection.connectivity, chip)
-            combined = row * source.size + (
-                np.arange(source.size) if own_weights else projection.connectivity.reach.source_class
-            )
-            _, representative, row = np.unique(combined, return_index=True, return_inverse=True)
-        fans = [self._fan(projection, representative) for projection in projections]
-        fans += [self._bank(source, target, len(representative)) for target in bank_targets(deployed, chip, source)]
-        if returns:
-            fans.append(self._return(source, endpoint[representative]))
-        if chip.core.synapses_read == "all":
-            fans = self._reading_whole_rows(fans)
-        is_read_out = source in self.deployed.leaving and self.chip.io.output_tile is not None
-        leaving = np.arange(len(representative) * is_read_out)
-        to_output = incidence(leaving, leaving * 0 + self.output_port, (len(representative), self.n_endpoints))
-        return AxonTable(endpoint, row, tuple(fans), to_output)
-
-    def _fan(self, projection: Projection, representative: Ints) -> FanOut:
-        source_class, target_site, class_to_site = projection.connectivity.reach
-        cores = self.mapping.layers[projection.target]
-        site_to_core = incidence(target_site, cores, (class_to_site.shape[1], self.n_endpoints))
-        synapses = (class_to_site @ site_to_core)[source_class[representative]]
-        operations = synapses
-        if skips_zeros(projection.connectivity, self.chip):
-            operations = projection.connectivity.nonzero_per_part(cores, self.n_endpoints)[representative]
-            if isinstance(projection.connectivity, Kernel) and projection.connectivity.is_listed:
-                # A core that holds none of a neuron's synapses gets none of its packets.
-                operations.eliminate_zeros()
-                synapses = operations
-        form = "sparse_op" if self.chip.core.reservoir else priced_as(projection.connectivity, self.chip)
-        is_apart = has_own_axon(self.deployed, self.chip, projection)
-        return FanOut(projection, self._operation(projection.source, form), synapses, operations, has_own_axon=is_apart)
-
-    def _operation(self, source: str, form: Storage) -> Operation:
-        return "mac" if self.deployed.sends_values(source) else form
-
-    def _bank(self, source: Population, target: Population, n_rows: int) -> FanOut:
-        """Every event reaches every neuron of the `target`."""
-        neurons = np.bincount(self.mapping.layers[target.name], minlength=self.n_endpoints)
-        synapses = sparse.csr_array(np.ones((n_rows, 1), np.int64)) @ sparse.csr_array(neurons[None])
-        operation = self._operation(source.name, "dense_op")
-        return FanOut(_without_weights(source, target), operation, synapses, synapses, is_readout=not source.off_chip)
-
-    def _return(self, source: Population, own_core: Ints) -> FanOut:
-        """Every spike comes back to its own core, whether or not it has a target there."""
-        axon = incidence(np.arange(len(own_core)), own_core, (len(own_core), self.n_endpoints))
-        return FanOut(_without_weights(source, source), "dense_op", axon, operations=0 * axon)
-
-    def _reading_whole_rows(self, fans: list[FanOut]) -> list[FanOut]:
-        """An axon visits every neuron of its core once. The first fan that uses the axon is charged."""
-        charged: list[FanOut] = []
-        for fan in fans:
-            rows = fan.synapses.sign()
-            for earlier in charged:
-                if earlier.has_own_axon == fan.has_own_axon:
-                    rows = rows - rows.multiply(earlier.synapses.sign())
-            charged.append(replace(fan, operations=rows * self.chip.core.max_neurons))
-        return charged
+        """[endpoint, 3]: x, y and the number within the tile. A port comes after the tile's cores."""
+        # A port that carries nothing is put beside a core, so that it does not widen the part of the mesh in use.
+        beside_a_core = tuple(self.mapping.places[0, :2])
+        has_input_packets = any(self.axons[source.name].fans for source in self.deployed.entering)
+        input_tile = self.chip.io.input_tile if has_input_packets else beside_a_core
+        output_tile = self.chip.io.output_tile or beside_a_core
+        port = self.chip.mesh.cores_per_tile
+        return np.vstack([self.mapping.places, (*input_tile, port), (*output_tile, port)])
 
 
-def returning_layers(deployed: DeployedNetwork, chip: Chip) -> list[Population]:
-    """The layers whose every spike takes an input axon of its own core. With one switch for all, it is all or none."""
-    network = deployed.network
-    if not chip.core.closed_loop or all(network[p.source].off_chip for p in deployed.routed):
-        return []
-    return [layer for layer in network.layers if not deployed.sends_values(layer.name)]
+def _axon_table(mapped: MappedNetwork, source: Population) -> AxonTable:
+    deployed, chip = mapped.deployed, mapped.chip
+    endpoint = np.full(source.size, mapped.input_port) if source.off_chip else mapped.mapping.layers[source.name]
+    projections = [p for p in deployed.routed if p.source == source.name and not is_in_bank(deployed, chip, p)]
+    returns = source in returning_layers(deployed, chip)
+
+    labels = [endpoint] if returns else []
+    for projection in projections:
+        # Sources of one class have their zero weights in different places.
+        has_own_zeros = mapped.core.memory.skips_zeros(projection.connectivity)
+        labels.append(np.arange(source.size) if has_own_zeros else projection.connectivity.reach.source_class)
+    row, first_of_row = _shared_rows(labels, source.size)
+    shape = (len(first_of_row), mapped.n_endpoints)
+
+    fans = [_fan_of_projection(mapped, projection, first_of_row) for projection in projections]
+    fans += [_fan_of_bank(mapped, source, target, shape[0]) for target in bank_targets(deployed, chip, source)]
+    if returns:
+        # Every spike comes back to its own core, whether or not it has a target there.
+        to_own_core = incidence(np.arange(shape[0]), endpoint[first_of_row], shape)
+        fans.append(FanOut(_without_weights(source, source), "dense_op", to_own_core, operations=0 * to_own_core))
+    if mapped.core.whole_row:
+        fans = _reading_whole_rows(fans, mapped.core.whole_row)
+
+    is_read_out = source in deployed.leaving and chip.io.output_tile is not None
+    read_out = np.arange(shape[0] if is_read_out else 0)
+    to_output = incidence(read_out, np.full_like(read_out, mapped.output_port), shape)
+    return AxonTable(endpoint, row, tuple(fans), to_output)
+
+
+def _shared_rows(labels: list[Ints], n_neurons: int) -> tuple[Ints, Ints]:
+    """Give one row to the neurons that agree in all their labels. Return each neuron's row, and each row's first."""
+    row = np.zeros(n_neurons, np.int64)
+    first_of_row = np.zeros(1, np.int64)
+    for label in labels:
+        _, first_of_row, row = np.unique(row * n_neurons + label, return_index=True, return_inverse=True)
+    return row, first_of_row
+
+
+def _fan_of_projection(mapped: MappedNetwork, projection: Projection, first_of_row: Ints) -> FanOut:
+    connectivity = projection.connectivity
+    reach = connectivity.reach
+    cores = mapped.mapping.layers[projection.target]
+    synapses = operations = reach.synapses_by_core(cores, mapped.n_endpoints)[reach.source_class[first_of_row]]
+    if mapped.core.memory.skips_zeros(connectivity):
+        operations = connectivity.nonzeros_by_core(cores, mapped.n_endpoints)[first_of_row]
+        if isinstance(connectivity, Kernel) and connectivity.is_listed:
+            # A core that holds none of a neuron's synapses gets none of its packets.
+            operations.eliminate_zeros()
+            synapses = operations
+    operation = mapped.core.operation(connectivity, mapped.deployed.sends_values(projection.source))
+    is_apart = has_own_axon(mapped.deployed, mapped.chip, projection)
+    return FanOut(projection, operation, synapses, operations, has_own_axon=is_apart)
+
+
+def _fan_of_bank(mapped: MappedNetwork, source: Population, target: Population, n_rows: int) -> FanOut:
+    """Return the synapses of a reservoir's bank, in which every event reaches every neuron of the target."""
+    n_neurons = np.bincount(mapped.mapping.layers[target.name], minlength=mapped.n_endpoints)
+    synapses = sparse.csr_array(np.ones((n_rows, 1), np.int64)) @ sparse.csr_array(n_neurons[None])
+    operation = "mac" if mapped.deployed.sends_values(source.name) else "dense_op"
+    return FanOut(_without_weights(source, target), operation, synapses, synapses, is_readout=not source.off_chip)
+
+
+def _reading_whole_rows(fans: list[FanOut], row_length: int) -> list[FanOut]:
+    """Charge each axon of a crossbar for one whole row, in the first fan that uses the axon."""
+    charged: list[FanOut] = []
+    for fan in fans:
+        new_axons = fan.synapses.sign()
+        for earlier in charged:
+            if earlier.has_own_axon == fan.has_own_axon:
+                new_axons = new_axons - new_axons.multiply(earlier.synapses.sign())
+        charged.append(replace(fan, operations=new_axons * row_length))
+    return charged
 
 
 def _without_weights(source: Population, target: Population) -> Projection:
-    """For the synapses that a chip has between two layers whether or not the network does."""
+    """Return an empty projection, to stand for synapses that the chip has whether or not the network does."""
     return Projection(source.name, target.name, Sparse.of(sparse.csr_array((source.size, target.size))))

@@ -13,13 +13,14 @@ from neurosim.deploy.fixed_layouts import (
     in_synapse_memory,
     listed_projections,
     pool_side,
+    returning_layers,
 )
 from neurosim.deploy.schedule import DeployedNetwork, in_loops
 from neurosim.errors import DoesNotFitError
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import RESOURCES
 from neurosim.hardware.synapse_memory import least_bits, least_per_neuron
-from neurosim.mapping.axon_table import MappedNetwork, returning_layers
+from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.mapping.core_mapping import CoreMapping
 from neurosim.mapping.relays import can_relay, with_relays
 from neurosim.mapping.resources import CoreUsage, delay_factors, measure_usage

@@ -14,7 +14,6 @@ from neurosim.deploy.schedule import with_added_layers
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import RESOURCES
-from neurosim.hardware.synapse_memory import row_bits
 from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.mapping.core_mapping import RELAY, CoreMapping
 from neurosim.mapping.resources import measure_usage
@@ -114,7 +113,7 @@ def _find_room(mapped: MappedNetwork, layer: Population, source_of: Ints, reache
     others = others[np.argsort(np.abs(others - centre)[:, :2].sum(axis=1), kind="stable")]
     places = np.vstack([mapping.places, others])[: max(max_cores or mesh.n_cores, mapping.n_cores)]
     usage = measure_usage(mapped)
-    bits = int(row_bits(np.array(1), chip.bits.weight + chip.bits.synapse_index, chip))
+    bits = mapped.core.memory.lone_synapse_bits
     names = ("neurons", "synapse_bits", "input_axons", "output_axons")
     room = np.column_stack([RESOURCES[name].limits(chip, places) for name in names])
     room[: mapping.n_cores] -= np.column_stack([usage[name] for name in names])

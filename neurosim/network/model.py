@@ -1,22 +1,25 @@
 """A network in discrete time: populations of neurons, the projections that join them, and their order."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import networkx as nx
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neurosim.common.arrays import Doubles, Ints, Shape
 from neurosim.common.files import PathLike, write_whole
-from neurosim.network.connectivity import Connectivity, Kernel
+from neurosim.network.connectivity import Connectivity, ImageShape, Kernel
 
 Parameter = float | Doubles
 """One value for the population, or one for each neuron in flat order."""
+
+_Part = TypeVar("_Part", "Population", "Projection")
 
 READOUTS: dict[str, Callable[[Any], Any]] = {
     "sum": lambda series: series.sum(axis=1),
@@ -42,18 +45,19 @@ class Reset(StrEnum):
 
     @property
     def looks_back(self) -> bool:
+        """Whether a step depends on whether the neuron spiked in the step before."""
         return self not in (Reset.ZERO, Reset.SUBTRACT)
 
 
 @dataclass(frozen=True, eq=False)
 class FixedPoint:
-    """Integer state. The neuron's parameters, its bias and its weights are then whole numbers too."""
+    """How a chip keeps a neuron's state in integers. The neuron's parameters and weights are then whole numbers too."""
 
     bits: int
     unit: Parameter
     """What 1 in the state is worth in the trained network."""
     leaks_by_shift: bool
-    """Subtract (1 - decay) v rounded down, and at least 1; else multiply and round towards zero."""
+    """If so, a step takes off (1 - decay) v, rounded down but at least 1. If not, it rounds decay * v towards 0."""
     current_decays_after_input: bool
     potential_wraps: bool
     current_wraps: bool
@@ -61,7 +65,7 @@ class FixedPoint:
 
 @dataclass(frozen=True, eq=False)
 class Neuron:
-    """One step, with `x` the weighted input plus the bias:
+    """A leaky integrate-and-fire neuron. With `x` the weighted input plus the bias, each step does this:
 
         i = syn_decay * i + syn_gain * x        only with a `syn_decay`; i then replaces x
         v = decay * v + leak + gain * x
@@ -91,12 +95,13 @@ class Neuron:
     takes_max: bool = False
     """A max pool: pass on the largest of the arriving spike counts or values."""
     fixed_point: FixedPoint | None = None
+    """None if the state is in floating point."""
 
 
 HOLDER = Neuron(decay=0.0)
-"""It passes on the sum of its inputs as a real value, and keeps nothing."""
+"""A neuron that passes on the sum of its inputs as a real value, and keeps nothing."""
 COUNTER = Neuron(decay=0.0, threshold=1.0, fires_at_threshold=True, multi_spike=True)
-"""It passes on as many spikes as it gets, and keeps nothing."""
+"""A neuron that passes on as many spikes as it gets, and keeps nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +114,7 @@ class Population:
     biases: Mapping[int, Doubles] = field(default_factory=dict)
     """Constant inputs, keyed by the step in which each starts to act."""
     max_spikes: int | None = None
-    """In one step of one neuron."""
+    """The most spikes that one neuron may send in one step."""
     is_added: bool = False
     """Its neurons were not trained. It is a max pool, holds a sum on its way to other layers, or relays spikes."""
     on_host: bool = False
@@ -117,7 +122,13 @@ class Population:
     compartments: int = 1
     """How many of the chip's own neurons make one of this layer's."""
     self_synapses: int = 0
-    """Through which each neuron's spikes act on its own compartments."""
+    """How many synapses carry each neuron's spikes back to its own compartments."""
+
+    @property
+    def model(self) -> Neuron:
+        """The `neuron` of a population that is known not to be an input."""
+        assert self.neuron is not None
+        return self.neuron
 
     @property
     def takes_max(self) -> bool:
@@ -142,16 +153,19 @@ class Population:
 
     @property
     def off_chip(self) -> bool:
-        """Its events reach the chip through the input port, if at all."""
+        """Whether its events reach the chip through the input port, if at all."""
         return self.is_input or self.on_host
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """The synapses from one population to another that have one delay."""
+
     source: str
     target: str
     connectivity: Connectivity
     delay: int = 0
+    """In steps. With 0, the target gets a spike in the step in which it is sent."""
     weighted: bool = True
     """False for a plain or scaled wire, which has no layer of weights behind it."""
     stages: tuple[str, ...] = ()
@@ -159,12 +173,19 @@ class Projection:
     is_added: bool = False
     """It has no trained weights, and only leads into or out of an added layer."""
 
+    @property
+    def route(self) -> tuple[str, str]:
+        return self.source, self.target
+
+    def with_weights(self, weights: ArrayLike) -> "Projection":
+        return replace(self, connectivity=self.connectivity.with_weights(weights))
+
 
 class Operand(NamedTuple):
     """The values that a trained layer reads."""
 
     source: str
-    """A population."""
+    """The name of a population."""
     pooled_to: tuple[int, int] | None = None
     """The rows and columns that pools on the way have left of it."""
 
@@ -175,8 +196,10 @@ class TrainedLayer:
 
     name: str
     target: str
+    """The population that it feeds."""
     weights: int
     macs: int
+    """In one pass of an ANN, like `adds`."""
     adds: int
     geometry: Mapping[str, int] = field(default_factory=dict)
     """Its channels, sides, stride and so on, for chips that limit them."""
@@ -185,10 +208,43 @@ class TrainedLayer:
     is_weighted: bool = True
     """False for a pool."""
 
+    @property
+    def is_pool(self) -> bool:
+        return "pool_side" in self.geometry
+
+    @property
+    def is_convolution(self) -> bool:
+        return "kernel_side" in self.geometry
+
+
+class ExampleInput(NamedTuple):
+    """The input with which a PyTorch model was imported."""
+
+    shape: Shape
+    layout: str | None
+    """Which axis counts the steps, as `load_data` names it. None if the model leaves that open."""
+    has_steps: bool = True
+    """False if it was a single step."""
+
+
+@dataclass(frozen=True)
+class DataDefaults:
+    """What a network remembers of its data, so that later data is read in the same way."""
+
+    kind: str | None = None
+    """The kind of data that it was trained on: "events", "frames" or "series"."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The options of `load_data` for data of that kind."""
+    example: ExampleInput | None = None
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Inputs come first in `populations`, and a projection without delay always points forwards."""
+    """Populations and the projections between them.
+
+    The populations are in the order in which a step updates them: the inputs come first, and a projection without
+    delay always points forwards. Change them and the projections only through `rewritten` or `replacing`.
+    """
 
     populations: tuple[Population, ...] = field(repr=False)
     projections: tuple[Projection, ...] = field(repr=False)
@@ -198,8 +254,10 @@ class Network:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     """How the file was read; every result repeats it."""
     notes: tuple[str, ...] = ()
-    tree: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The NIR graph that it was read from."""
+    tree: Mapping[str, Any] = field(default_factory=dict, repr=False)  # WRAPPER
+    data_defaults: DataDefaults = field(default=DataDefaults(), compare=False, repr=False)
+    nir_graph: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """The graph that it was read from, which only `save` uses. A rewritten network has none."""
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write a NIR file that carries its conventions, and so opens without naming its framework."""
@@ -208,13 +266,25 @@ class Network:
 
         return write_whole(Path(path), file_content(self), overwrite)
 
+    def rewritten(self, populations: Iterable[Population], projections: Iterable[Projection]) -> "Network":
+        """Return the network with other populations and projections, which must be in step order."""
+        return replace(self, populations=tuple(populations), projections=tuple(projections), nir_graph=None)
+
+    def replacing(self, changes: Mapping[_Part, _Part]) -> "Network":
+        """Return the network with some populations or projections exchanged; itself if there are no changes."""
+        if not changes:
+            return self
+        new: Mapping[Any, Any] = changes
+        return self.rewritten((new.get(p, p) for p in self.populations), (new.get(p, p) for p in self.projections))
+
     @property
     def readout(self) -> str:
-        """One of the `READOUTS`."""
+        """A key of `READOUTS`."""
         return self.conventions.get("readout") or "sum"
 
     @cached_property
     def index(self) -> dict[str, int]:
+        """Each population's position, by its name."""
         return {population.name: i for i, population in enumerate(self.populations)}
 
     def __getitem__(self, name: str) -> Population:
@@ -226,9 +296,11 @@ class Network:
 
     @property
     def input_shape(self) -> Shape:
-        """Several inputs take their values side by side, in the order of their names."""
+        """The shape of one step's input. Several inputs take their values side by side, in the order of their names."""
         inputs = self.inputs
-        return inputs[0].shape if len(inputs) == 1 else (sum(population.size for population in inputs),)
+        if len(inputs) == 1:
+            return inputs[0].shape
+        return (sum(population.size for population in inputs),)
 
     @property
     def layers(self) -> list[Population]:
@@ -241,17 +313,18 @@ class Network:
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each population begins when all neurons are numbered in a row, and then their count."""
+        """Where each population begins when all neurons are numbered in a row, followed by their total."""
         return np.cumsum([0, *(population.size for population in self.populations)])
+
+    def span(self, name: str) -> slice:
+        """Return the population's neurons, when all neurons are numbered in a row."""
+        i = self.index[name]
+        return slice(int(self.starts[i]), int(self.starts[i + 1]))
 
     @cached_property
     def spike_bits(self) -> Ints:
         """For each population, what one of its spikes takes of the model's memory."""
         return np.array([0 if p.off_chip or p.is_added else p.address_bits for p in self.populations])
-
-    def span(self, name: str) -> slice:
-        i = self.index[name]
-        return slice(int(self.starts[i]), int(self.starts[i + 1]))
 
     def into(self, name: str) -> list[Projection]:
         return self._incoming.get(name, [])
@@ -263,55 +336,82 @@ class Network:
             incoming.setdefault(projection.target, []).append(projection)
         return incoming
 
+    @cached_property
+    def wiring(self) -> "nx.DiGraph[str]":
+        """The populations' names, with an edge wherever there is a projection. It must not be changed."""
+        return _wiring(self.index, self.projections)
+
+    @cached_property
+    def loops(self) -> dict[str, int]:
+        """The populations that lie on a loop. Two have the same number if one loop passes through both."""
+        components = nx.strongly_connected_components(self.wiring)
+        component = {name: i for i, names in enumerate(components) for name in names}
+        return {p.source: component[p.source] for p in self.projections if component[p.source] == component[p.target]}
+
+    def is_on_loop(self, projection: Projection) -> bool:
+        return projection.source in self.loops and self.loops[projection.source] == self.loops.get(projection.target)
+
     def trained_into(self, layers: Sequence[Population]) -> list[TrainedLayer]:
+        """Return the trained layers that feed these populations."""
         names = {layer.name for layer in layers}
         return [trained for trained in self.trained_layers if trained.target in names]
 
-    def channels_and_pixels(self, name: str) -> tuple[int, int]:
-        """The population as an image, as the first convolution onto it sees it."""
+    def stages_of(self, projection: Projection) -> list[TrainedLayer]:
+        """Return the trained layers of which the projection is made, in order."""
+        by_name = {trained.name: trained for trained in self.trained_layers}
+        return [by_name[name] for name in projection.stages]
+
+    def image_shape(self, name: str) -> ImageShape:
+        """Return the population as the first convolution onto it sees it. Without one, each neuron is a channel."""
         for projection in self.into(name):
             kernel = projection.connectivity
             if isinstance(kernel, Kernel) and kernel.target_pixels > 1:
-                return kernel.target_shape[0], kernel.target_pixels
-        return self[name].size, 1
+                return kernel.target_shape
+        return self[name].size, 1, 1
+
+    def channels_and_pixels(self, name: str) -> tuple[int, int]:
+        channels, height, width = self.image_shape(name)
+        return channels, height * width
 
 
 def in_step_order(
-    populations: Sequence[Population], projections: Sequence[Projection]
+    populations: Iterable[Population], projections: Sequence[Projection]
 ) -> tuple[tuple[Population, ...], tuple[Projection, ...]]:
-    """Meet the invariants of `Network`.
+    """Return the populations in the order that a `Network` needs, and the projections as that order needs them.
 
-    A loop without any delay gets one step of it where it turns back towards the input, as in every
-    training framework.
+    A loop without any delay gets one step of it where it turns back towards the input, as in every training framework.
     """
     by_name = {population.name: population for population in populations}
-    everything: nx.DiGraph[str] = nx.DiGraph()
-    everything.add_nodes_from(by_name)
-    instant = everything.copy()
-    everything.add_edges_from((p.source, p.target) for p in projections)
-    instant.add_edges_from((p.source, p.target) for p in projections if p.delay == 0)
     inputs = [name for name, population in by_name.items() if population.is_input]
-    distance = {name: i for i, layer in enumerate(nx.bfs_layers(everything, inputs)) for name in layer}
+    rings = nx.bfs_layers(_wiring(by_name, projections), inputs)
+    distance = {name: i for i, ring in enumerate(rings) for name in ring}
 
-    def rank(name: str) -> tuple[int, str]:
+    def nearest_to_input(name: str) -> tuple[int, str]:
         return distance.get(name, len(by_name)), name
 
+    instant = _wiring(by_name, (projection for projection in projections if projection.delay == 0))
     while not nx.is_directed_acyclic_graph(instant):
-        instant.remove_edge(*min(nx.find_cycle(instant), key=lambda edge: rank(edge[1])))
-    ordered = tuple(by_name[name] for name in nx.lexicographical_topological_sort(instant, key=rank))
-    closed = [p if p.delay or instant.has_edge(p.source, p.target) else replace(p, delay=1) for p in projections]
-    return ordered, tuple(_one_image_per_target(closed))
+        turning_back = min(nx.find_cycle(instant), key=lambda edge: nearest_to_input(edge[1]))
+        instant.remove_edge(*turning_back)
+    order = nx.lexicographical_topological_sort(instant, key=nearest_to_input)
+    delayed = [p if p.delay or instant.has_edge(*p.route) else replace(p, delay=1) for p in projections]
+    return tuple(by_name[name] for name in order), tuple(_with_one_image_per_target(delayed))
 
 
-def _one_image_per_target(projections: list[Projection]) -> list[Projection]:
-    """A population is laid out as one image, so a convolution that sees another becomes sparse."""
+def _wiring(names: Iterable[str], projections: Iterable[Projection]) -> "nx.DiGraph[str]":
+    wiring: nx.DiGraph[str] = nx.DiGraph()
+    wiring.add_nodes_from(names)
+    wiring.add_edges_from(projection.route for projection in projections)
+    return wiring
+
+
+def _with_one_image_per_target(projections: list[Projection]) -> Iterable[Projection]:
+    """Make a convolution sparse if it sees its target as another image than the first convolution onto it does."""
     pixels: dict[str, int] = {}
-    settled = []
     for projection in projections:
         kernel = projection.connectivity
         if isinstance(kernel, Kernel) and not kernel.is_dense:
-            seen = pixels.setdefault(projection.target, kernel.target_pixels)
-            if seen != kernel.target_pixels:
+            pixels.setdefault(projection.target, kernel.target_pixels)
+            if kernel.target_pixels != pixels[projection.target]:
                 projection = replace(projection, connectivity=kernel.to_sparse())
-        settled.append(projection)
-    return settled
+        yield projection

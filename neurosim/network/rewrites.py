@@ -42,6 +42,9 @@ class Rewriter:
         populations, projections = in_step_order(list(self.populations.values()), self.projections)
         return replace(original, populations=populations, projections=projections, trained_layers=self._still_trained())
 
+    def __getitem__(self, name: str) -> Population:
+        return self.populations[name]
+
     def into(self, name: str) -> list[Projection]:
         return [projection for projection in self.projections if projection.target == name]
 
