@@ -4,15 +4,15 @@ import numpy as np
 
 import neurosim
 from neurosim.cost.ann_input import AnnInput
+from neurosim.cost.breakdown import price_run
+from neurosim.cost.counts import count_events
 from neurosim.deploy.deployment import deploy
 from neurosim.engine.activity import simulate
 from neurosim.engine.noc.simulator import NocModel
 from neurosim.experiment.config import network_and_inputs
-from neurosim.experiment.stages import cost_fields, size_fields
-from neurosim.hardware.loader import with_parsed_values
 from neurosim.hardware.sections import EnergySection
 from neurosim.mapping.checker import check_mapping
-from neurosim.results.schema import Result
+from neurosim.results.schema import RunFigures
 from tests.graphs import mlp
 
 UNITS = {f"energy.{event}": "J" for event in EnergySection.model_fields} | {"power.idle": "W", "power.per_cycle": "J"}
@@ -22,12 +22,13 @@ UNITS |= {"sram.energy_per_bit": "J", "sram.leakage_per_bit": "W", "sram.area_pe
 def test_arrays_of_prices_give_what_each_price_gives():
     network, inputs = network_and_inputs(mlp(2, 3).load(), np.ones((2, 3, 2), np.uint8))
     chips = [neurosim.load_hardware("generic", {key: f"{n} {unit}" for key, unit in UNITS.items()}) for n in (0, 3)]
-    both = with_parsed_values(chips[0], dict.fromkeys(UNITS, np.array([0.0, 3.0])))
+    both = dict.fromkeys(UNITS, np.array([0.0, 3.0]))
     pipeline, mapping = deploy(network, chips[0], False).deployed, neurosim.map_network(network, "generic")
-    fitted = check_mapping(pipeline, both, mapping)
+    fitted = check_mapping(pipeline, chips[0], mapping)
     activity, (timing,) = simulate(pipeline, inputs, 1, None, NocModel(fitted.mapped, "cycle"))
-    costs = cost_fields(fitted, activity, timing, AnnInput.of(network, inputs), with_cores=False)
-    together = Result.model_construct(**costs | size_fields(inputs, activity)).flat()
+    counts = count_events(fitted.mapped, activity)
+    costs = price_run(fitted, activity, counts, timing, AnnInput.of(network, inputs), values=both, with_cores=False)
+    together = RunFigures.model_construct(**dict(costs)).flat()
     for i, chip in enumerate(chips):
         alone = neurosim.run(network, inputs.data, chip, mapping=mapping).flat()
         own = {key: value[i] if isinstance(value, np.ndarray) else value for key, value in together.items()}

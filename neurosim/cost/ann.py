@@ -109,6 +109,11 @@ class AnnWorkload:
         """For a mean sample, as stated."""
         return self.mean_passes(self.pass_range.stated)
 
+    @property
+    def has_open_passes(self) -> bool:
+        """Whether the number of passes depends on something that nobody has said."""
+        return self.mean_passes(self.pass_range.fewest) != self.mean_passes(self.pass_range.most)
+
     def mean_passes(self, passes: Passes) -> float:
         mean = self.data.mean_passes(passes) if self.data else 1.0
         return int(mean) if mean.is_integer() else mean

@@ -1,9 +1,6 @@
-"""A run's counts, energy and memory: for the whole network, for each layer, for each core and for the host."""
+"""A run's counts, energy, time and memory: for the whole network, for each layer, for each core and for the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,17 +8,18 @@ from neurosim.common.arrays import Ints
 from neurosim.cost.ann import AnnWorkload
 from neurosim.cost.ann_input import AnnInput
 from neurosim.cost.ann_verdict import SnnRun, ann_baseline
-from neurosim.cost.counts import EventCounts, reported_counts
-from neurosim.cost.energy import EventPrices
+from neurosim.cost.counts import EventCounts, events_of, reported_counts, trained_operations
+from neurosim.cost.energy import EventPrices, PriceValues
 from neurosim.cost.uncertainty import LatencyEstimate, TimeBreakdown, assess_trust
 from neurosim.engine.activity import Activity
 from neurosim.engine.noc.simulator import STALL_CYCLES, STALLS, Timing
-from neurosim.hardware.sections import BitsSection
+from neurosim.hardware.topology import Topology
 from neurosim.mapping.axon_table import MappedNetwork
-from neurosim.mapping.resources import CoreUsage
-from neurosim.network.model import Network, Population
+from neurosim.mapping.checker import FittedNetwork
+from neurosim.network.model import Population
 from neurosim.results.schema import (
     CoreResult,
+    Costs,
     Energy,
     Host,
     HostWork,
@@ -33,96 +31,27 @@ from neurosim.results.schema import (
     Trust,
 )
 
-
-def model_memory(
-    network: Network, layers: Sequence[Population], peak_spikes: dict[str, int], bits: BitsSection
-) -> Memory:
-    """`peak_spikes` holds each layer's spikes in the network's busiest step."""
-    trained_neurons = [layer for layer in layers if not layer.is_added]
-    return Memory(
-        weights=sum(trained.weights for trained in network.trained_into(layers)) * bits.weight,
-        potentials=sum(layer.size for layer in trained_neurons) * bits.potential,
-        spikes=sum(peak_spikes[layer.name] * layer.address_bits for layer in trained_neurons),
-    )
-
-
-def core_memory(mapped: MappedNetwork, usage: CoreUsage) -> list[Memory]:
-    chip = mapped.chip
-    states = np.zeros(mapped.mapping.n_cores, np.int64)
-    for layer in mapped.deployed.network.layers:
-        has_current = layer.neuron is not None and layer.neuron.syn_decay is not None
-        np.add.at(states, mapped.mapping.layers[layer.name], layer.compartments + has_current)
-    return [
-        Memory(
-            weights=synapse_bits,
-            potentials=n_states * chip.bits.potential,
-            spikes=chip.noc.buffer_packets * max(axons - 1, 0).bit_length(),
-        )
-        for synapse_bits, n_states, axons in zip(
-            usage["synapse_bits"].tolist(), states.tolist(), usage["input_axons"].tolist(), strict=True
-        )
-    ]
-
-
-# The work of the layers on the host. It is counted, but no price is known for it.
-
-
 LAYER_COUNTS = ("spikes", "synaptic_ops", "macs", "neuron_updates")
+"""What is counted for a layer on the host. No price is known for any of it."""
 PORT_COUNTS = ("events_to_chip", "events_from_chip")
+"""The spikes, or real values that are not zero, which pass between the host's layers and the chip's."""
 
 
-def host_work(activity: Activity, memory: Memory) -> Host | None:
-    """None if the chip runs every layer."""
-    layers = {layer.name: _work_of(layer, activity) for layer in activity.deployed.network.host_layers}
-    if not layers:
-        return None
-    counts = {name: sum(work.counts[name] for work in layers.values()) for name in LAYER_COUNTS}
-    counts |= _port_events(activity)
-    return Host(
-        neurons=sum(work.neurons for work in layers.values()),
-        weights=sum(work.weights for work in layers.values()),
-        counts=counts,
-        per_sample=_means(counts, activity),
-        memory_bits=memory,
-        layers=layers,
-    )
+def price_run(
+    fitted: FittedNetwork,
+    activity: Activity,
+    counts: EventCounts,
+    timing: Timing,
+    ann_input: AnnInput,
+    *,
+    values: PriceValues | None = None,
+    with_cores: bool = True,
+) -> Costs:
+    """Return what a run costs. The `timing` is that of all the samples, or of a random draw of them.
 
-
-def _work_of(layer: Population, activity: Activity) -> HostWork:
-    deployed = activity.deployed
-    network = deployed.network
-    counts = {
-        "spikes": 0 if deployed.sends_values(layer.name) or layer.is_added else _events(layer, activity),
-        "synaptic_ops": 0,
-        "macs": 0,
-        "neuron_updates": layer.size * (activity.frames - activity.samples * deployed.depth),
-    }
-    for projection in network.into(layer.name):
-        if not deployed.is_current(projection) and not projection.is_added:
-            operations = activity.events[network.span(projection.source)] @ projection.connectivity.fan_out()
-            counts["macs" if deployed.sends_values(projection.source) else "synaptic_ops"] += int(operations)
-    weights = sum(trained.weights for trained in network.trained_into([layer]))
-    return HostWork(neurons=layer.size, weights=weights, counts=counts, per_sample=_means(counts, activity))
-
-
-def _port_events(activity: Activity) -> dict[str, int]:
-    """The spikes, or real values that are not zero, which pass between the host's layers and the chip's."""
-    deployed = activity.deployed
-    network = deployed.network
-    senders = [source for source in deployed.entering if source.on_host]
-    read = {p.source for layer in network.host_layers for p in network.into(layer.name)}
-    return {
-        "events_to_chip": sum(_events(layer, activity) for layer in senders),
-        "events_from_chip": sum(_events(layer, activity) for layer in network.layers if layer.name in read),
-    }
-
-
-def _events(population: Population, activity: Activity) -> int:
-    return int(activity.events[activity.deployed.network.span(population.name)].sum())
-
-
-def _means(counts: dict[str, int], activity: Activity) -> dict[str, float]:
-    return {name: total / activity.samples for name, total in counts.items()}
+    Where `values` has arrays in place of some of the chip's prices, each figure that follows from them is an array.
+    """
+    return _PricedRun(fitted, activity, counts, timing, ann_input, values or {}).costs(with_cores)
 
 
 def ann_workload(mapped: MappedNetwork, ann_input: AnnInput) -> AnnWorkload:
@@ -132,154 +61,209 @@ def ann_workload(mapped: MappedNetwork, ann_input: AnnInput) -> AnnWorkload:
     return AnnWorkload.of(deployed.origin or deployed.network, mapped.chip, ann_input, float(paced_s))
 
 
-@dataclass(frozen=True)
-class CostBreakdown:
-    mapped: MappedNetwork
-    usage: CoreUsage
-    activity: Activity
-    counts: EventCounts
-    timing: Timing
-    """Of all the samples, or of a random draw of them."""
-    ann_input: AnnInput
+class _PricedRun:
+    """A run with its prices and its latency, from which each part of its `Costs` is built."""
 
-    @property
-    def samples(self) -> int:
-        return self.activity.samples
+    def __init__(
+        self,
+        fitted: FittedNetwork,
+        activity: Activity,
+        counts: EventCounts,
+        timing: Timing,
+        ann_input: AnnInput,
+        values: PriceValues,
+    ) -> None:
+        self.fitted = fitted
+        self.activity = activity
+        self.counts = counts
+        self.timing = timing
+        self.values = values
+        self.chip = fitted.mapped.chip
+        self.deployed = fitted.mapped.deployed
+        self.network = self.deployed.network
+        self.n_cores = fitted.mapping.n_cores
+        self.prices = EventPrices.of(self.chip, fitted.mapping, values)
+        self.ann = ann_workload(fitted.mapped, ann_input)
 
-    @cached_property
-    def _draw(self) -> LatencyEstimate:
-        chip = self.mapped.chip
-        timing = self.timing
-        shortest_step = max(chip.barrier_cycles(self.mapped.mapping.n_tiles), chip.tick_cycles())
-        return LatencyEstimate(
-            timing.sample_cycles, timing.sample_frames, self.samples, self.activity.frames, shortest_step
+        shortest_step = max(self.chip.barrier_cycles(fitted.mapping.n_tiles), self.chip.tick_cycles())
+        self.draw = LatencyEstimate(
+            timing.sample_cycles, timing.sample_frames, activity.samples, activity.frames, shortest_step
         )
-
-    @cached_property
-    def latency_s(self) -> float:
-        return self._draw.mean_cycles * self.mapped.chip.clock
-
-    @cached_property
-    def prices(self) -> EventPrices:
-        return EventPrices.of(self.mapped.chip, self.mapped.mapping)
-
-    @cached_property
-    def _peak_spikes(self) -> dict[str, int]:
-        return dict(zip(self.mapped.deployed.network.index, self.activity.outcome.peak_spikes.tolist(), strict=True))
-
-    @cached_property
-    def _ann(self) -> AnnWorkload:
-        return ann_workload(self.mapped, self.ann_input)
-
-    @cached_property
-    def _held(self) -> dict[str, Ints]:
-        """For each layer, its neurons on each core."""
-        mapping = self.mapped.mapping
-        return {name: np.bincount(cores, minlength=mapping.n_cores) for name, cores in mapping.layers.items()}
-
-    @cached_property
-    def _compartments(self) -> Ints:
-        """Of all layers, on each core. The memory that a core sets aside for them may be more."""
-        layers = self.mapped.deployed.network.layers
-        total: Ints = np.sum([self._held[layer.name] * layer.compartments for layer in layers], axis=0)
-        return total
-
-    def result_fields(self, with_cores: bool = True) -> dict[str, Any]:
-        network, chip = self.mapped.deployed.network, self.mapped.chip
-        n_cores = self.mapped.mapping.n_cores
-        extra = self._stalls(self.timing.endpoints.sum(axis=0)) | {"overruns": self._draw.total(self.timing.overruns)}
-        whole = self._counted(self.counts.total(), n_cores, extra)
-        budget = TimeBreakdown(self.mapped, self.counts, self.timing, self._draw)
-        shares, trusted = budget.shares(), assess_trust(budget)
-        return dict(whole) | {
-            "cores_used": n_cores,
-            "cores_available": chip.system.n_cores,
-            "latency_s": self.latency_s,
-            "timed": self._timed(),
-            "throughput_per_s": 1 / self.latency_s if self.latency_s else None,
-            "power_w": self.prices.power(whole.energy_j, n_cores, self.latency_s),
-            "time_shares": shares,
-            "trust": trusted,
-            "area_mm2": self.prices.area_mm2(n_cores),
-            "memory_bits": model_memory(network, network.layers, self._peak_spikes, chip.bits),
-            "ann": ann_baseline(self._ann, self._snn(whole.energy_j, trusted, shares)),
-            "layers": {layer.name: self._layer(layer) for layer in network.layers},
-            "inputs": {source.name: self._input(source) for source in network.populations if self._is_input(source)},
-            "host": host_work(self.activity, model_memory(network, network.host_layers, self._peak_spikes, chip.bits)),
-            "cores": self._cores() if with_cores else [],
+        self.latency_s = self.draw.mean_cycles * self.chip.clock
+        self.neurons_by_core = {
+            name: np.bincount(cores, minlength=self.n_cores) for name, cores in fitted.mapping.layers.items()
         }
 
-    def _timed(self) -> TimedSamples:
-        events, n_cores = self.counts.total(), self.mapped.mapping.n_cores
-        low, high = (cycles * self.mapped.chip.clock for cycles in self._draw.interval)
-        least, most = (self.prices.energy(events, self.samples, n_cores, end).total for end in (low, high))
-        energy = None if least is None or most is None else Interval(low=least, high=most)
-        return TimedSamples(samples=len(self._draw.cycles), latency_s=Interval(low=low, high=high), energy_j=energy)
-
-    def _snn(self, energy: Energy, trusted: Trust, shares: dict[str, float]) -> SnnRun:
-        events = {event: total / self.samples for event, total in self.counts.total().items()}
-        # Under a fixed tick, less traffic only means more waiting.
-        is_paced = self.mapped.chip.sync.tick is not None
-        traffic = 0 if is_paced else shares["synapse_units"] + shares["network"]
-        return SnnRun(
-            events,
-            self.prices,
-            energy,
-            trusted.energy_j,
-            traffic,
-            self.activity.mean_steps,
-            self.activity.mean_chip_steps,
-            self.mapped.mapping.n_cores,
-            self.activity.is_silent(),
+    def costs(self, with_cores: bool) -> Costs:
+        timed_counts = self._stalls(self.timing.endpoints.sum(axis=0))
+        timed_counts["overruns"] = self.draw.total(self.timing.overruns)
+        whole = self._priced(self.counts.total(), self.n_cores, **timed_counts)
+        time = TimeBreakdown(self.fitted.mapped, self.counts, self.timing, self.draw)
+        trust = assess_trust(time, self.values)
+        return Costs(
+            **dict(whole),
+            samples=self.activity.samples,
+            steps=self.activity.steps,
+            mean_steps=self.activity.mean_steps,
+            chip_steps=self.activity.chip_steps,
+            cores_used=self.n_cores,
+            cores_available=Topology.of(self.chip).n_cores,
+            fit=self.fitted.fit,
+            latency_s=self.latency_s,
+            timed=self._timed_samples(),
+            throughput_per_s=1 / self.latency_s if self.latency_s else None,
+            time_shares=time.shares(),
+            power_w=self.prices.power(whole.energy_j, self.n_cores, self.latency_s),
+            area_mm2=self.prices.area_mm2(self.n_cores),
+            trust=trust,
+            memory_bits=self._model_memory(self.network.layers),
+            ann=ann_baseline(self.ann, self._snn_run(whole.energy_j, trust, time.shares()), self.values),
+            layers=self._layers(),
+            inputs=self._inputs(),
+            host=self._host(),
+            cores=self._cores() if with_cores else [],
         )
 
-    def _counted(self, events: dict[str, int], cores: float, extra: dict[str, int]) -> PricedCounts:
-        counts = reported_counts(events) | extra
-        return PricedCounts(
-            counts=counts,
-            per_sample={name: total / self.samples for name, total in counts.items()},
-            energy_j=self.prices.energy(events, self.samples, cores, self.latency_s),
-        )
+    def _priced(self, events: dict[str, int], cores: float, **timed_counts: int) -> PricedCounts:
+        counts = reported_counts(events) | timed_counts
+        energy = self.prices.energy(events, self.activity.samples, cores, self.latency_s)
+        return PricedCounts(counts=counts, per_sample=self._per_sample(counts), energy_j=energy)
+
+    def _per_sample(self, counts: dict[str, int]) -> dict[str, float]:
+        return {name: total / self.activity.samples for name, total in counts.items()}
 
     def _stalls(self, stalls: Ints) -> dict[str, int]:
-        return {"stalls": self._draw.total(stalls[STALLS]), "stall_cycles": self._draw.total(stalls[STALL_CYCLES])}
+        return {"stalls": self.draw.total(stalls[STALLS]), "stall_cycles": self.draw.total(stalls[STALL_CYCLES])}
 
-    def _is_input(self, source: Population) -> bool:
-        return source.is_input or source in self.mapped.deployed.entering
-
-    def _input(self, source: Population) -> PricedCounts:
-        return self._counted(self.counts.of_population(self.mapped.deployed.network.index[source.name]), 0, {})
-
-    def _layer(self, layer: Population) -> LayerResult:
-        deployed, bits, held = self.mapped.deployed, self.mapped.chip.bits, self._held[layer.name]
-        events = self.counts.of_population(deployed.network.index[layer.name])
-        # Layers that share a core share its idle power, by their numbers of neurons.
-        counted = self._counted(events, float((held * layer.compartments / self._compartments).sum()), {})
-        return LayerResult(
-            **dict(counted),
-            neurons=layer.size,
-            cores=int(np.count_nonzero(held)),
-            depth=deployed.depths[layer.name],
-            spikes=events["trained_spike"] + events["added_spike"],
-            added=layer.is_added,
-            memory_bits=model_memory(deployed.network, [layer], self._peak_spikes, bits),
-            ann=self._ann.cost([layer.name]),
+    def _timed_samples(self) -> TimedSamples:
+        events = self.counts.total()
+        shortest, longest = (cycles * self.chip.clock for cycles in self.draw.interval)
+        least = self.prices.energy(events, self.activity.samples, self.n_cores, shortest).total
+        most = self.prices.energy(events, self.activity.samples, self.n_cores, longest).total
+        return TimedSamples(
+            samples=len(self.draw.cycles),
+            latency_s=Interval(low=shortest, high=longest),
+            energy_j=None if least is None or most is None else Interval(low=least, high=most),
         )
 
-    def _cores(self) -> list[CoreResult]:
-        cores = []
-        for index, memory in enumerate(core_memory(self.mapped, self.usage)):
-            x, y, number = self.mapped.places[index].tolist()
-            events = self.counts.of_endpoint(index)
-            core = CoreResult(
-                x=x,
-                y=y,
-                core=number,
-                layers={name: held[index] for name, held in self._held.items() if held[index]},
-                usage={resource: need[index] for resource, need in self.usage.items()},
-                memory_bits=memory,
-                counts=reported_counts(events) | self._stalls(self.timing.endpoints[index]),
-                energy_j=self.prices.energy(events, self.samples, 1, self.latency_s),
+    def _snn_run(self, energy: Energy, trust: Trust, time_shares: dict[str, float]) -> SnnRun:
+        # Under a fixed tick, less traffic only means more waiting.
+        traffic_share = 0 if self.chip.sync.tick else time_shares["synapse_units"] + time_shares["network"]
+        return SnnRun(
+            events=self._per_sample(self.counts.total()),
+            prices=self.prices,
+            energy=energy,
+            certainty=trust.energy_j,
+            traffic_share=traffic_share,
+            steps=self.activity.mean_steps,
+            chip_steps=self.activity.mean_chip_steps,
+            cores_used=self.n_cores,
+            is_silent=self.activity.is_silent(),
+        )
+
+    def _model_memory(self, layers: Sequence[Population]) -> Memory:
+        """Return the bits that some layers need on any chip of these widths, with the spikes of the busiest step."""
+        trained_layers = [layer for layer in layers if not layer.is_added]
+        peak_spikes = self.activity.outcome.peak_spikes
+        index = self.network.index
+        return Memory(
+            weights=self._n_weights(layers) * self.chip.bits.weight,
+            potentials=sum(layer.size for layer in trained_layers) * self.chip.bits.potential,
+            spikes=sum(int(peak_spikes[index[layer.name]]) * layer.address_bits for layer in trained_layers),
+        )
+
+    def _n_weights(self, layers: Sequence[Population]) -> int:
+        return sum(trained.weights for trained in self.network.trained_into(layers))
+
+    def _inputs(self) -> dict[str, PricedCounts]:
+        return {
+            source.name: self._priced(self.counts.of_population(index), cores=0)
+            for index, source in enumerate(self.network.populations)
+            if source.is_input or source in self.deployed.entering
+        }
+
+    def _layers(self) -> dict[str, LayerResult]:
+        compartments = {
+            layer.name: self.neurons_by_core[layer.name] * layer.compartments for layer in self.network.layers
+        }
+        all_compartments = sum(compartments.values())
+        results = {}
+        for layer in self.network.layers:
+            events = self.counts.of_population(self.network.index[layer.name])
+            # Layers that share a core share its idle power, by their numbers of compartments.
+            share_of_cores = float((compartments[layer.name] / all_compartments).sum())
+            results[layer.name] = LayerResult(
+                **dict(self._priced(events, share_of_cores)),
+                neurons=layer.size,
+                cores=int(np.count_nonzero(self.neurons_by_core[layer.name])),
+                depth=self.deployed.depths[layer.name],
+                spikes=events["spikes"] + events["added_spikes"],
+                added=layer.is_added,
+                memory_bits=self._model_memory([layer]),
+                ann=self.ann.cost([layer.name]),
             )
-            cores.append(core)
-        return cores
+        return results
+
+    def _cores(self) -> list[CoreResult]:
+        n_states = sum(self.neurons_by_core[layer.name] * _states_per_neuron(layer) for layer in self.network.layers)
+        return [self._core(index, states) for index, states in enumerate(np.asarray(n_states).tolist())]
+
+    def _core(self, index: int, n_states: int) -> CoreResult:
+        x, y, number = self.fitted.mapping.places[index].tolist()
+        events = self.counts.of_endpoint(index)
+        usage = {resource: int(needs[index]) for resource, needs in self.fitted.usage.items()}
+        axon_address_bits = max(usage["input_axons"] - 1, 0).bit_length()
+        return CoreResult(
+            x=x,
+            y=y,
+            core=number,
+            layers={name: neurons[index] for name, neurons in self.neurons_by_core.items() if neurons[index]},
+            usage=usage,
+            memory_bits=Memory(
+                weights=usage["synapse_bits"],
+                potentials=n_states * self.chip.bits.potential,
+                spikes=self.chip.noc.buffer_packets * axon_address_bits,
+            ),
+            counts=reported_counts(events) | self._stalls(self.timing.endpoints[index]),
+            energy_j=self.prices.energy(events, self.activity.samples, 1, self.latency_s),
+        )
+
+    def _host(self) -> Host | None:
+        on_host = self.network.host_layers
+        if not on_host:
+            return None
+        layers = {layer.name: self._host_layer(layer) for layer in on_host}
+        counts = {name: sum(work.counts[name] for work in layers.values()) for name in LAYER_COUNTS}
+        feeding_chip = [source for source in self.deployed.entering if source.on_host]
+        read_by_host = {projection.source for layer in on_host for projection in self.network.into(layer.name)}
+        feeding_host = [layer for layer in self.network.layers if layer.name in read_by_host]
+        for name, senders in zip(PORT_COUNTS, (feeding_chip, feeding_host), strict=True):
+            counts[name] = sum(int(events_of(sender.name, self.activity).sum()) for sender in senders)
+        return Host(
+            neurons=sum(work.neurons for work in layers.values()),
+            weights=sum(work.weights for work in layers.values()),
+            counts=counts,
+            per_sample=self._per_sample(counts),
+            memory_bits=self._model_memory(on_host),
+            layers=layers,
+        )
+
+    def _host_layer(self, layer: Population) -> HostWork:
+        activity = self.activity
+        has_spikes = not self.deployed.sends_values(layer.name) and not layer.is_added
+        incoming = [p for p in self.network.into(layer.name) if not self.deployed.is_current(p)]
+        # The host does not run the steps that fill the chip's pipeline.
+        steps = activity.frames - activity.samples * self.deployed.depth
+        counts = {
+            "spikes": int(events_of(layer.name, activity).sum()) if has_spikes else 0,
+            **trained_operations(incoming, activity),
+            "neuron_updates": layer.size * steps,
+        }
+        weights = self._n_weights([layer])
+        return HostWork(neurons=layer.size, weights=weights, counts=counts, per_sample=self._per_sample(counts))
+
+
+def _states_per_neuron(layer: Population) -> int:
+    """A neuron stores a potential for each compartment, and its synaptic current if it has one."""
+    has_current = layer.neuron is not None and layer.neuron.syn_decay is not None
+    return layer.compartments + has_current

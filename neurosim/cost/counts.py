@@ -1,53 +1,148 @@
-"""Integer counts of every priced event, by population and by endpoint.
+"""Integer counts of every kind of event, by population and by endpoint.
 
 They follow from each neuron's totals and the axon table, so they need no pass over the steps.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from neurosim.common.arrays import Ints
-from neurosim.cost.energy import COMPONENTS
 from neurosim.engine.activity import Activity
 from neurosim.engine.dynamics.program import neuron_slots
 from neurosim.engine.noc.packets import CHIP_HOP, HOP_X, HOP_Y, CoreTables, build_core_tables, count_hops
-from neurosim.hardware.sections import EnergySection
+from neurosim.hardware.event_kinds import ADDED_COUNTS, EVENT_KINDS, RESULT_COUNTS, kinds
 from neurosim.mapping.axon_table import AxonTable, MappedNetwork
-from neurosim.network.model import Population
+from neurosim.network.model import Population, Projection
 
-_HOPS = {"hop_x": HOP_X, "hop_y": HOP_Y, "chip_hop": CHIP_HOP}
+_HOP_COLUMNS = {"hop_x": HOP_X, "hop_y": HOP_Y, "chip_hop": CHIP_HOP}
+_TALLIES = ("input_events", *ADDED_COUNTS, *ADDED_COUNTS.values())
+"""The result's counts that are no plain sum of kinds of event, and so are kept under their own names."""
+_KINDS_IN_COUNT = {name: [kind.key for kind in kinds() if name in kind.counts] for name in RESULT_COUNTS}
+EVENTS = (*EVENT_KINDS, *RESULT_COUNTS)
 
 
 class Arrival(NamedTuple):
+    """Events of one kind that a population's packets cause where they arrive."""
+
     event: str
     population: int
-    """The one that is charged."""
+    """The population that is charged for them."""
     amounts: "sparse.csr_array[np.int64]"
-    """[row of the axons, endpoint]"""
+    """[row of the sender's axon table, endpoint]"""
     is_added: bool = False
     """They are operations without trained weights, on the way into or out of an added layer."""
 
 
 class EventsPerSpike(NamedTuple):
-    """Of one population's events."""
+    """All that one spike, or one real value, of each neuron of a population sets off."""
 
     population: int
     span: slice
+    """The population's place among all neurons."""
     axons: AxonTable
     sending: dict[str, Ints]
-    """For each neuron, like `travel`. Both are charged to it."""
-    travel: dict[str, Ints]
+    """For each neuron, the events on its own endpoint."""
+    hops: dict[str, Ints]
+    """For each neuron, the links that its packets cross."""
     arrivals: list[Arrival]
 
     def by_row(self, sent: Ints) -> Ints:
-        """From the events of every neuron of the network, to those of each row of the axons."""
+        """Add up what each neuron of the network sent, for each row of the axon table."""
         rows = np.zeros(self.axons.targets.shape[0], np.int64)
         np.add.at(rows, self.axons.row, sent[self.span])
         return rows
+
+
+class EventCounts:
+    """How often each kind of event happened over all samples, beside some of the result's counts that have no price."""
+
+    def __init__(self, n_populations: int, n_endpoints: int) -> None:
+        self.by_population = {name: np.zeros(n_populations, np.int64) for name in (*EVENT_KINDS, *_TALLIES)}
+        self.by_endpoint = {name: np.zeros(n_endpoints, np.int64) for name in (*EVENT_KINDS, *_TALLIES)}
+
+    def add(self, event: str, population: int, endpoints: Ints, amounts: Ints, is_added: bool = False) -> None:
+        """Charge a population for some events on each of the `endpoints`. `is_added` marks an added layer's work."""
+        if event not in self.by_endpoint:
+            raise KeyError(f"'{event}' is no kind of event. Give it an entry in hardware/event_kinds.py.")
+        if is_added:
+            event = ADDED_COUNTS[event]
+        self.by_population[event][population] += amounts.sum()
+        np.add.at(self.by_endpoint[event], endpoints, amounts)
+
+    def total(self) -> dict[str, int]:
+        return {event: int(counts.sum()) for event, counts in self.by_population.items()}
+
+    def of_population(self, index: int) -> dict[str, int]:
+        return {event: int(counts[index]) for event, counts in self.by_population.items()}
+
+    def of_endpoint(self, index: int) -> dict[str, int]:
+        return {event: int(counts[index]) for event, counts in self.by_endpoint.items()}
+
+
+def count_events(mapped: MappedNetwork, activity: Activity, effects: Sequence[EventsPerSpike] = ()) -> EventCounts:
+    """Count the events of a mapped network. Giving its `events_per_spike` as `effects` only saves time."""
+    populations = mapped.deployed.network.populations
+    counts = EventCounts(len(populations), mapped.n_endpoints)
+    sent = sent_events(mapped, activity)
+    for effect in effects or events_per_spike(mapped, build_core_tables(mapped)):
+        _count_at_sender(counts, effect, sent, activity)
+        _count_at_receivers(counts, effect, sent)
+    is_on_chip = np.array([not population.off_chip for population in populations])
+    # The engine counts these for whole populations only.
+    counts.by_population["effective_acs"] = activity.outcome.effective_acs * is_on_chip
+    counts.by_population["effective_macs"] = _effective_macs(activity)
+    counts.by_population["overflows"] = activity.outcome.overflows
+    return counts
+
+
+def reported_counts(events: Mapping[str, int]) -> dict[str, int]:
+    """Return some `EventCounts` under the names that a result uses."""
+    reported = {}
+    for name, parts in _KINDS_IN_COUNT.items():
+        if name in events:
+            reported[name] = events[name]
+        elif parts:
+            reported[name] = sum(events[part] for part in parts)
+    return reported
+
+
+def _count_at_sender(counts: EventCounts, effect: EventsPerSpike, sent: Ints, activity: Activity) -> None:
+    index = effect.population
+    source = activity.deployed.network.populations[index]
+    endpoints = effect.axons.endpoint
+    for event, amounts in neuron_unit_events(effect, sent, activity).items():
+        counts.add(event, index, endpoints, amounts)
+    for event, hops in effect.hops.items():
+        counts.add(event, index, endpoints, sent[effect.span] * hops)
+    # These two count each of the spikes that a graded spike carries.
+    if source in activity.deployed.entering:
+        counts.add("input_events", index, endpoints, activity.events[effect.span])
+    elif not source.off_chip and not activity.deployed.sends_values(source.name):
+        counts.add("spikes", index, endpoints, activity.events[effect.span], source.is_added)
+
+
+def _count_at_receivers(counts: EventCounts, effect: EventsPerSpike, sent: Ints) -> None:
+    sent_by_row = effect.by_row(sent)
+    for arrival in effect.arrivals:
+        amounts = np.asarray(sent_by_row @ arrival.amounts)
+        endpoints = np.arange(len(amounts))
+        counts.add(arrival.event, arrival.population, endpoints, amounts)
+        total = EVENT_KINDS[arrival.event].counts[-1]
+        if total in ADDED_COUNTS:
+            counts.add(total, arrival.population, endpoints, amounts, arrival.is_added)
+
+
+def neuron_unit_events(effect: EventsPerSpike, sent: Ints, activity: Activity) -> dict[str, Ints]:
+    """Return, for each neuron of a population, the events of its updates and of sending its spikes."""
+    source = activity.deployed.network.populations[effect.population]
+    events = {}
+    if not source.off_chip:
+        events["neuron_update"] = np.full(source.size, activity.frames * source.compartments)
+        events["active_update"] = activity.active[effect.span]
+    return events | {event: sent[effect.span] * each for event, each in effect.sending.items()}
 
 
 def sent_events(mapped: MappedNetwork, activity: Activity) -> Ints:
@@ -56,17 +151,20 @@ def sent_events(mapped: MappedNetwork, activity: Activity) -> Ints:
 
 
 def events_per_spike(mapped: MappedNetwork, cores: CoreTables) -> Iterator[EventsPerSpike]:
+    """Yield what a spike sets off, for each population."""
     network = mapped.deployed.network
-    slot = neuron_slots(network)
-    hops = count_hops(mapped, cores, np.zeros_like(slot))[0][slot]
+    slots = neuron_slots(network)
+    hops_by_slot, _ = count_hops(mapped, cores, np.zeros_like(slots))
+    hops_by_neuron = hops_by_slot[slots]
     for index, source in enumerate(network.populations):
-        axons, span = mapped.axons[source.name], network.span(source.name)
-        travel = {event: hops[span, kind] for event, kind in _HOPS.items()}
+        axons = mapped.axons[source.name]
+        span = network.span(source.name)
+        hops = {event: hops_by_neuron[span, column] for event, column in _HOP_COLUMNS.items()}
         arrivals = [Arrival("packet_receive", index, axons.to_cores), Arrival("output_packet", index, axons.to_output)]
         for fan in axons.fans:
             target = network.index[fan.projection.target]
             arrivals.append(Arrival(fan.operation, target, fan.operations, fan.projection.is_added))
-        yield EventsPerSpike(index, span, axons, _sending(mapped, source), travel, arrivals)
+        yield EventsPerSpike(index, span, axons, _sending(mapped, source), hops, arrivals)
 
 
 def _sending(mapped: MappedNetwork, source: Population) -> dict[str, Ints]:
@@ -78,116 +176,27 @@ def _sending(mapped: MappedNetwork, source: Population) -> dict[str, Ints]:
     return {"packet_send": packets, "spike": np.full(source.size, int(not mapped.deployed.sends_values(source.name)))}
 
 
-# By whether an operation takes a real value, and whether only an added layer needs it.
-_OPERATIONS = {
-    (False, False): "trained_op",
-    (True, False): "trained_mac",
-    (False, True): "added_op",
-    (True, True): "added_mac",
-}
-EVENTS = (*EnergySection.model_fields, "input_event", "trained_spike", "added_spike", *_OPERATIONS.values())
-"""The keys of the YAML's `energy` section, and counts that have no price of their own."""
+def events_of(population: str, activity: Activity) -> Ints:
+    """Return the spikes, or the real values that are not zero, of each of a population's neurons."""
+    return activity.events[activity.deployed.network.span(population)]
 
 
-@dataclass(frozen=True)
-class EventCounts:
-    by_population: dict[str, Ints]
-    by_endpoint: dict[str, Ints]
-
-    def total(self) -> dict[str, int]:
-        return {event: int(counts.sum()) for event, counts in self.by_population.items()}
-
-    def of_population(self, index: int) -> dict[str, int]:
-        return {event: int(counts[index]) for event, counts in self.by_population.items()}
-
-    def of_endpoint(self, index: int) -> dict[str, int]:
-        return {event: int(counts[index]) for event, counts in self.by_endpoint.items()}
-
-    def add(self, event: str, population: int, endpoints: Ints, amounts: Ints) -> None:
-        self.by_population[event][population] += amounts.sum()
-        np.add.at(self.by_endpoint[event], endpoints, amounts)
-
-
-def count_events(mapped: MappedNetwork, activity: Activity, effects: Sequence[EventsPerSpike] = ()) -> EventCounts:
-    """The `effects` only save time."""
-    counts = EventCounts(
-        {event: np.zeros(len(mapped.axons), np.int64) for event in EVENTS},
-        {event: np.zeros(mapped.n_endpoints, np.int64) for event in EVENTS},
-    )
-    on_chip = np.array([not population.off_chip for population in mapped.deployed.network.populations])
-    effective_acs = activity.outcome.effective_acs * on_chip
-    counts.by_population.update(
-        effective_ac=effective_acs, effective_mac=_effective_macs(activity), overflow=activity.outcome.overflows
-    )
-    sent, everywhere = sent_events(mapped, activity), np.arange(mapped.n_endpoints)
-    for own in effects or events_per_spike(mapped, build_core_tables(mapped)):
-        at_sender = {event: sent[own.span] * each for event, each in (own.sending | own.travel).items()}
-        for event, amounts in (at_sender | neuron_counts(own, activity)).items():
-            counts.add(event, own.population, own.axons.endpoint, amounts)
-        by_row = own.by_row(sent)
-        for arrival in own.arrivals:
-            amounts = np.asarray(by_row @ arrival.amounts)
-            counts.add(arrival.event, arrival.population, everywhere, amounts)
-            if arrival.event in COMPONENTS["synapse"]:
-                operation = _OPERATIONS[arrival.event == "mac", arrival.is_added]
-                counts.add(operation, arrival.population, everywhere, amounts)
+def trained_operations(projections: Iterable[Projection], activity: Activity) -> dict[str, int]:
+    """Return the `synaptic_ops` and the `macs` through some projections' trained weights, whatever runs them."""
+    counts = {"synaptic_ops": 0, "macs": 0}
+    for projection in projections:
+        if not projection.is_added:
+            name = "macs" if activity.deployed.sends_values(projection.source) else "synaptic_ops"
+            counts[name] += int(events_of(projection.source, activity) @ projection.connectivity.fan_out())
     return counts
 
 
 def _effective_macs(activity: Activity) -> Ints:
-    """For each population, the trained weights that are not zero and through which a real value reached it."""
+    """Return, for each population, how often a real value reached it through a trained weight that is not zero."""
     deployed = activity.deployed
-    network = deployed.network
-    macs = np.zeros(len(network.populations), np.int64)
+    macs = np.zeros(len(deployed.network.populations), np.int64)
     for projection in deployed.on_chip:
         if deployed.sends_values(projection.source) and not projection.is_added:
-            values = activity.events[network.span(projection.source)]
-            macs[network.index[projection.target]] += values @ projection.connectivity.nonzero_fan_out()
+            target = deployed.network.index[projection.target]
+            macs[target] += events_of(projection.source, activity) @ projection.connectivity.nonzero_fan_out()
     return macs
-
-
-def neuron_counts(own: EventsPerSpike, activity: Activity) -> dict[str, Ints]:
-    """For each neuron, the counts that no mapping changes."""
-    events = activity.events[own.span]
-    deployed = activity.deployed
-    population = deployed.network.populations[own.population]
-    if population.off_chip:
-        return {"input_event": events * (population in deployed.entering)}
-    return {
-        "neuron_update": np.full(len(events), activity.frames * population.compartments),
-        "active_update": activity.active[own.span],
-        "added_spike" if population.is_added else "trained_spike": events * own.sending["spike"],
-    }
-
-
-_REPORTED = {
-    "spikes": ("trained_spike",),
-    "added_spikes": ("added_spike",),
-    "spike_events": ("spike",),
-    "input_events": ("input_event",),
-    "synaptic_ops": ("trained_op",),
-    "added_ops": ("added_op",),
-    "dense_ops": ("dense_op",),
-    "sparse_ops": ("sparse_op",),
-    "conv_ops": ("conv_op",),
-    "effective_acs": ("effective_ac",),
-    "effective_macs": ("effective_mac",),
-    "macs": ("trained_mac",),
-    "added_macs": ("added_mac",),
-    "neuron_updates": ("neuron_update",),
-    "active_updates": ("active_update",),
-    "packets": ("packet_send", "input_packet"),
-    "input_packets": ("input_packet",),
-    "output_packets": ("output_packet",),
-    "packets_received": ("packet_receive", "output_packet"),
-    "hops": ("hop_x", "hop_y", "chip_hop"),
-    "hops_x": ("hop_x",),
-    "hops_y": ("hop_y",),
-    "chip_hops": ("chip_hop",),
-    "overflows": ("overflow",),
-}
-
-
-def reported_counts(events: dict[str, int]) -> dict[str, int]:
-    """Counts under the names that a result uses."""
-    return {name: sum(events[part] for part in parts) for name, parts in _REPORTED.items() if parts[0] in events}

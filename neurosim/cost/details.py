@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurosim.common.arrays import Doubles, Ints
-from neurosim.cost.counts import EventsPerSpike, events_per_spike, neuron_counts, sent_events
+from neurosim.cost.counts import EventsPerSpike, events_per_spike, neuron_unit_events, sent_events
 from neurosim.cost.energy import EventPrices
 from neurosim.engine.activity import Activity, spread_frames
 from neurosim.engine.dynamics.populations import checkpoints
@@ -97,7 +97,7 @@ class DetailRecorder:
 
     def _event_energy(self, own: EventsPerSpike) -> Doubles:
         """Of all that one event of each neuron sets off."""
-        at_sender = sum(each * self._price(event) for event, each in (own.sending | own.travel).items())
+        at_sender = sum(each * self._price(event) for event, each in (own.sending | own.hops).items())
         by_row = np.sum([arrival.amounts.sum(axis=1) * self._price(arrival.event) for arrival in own.arrivals], axis=0)
         return np.asarray(at_sender + by_row[own.axons.row], float)
 
@@ -128,7 +128,7 @@ def _work(recorder: DetailRecorder, activity: Activity) -> Doubles:
     time = {event: float(cycles) for event, cycles in mapped.chip.work_cycles().items()}
     work = np.zeros((2, len(recorder.effects), mapped.n_endpoints))
     for own in recorder.effects:
-        counts = neuron_counts(own, activity) | {event: sent[own.span] * each for event, each in own.sending.items()}
+        counts = neuron_unit_events(own, sent, activity)
         walk = np.sum([amounts * time.get(event, 0.0) for event, amounts in counts.items()], axis=0)
         work[0, own.population] = np.bincount(own.axons.endpoint, walk, mapped.n_endpoints)
         by_row = own.by_row(sent)

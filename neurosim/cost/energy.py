@@ -1,116 +1,145 @@
-"""Energy is counts times the YAML's prices. An unknown price makes whatever needs it unknown, never zero.
+"""Energy, power and area: counts times the chip's prices.
 
-A sweep prices many points at once, by giving the chip an array for each price that it varies. So code that reads a
-price only does arithmetic on it, and tests it with `is None`.
+An unknown price is None, and makes whatever needs it unknown, never zero.
+
+A sweep prices many points at once, by giving an array for each price that it varies. So code that reads a price only
+does arithmetic on it, and tests it with `is None`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from typing import Any, NamedTuple
 
 from neurosim.hardware.chip import Chip
+from neurosim.hardware.event_kinds import Component, EventKind, SramAccess, kinds
 from neurosim.mapping.core_mapping import CoreMapping
 from neurosim.results.schema import Energy, Power
 
-COMPONENTS = {
-    "synapse": ("dense_op", "sparse_op", "conv_op", "mac"),
-    "soma": ("neuron_update", "active_update", "spike"),
-    "network": ("packet_send", "packet_receive", "hop_x", "hop_y", "chip_hop", "input_packet", "output_packet"),
-}
-# A router has four inputs from its neighbours, and a core one queue each way.
-_ROUTER_QUEUES, _CORE_QUEUES = 4, 2
+PriceValues = Mapping[str, Any]
+"""Numbers or arrays that stand in for some of a chip's prices, by dotted key, such as `energy.spike`."""
+
+_ROUTER_QUEUES = 4
+"""One for each neighbour."""
+_CORE_QUEUES = 2
+"""One each way."""
+_STATES_PER_NEURON = 2
+"""A potential, and an accumulator for its input."""
+_READ_AND_WRITE = 2
 
 
-def _total(parts: Iterable[float | None]) -> float | None:
-    given = list(parts)
-    known = [part for part in given if part is not None]
-    # Unlike `sum`, this rounds numbers and arrays alike.
-    return reduce(add, known, 0.0) if len(known) == len(given) else None
+class _SramModel(NamedTuple):
+    """The memories of a core and of a router. All is zero on a chip without an `sram` section."""
 
+    access_bits: dict[SramAccess, float]
+    """The bits that each access moves, weighted by how much dearer their memory is than one of the reference size."""
+    core_bits: int
+    router_bits: int
 
-def _if_given(price: float | None) -> float:
-    return 0.0 if price is None else price
+    @classmethod
+    def of(cls, chip: Chip) -> "_SramModel":
+        sram = chip.sram
+        synapse_memory = chip.core.synapse_memory
+        if not (sram.reference_size and sram.packet_size and synapse_memory):
+            return cls(dict.fromkeys(SramAccess, 0.0), core_bits=0, router_bits=0)
+        neuron_memory = _STATES_PER_NEURON * chip.core.max_neurons * chip.bits.potential
+        queue_memory = chip.noc.buffer_packets * sram.packet_size
+        synapse_factor, neuron_factor, queue_factor = (
+            (size / sram.reference_size) ** (sram.size_exponent or 0)
+            for size in (synapse_memory, neuron_memory, queue_memory)
+        )
+        access_bits = {
+            SramAccess.WEIGHT: chip.bits.weight * synapse_factor,
+            SramAccess.INDEX: chip.bits.synapse_index * synapse_factor,
+            SramAccess.STATE: _READ_AND_WRITE * chip.bits.potential * neuron_factor,
+            SramAccess.QUEUE: _READ_AND_WRITE * sram.packet_size * queue_factor,
+        }
+        core_bits = synapse_memory + neuron_memory + _CORE_QUEUES * queue_memory
+        return cls(access_bits, core_bits, router_bits=_ROUTER_QUEUES * queue_memory)
 
-
-def _times(price: float | None, amount: float) -> float | None:
-    return 0.0 if amount == 0 else None if price is None else price * amount
+    def bits_moved(self, kind: EventKind) -> float:
+        return sum(self.access_bits[access] for access in kind.accesses)
 
 
 @dataclass(frozen=True)
 class EventPrices:
+    """What a chip charges for each event and for each core, with the share of its memories."""
+
     events: dict[str, float | None]
-    """Joules."""
+    """The joules of one event of each kind."""
     core_power: float | None
+    """The idle watts of one core, with its share of a router."""
     core_area: float | None
+    """In square millimetres."""
     chip_power: float | None
-    """With all the cores of one chip."""
-    chips: int
+    """The idle watts of all the cores of one chip."""
+    n_chips: int
 
     @classmethod
-    def of(cls, chip: Chip, mapping: CoreMapping | None = None, without: Collection[str] = ()) -> "EventPrices":
-        """A router is charged to the cores that the `mapping` uses on its tile; without one, tiles count as full.
+    def of(cls, chip: Chip, mapping: CoreMapping | None = None, values: PriceValues | None = None) -> "EventPrices":
+        """A router is charged to the cores that the `mapping` uses on its tile; without one, tiles count as full."""
 
-        `without` names the keys to leave out, to see what share they make.
-        """
+        def price(key: str) -> Any:
+            return values[key] if values and key in values else chip.value(key)
 
-        def figure(key: str, value: float | None) -> float | None:
-            return 0.0 if key in without else value
+        sram = _SramModel.of(chip)
+        events = {}
+        for kind in kinds():
+            memory_j = _cost(price("sram.energy_per_bit"), sram.bits_moved(kind))
+            events[kind.key] = _total([price(f"energy.{kind.key}"), memory_j])
 
-        sram, mesh = chip.sram, chip.mesh
-        accesses, core_bits, router_bits = _sram(chip)
-        per_bit = figure("sram.energy_per_bit", _if_given(sram.energy_per_bit))
-        events = {
-            event: _total([figure(f"energy.{event}", price), _times(per_bit, accesses.get(event, 0))])
-            for event, price in chip.energy
-        }
-        logic_power = [
-            _times(figure("power.idle", chip.power.idle), 1 / mesh.n_cores),
-            _times(figure("power.per_cycle", _if_given(chip.power.per_cycle)), 1 / chip.clock / mesh.n_cores),
-        ]
+        n_cores = chip.mesh.n_cores
+        logic_power = _cost(price("power.idle"), 1 / n_cores)
+        per_cycle = price("power.per_cycle")
+        clock_power = 0.0 if per_cycle is None else per_cycle * (1 / chip.clock / n_cores)
 
-        def core_power(bits: float) -> float | None:
-            return _total([*logic_power, _times(figure("sram.leakage_per_bit", sram.leakage_per_bit), bits)])
+        def core_power(stored_bits: float) -> float | None:
+            return _total([logic_power, clock_power, _cost(price("sram.leakage_per_bit"), stored_bits)])
 
-        on_full_tile = core_bits + router_bits / mesh.cores_per_tile
-        as_mapped = on_full_tile if mapping is None else core_bits + router_bits * mapping.n_tiles / mapping.n_cores
+        bits_on_full_tile = sram.core_bits + sram.router_bits / chip.mesh.cores_per_tile
+        bits_as_mapped = bits_on_full_tile
+        if mapping is not None:
+            bits_as_mapped = sram.core_bits + sram.router_bits * mapping.n_tiles / mapping.n_cores
         return cls(
             events=events,
-            core_power=core_power(as_mapped),
-            core_area=_total([chip.area.core, _times(sram.area_per_bit, as_mapped)]),
-            chip_power=_times(core_power(on_full_tile), mesh.n_cores),
-            chips=chip.chips.width * chip.chips.height,
+            core_power=core_power(bits_as_mapped),
+            core_area=_total([price("area.core"), _cost(price("sram.area_per_bit"), bits_as_mapped)]),
+            chip_power=_cost(core_power(bits_on_full_tile), n_cores),
+            n_chips=chip.chips.width * chip.chips.height,
         )
 
-    def energy(self, events: dict[str, int], samples: int, cores: float, latency_s: float) -> Energy:
-        """The mean per sample of `events`, with the idle power of so many `cores`."""
-        parts = {
-            component: _total(_times(self.events[event], events[event] / samples) for event in priced)
-            for component, priced in COMPONENTS.items()
-        }
-        parts["static"] = _times(self.core_power, cores * latency_s)
+    def energy(self, events: Mapping[str, int], samples: int, cores: float, latency_s: float) -> Energy:
+        """Return a sample's energy: its share of the `events`, and the idle power of so many `cores` meanwhile."""
+        parts = {}
+        for component in Component:
+            keys = (kind.key for kind in kinds(component=component))
+            parts[component.value] = _total(_cost(self.events[key], events[key] / samples) for key in keys)
+        parts["static"] = _cost(self.core_power, cores * latency_s)
         return Energy(total=_total(parts.values()), **parts)
 
     def power(self, energy: Energy, cores: int, latency_s: float) -> Power:
-        dynamic = _times(_total([energy.synapse, energy.soma, energy.network]), 1 / latency_s if latency_s else 0)
-        static = _times(self.core_power, cores)
-        whole = _times(self.chip_power, self.chips)
-        return Power(total=_total([dynamic, static]), dynamic=dynamic, static=static, static_whole_chip=whole)
+        """Return the power while samples follow one another without a pause."""
+        dynamic_j = _total(getattr(energy, component) for component in Component)
+        dynamic = _cost(dynamic_j, 1 / latency_s if latency_s else 0)
+        static = _cost(self.core_power, cores)
+        whole_chip = _cost(self.chip_power, self.n_chips)
+        return Power(total=_total([dynamic, static]), dynamic=dynamic, static=static, static_whole_chip=whole_chip)
 
     def area_mm2(self, cores: int) -> float | None:
-        return _times(self.core_area, cores)
+        return _cost(self.core_area, cores)
 
 
-def _sram(chip: Chip) -> tuple[dict[str, float], float, float]:
-    """Each event's bits read and written, weighted by the size of their memory; a core's bits; and a router's."""
-    sram, bits, core = chip.sram, chip.bits, chip.core
-    if not (sram.reference_size and sram.packet_size and core.synapse_memory):
-        return {}, 0, 0
-    # A neuron has a potential and an accumulator.
-    sizes = (core.synapse_memory, 2 * core.max_neurons * bits.potential, chip.noc.buffer_packets * sram.packet_size)
-    synapse, neuron, queue = ((size / sram.reference_size) ** (sram.size_exponent or 0) for size in sizes)
-    state, queued = 2 * bits.potential * neuron, 2 * sram.packet_size * queue
-    accesses = dict.fromkeys(COMPONENTS["synapse"], bits.weight * synapse + state)
-    accesses["sparse_op"] += bits.synapse_index * synapse
-    accesses |= {"neuron_update": state, "active_update": state} | dict.fromkeys(COMPONENTS["network"], queued)
-    return accesses, sizes[0] + sizes[1] + sizes[2] * _CORE_QUEUES, sizes[2] * _ROUTER_QUEUES
+def _cost(price: float | None, amount: float) -> float | None:
+    """Return price times amount. What never happens costs nothing, even if its price is unknown."""
+    if amount == 0:
+        return 0.0
+    return None if price is None else price * amount
+
+
+def _total(costs: Iterable[float | None]) -> float | None:
+    """Return the sum, or None if any cost is unknown. Unlike `sum`, this rounds numbers and arrays alike."""
+    total = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        total = total + cost
+    return total

@@ -1,21 +1,23 @@
 """The latency of a data set from its timed samples, where that time went, and the ranges of time and energy.
 
-Energy's range is exact for given counts. Time's is an estimate without a second simulation: each step keeps
-its busiest unit, whose work is priced again.
+The range of the energy is exact for given counts. That of the time is an estimate without a second simulation: each
+step keeps its busiest unit, whose work is priced again.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from neurosim.common.arrays import Doubles, Ints
+from neurosim.common.arrays import Doubles, Ints, ceil_div
 from neurosim.cost.counts import EventCounts
-from neurosim.cost.energy import COMPONENTS, EventPrices
+from neurosim.cost.energy import EventPrices, PriceValues
 from neurosim.engine.noc.simulator import NEURON_UNIT, SYNAPSE_UNIT, Timing
 from neurosim.hardware.chip import MOVING_TIMES, Chip
+from neurosim.hardware.event_kinds import Unit, kinds
 from neurosim.hardware.loader import at_ends_of_ranges
 from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.results.schema import Certainty, Trust
@@ -25,18 +27,18 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class LatencyEstimate:
-    """Samples drawn at random, without replacement. If they are all there are, every figure is exact.
+    """A data set's mean latency, from samples drawn at random without replacement. If all are drawn, it is exact.
 
     The lengths of all samples are known, so the draw only has to tell what a chip step takes: a ratio estimate.
     """
 
     cycles: Ints
-    """Of each sample that was timed."""
+    """The cycles of each sample that was timed."""
     chip_steps: Ints
-    """Of the same samples."""
+    """The chip steps of the same samples."""
     samples: int
-    """Of the data set, like `frames`."""
     frames: int
+    """The chip steps of all the `samples` of the data set."""
     shortest_step: int
     """No chip step takes fewer cycles."""
 
@@ -44,45 +46,56 @@ class LatencyEstimate:
     def timed_frames(self) -> int:
         return int(self.chip_steps.sum())
 
-    def per_sample(self, amount: float) -> float:
-        """Return the mean for a sample of the data set, from a sum over the draw."""
-        return amount * self.frames / (self.timed_frames * self.samples)
-
     @cached_property
+    def timed_cycles(self) -> int:
+        # Python's integers cannot overflow.
+        return int(sum(self.cycles.tolist()))
+
+    @property
     def mean_cycles(self) -> float:
-        return self.per_sample(sum(self.cycles.tolist()))
+        return self.per_sample(self.timed_cycles)
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """Student's, for the mean cycles of the data set. It narrows to nothing as the draw uses that up."""
-        n = len(self.cycles)
-        if n == self.samples:
+        """Student's confidence interval for `mean_cycles`. It narrows to nothing as the draw uses up the data set."""
+        n_timed = len(self.cycles)
+        if n_timed == self.samples:
             return self.mean_cycles, self.mean_cycles
         # Imported late, as it is slow to load and few runs need it.
         from scipy.special import stdtrit
 
-        cycles_per_step = sum(self.cycles.tolist()) / self.timed_frames
+        cycles_per_step = self.timed_cycles / self.timed_frames
         residuals = self.cycles - cycles_per_step * self.chip_steps
-        length_ratio = (self.frames / self.samples) / (self.timed_frames / n)
-        error = length_ratio * math.sqrt(np.var(residuals, ddof=1) / n * (1 - n / self.samples))
-        margin = float(stdtrit(n - 1, (1 + CONFIDENCE) / 2)) * error
+        length_ratio = (self.frames / self.samples) / (self.timed_frames / n_timed)
+        untimed_share = 1 - n_timed / self.samples
+        standard_error = length_ratio * math.sqrt(np.var(residuals, ddof=1) / n_timed * untimed_share)
+        margin = float(stdtrit(n_timed - 1, (1 + CONFIDENCE) / 2)) * standard_error
         fewest_cycles = self.shortest_step * self.frames / self.samples
         return max(self.mean_cycles - margin, fewest_cycles), self.mean_cycles + margin
 
+    def per_sample(self, amount: float) -> float:
+        """Return the mean for a sample of the data set, from a sum over the draw."""
+        return amount * self.frames / (self.timed_frames * self.samples)
+
     def total(self, count: int) -> int:
-        """Over the data set, from a count over the draw. Rounded up, so that what was seen is never lost."""
-        return -(-int(count) * self.frames // self.timed_frames)
+        """Return a count over the data set, from one over the draw. It is rounded up, so that nothing seen is lost."""
+        return ceil_div(int(count) * self.frames, self.timed_frames)
 
 
-_WORK = {
-    NEURON_UNIT: (*COMPONENTS["soma"], "packet_send", "input_packet"),
-    SYNAPSE_UNIT: (*COMPONENTS["synapse"], "packet_receive", "output_packet"),
-}
+def cycles_by_cause(total: Any, *, neuron_units: Any, synapse_units: Any, barrier: Any, idle: Any) -> dict[str, Any]:
+    """Divide cycles among the causes of a result. What no unit, barrier or tick explains was spent in the network."""
+    return {
+        "neuron_units": neuron_units,
+        "synapse_units": synapse_units,
+        "network": total - neuron_units - synapse_units - barrier - idle,
+        "barrier": barrier,
+        "idle": idle,
+    }
 
 
 @dataclass(frozen=True)
 class TimeBreakdown:
-    """All in cycles, summed over the samples that were timed."""
+    """Where the time went, and what it would be with other times. All is in cycles, summed over the timed samples."""
 
     mapped: MappedNetwork
     counts: EventCounts
@@ -90,97 +103,130 @@ class TimeBreakdown:
     draw: LatencyEstimate
 
     @property
-    def frames(self) -> int:
-        return self.draw.timed_frames
+    def total(self) -> int:
+        return self.draw.timed_cycles
 
     @cached_property
-    def parts(self) -> dict[str, int]:
-        neurons, synapses = (int(self.timing.endpoints[:, unit].sum()) for unit in _WORK)
-        barrier, idle = self._barriers(self.mapped.chip), self.timing.idle_cycles
-        network = sum(self.timing.sample_cycles.tolist()) - neurons - synapses - barrier - idle
-        return {
-            "neuron_units": neurons,
-            "synapse_units": synapses,
-            "network": network,
-            "barrier": barrier,
-            "idle": idle,
-        }
-
-    @property
-    def total(self) -> int:
-        return sum(self.parts.values())
+    def by_cause(self) -> dict[str, int]:
+        return cycles_by_cause(
+            self.total,
+            neuron_units=int(self._as_bottleneck[Unit.NEURON].sum()),
+            synapse_units=int(self._as_bottleneck[Unit.SYNAPSE].sum()),
+            barrier=self._barriers(self.mapped.chip),
+            idle=self.timing.idle_cycles,
+        )
 
     def shares(self) -> dict[str, float]:
-        return {name: cycles / (self.total or 1) for name, cycles in self.parts.items()}
+        return {cause: cycles / (self.total or 1) for cause, cycles in self.by_cause.items()}
 
     def assumed_share(self, assumed: set[str]) -> float:
+        """Return the share of the time that rests on the `assumed` keys of the chip."""
         chip = self.mapped.chip
-        cycles = {event: n * (f"time.{event}" in assumed) for event, n in chip.work_cycles().items()}
-        waits = bool(assumed & {"noc.buffer_packets", *(f"time.{event}" for event in self._moves)})
-        busy = self._on_busiest_units(cycles) + waits * self.parts["network"]
-        busy += ("sync.barrier" in assumed) * self.parts["barrier"]
-        ticks = self.frames * chip.tick_cycles()
-        # Only what overruns a fixed tick shows in the latency.
-        beyond = (self.total - ticks) * busy / (self.total - self.parts["idle"] or 1)
-        return min(1.0, (ticks * ("sync.tick" in assumed) + beyond) / (self.total or 1))
+        times = {event: cycles for event, cycles in chip.work_cycles().items() if f"time.{event}" in assumed}
+        busy = self._bottleneck_cycles(times)
+        if assumed & {"noc.buffer_packets", *(f"time.{move}" for move in self._moves)}:
+            busy += self.by_cause["network"]
+        if "sync.barrier" in assumed:
+            busy += self.by_cause["barrier"]
+        ticks = self._ticks(chip) if "sync.tick" in assumed else 0
+        return min(1.0, (ticks + self._beyond_ticks(busy)) / (self.total or 1))
 
-    def on(self, other: Chip, extreme: Callable[[list[float]], float]) -> float:
-        """The total with another chip's times. Waiting scales as the `extreme` among the mesh's times."""
-        cycles, own = other.work_cycles(), self.mapped.chip.work_cycles()
-        waiting = self.parts["network"] * extreme([cycles[event] / own[event] for event in self._moves])
-        busiest = max(float(self._work(unit, cycles).max()) for unit in _WORK)
-        busiest *= self.frames / self.draw.frames
-        busy = max(self._on_busiest_units(cycles) + waiting, busiest) + self._barriers(other)
-        beyond = self.total - self.frames * self.mapped.chip.tick_cycles()
-        return max(busy, self.frames * other.tick_cycles() + beyond * busy / (self.total - self.parts["idle"] or 1))
+    def total_on(self, other: Chip, extreme: Callable[[list[float]], float]) -> float:
+        """Estimate the total with another chip's times. The network's part scales as the `extreme` of its times do."""
+        times = other.work_cycles()
+        own_times = self.mapped.chip.work_cycles()
+        in_network = self.by_cause["network"] * extreme([times[move] / own_times[move] for move in self._moves])
+        # Another unit may become the bottleneck, and the run cannot be shorter than any one unit's work.
+        most_work = max(float(self._work(unit, times).max()) for unit in self._as_bottleneck)
+        most_work *= self.draw.timed_frames / self.draw.frames
+        busy = max(self._bottleneck_cycles(times) + in_network, most_work) + self._barriers(other)
+        return max(busy, self._ticks(other) + self._beyond_ticks(busy))
+
+    @property
+    def _as_bottleneck(self) -> dict[Unit, Ints]:
+        """For each unit of each endpoint, its work in the steps in which it was the busiest on the chip."""
+        endpoints = self.timing.endpoints
+        return {Unit.NEURON: endpoints[:, NEURON_UNIT], Unit.SYNAPSE: endpoints[:, SYNAPSE_UNIT]}
 
     @property
     def _moves(self) -> list[str]:
+        """The times that this run's packets spend on their way."""
         crosses_chips = self.counts.by_population["chip_hop"].any()
-        return [event for event in MOVING_TIMES if crosses_chips or not event.startswith("chip")]
+        return [move for move in MOVING_TIMES if crosses_chips or not move.startswith("chip")]
 
     def _barriers(self, chip: Chip) -> int:
-        return self.frames * chip.barrier_cycles(self.mapped.mapping.n_tiles)
+        return self.draw.timed_frames * chip.barrier_cycles(self.mapped.mapping.n_tiles)
 
-    def _work(self, unit: int, cycles: dict[str, float]) -> Doubles:
-        work: Doubles = np.sum([self.counts.by_endpoint[event] * float(cycles[event]) for event in _WORK[unit]], axis=0)
-        return work
+    def _ticks(self, chip: Chip) -> int:
+        return self.draw.timed_frames * chip.tick_cycles()
 
-    def _on_busiest_units(self, cycles: dict[str, float]) -> float:
-        own = self.mapped.chip.work_cycles()
-        ratios = {unit: self._work(unit, cycles) / np.maximum(self._work(unit, own), 1) for unit in _WORK}
-        return sum(float((self.timing.endpoints[:, unit] * ratio).sum()) for unit, ratio in ratios.items())
+    def _beyond_ticks(self, busy: float) -> float:
+        """Return the part of some busy cycles that shows in the latency. Under a fixed tick, only overruns do."""
+        all_beyond = self.total - self._ticks(self.mapped.chip)
+        all_busy = self.total - self.by_cause["idle"]
+        return all_beyond * busy / (all_busy or 1)
+
+    def _work(self, unit: Unit, times: Mapping[str, float]) -> Doubles:
+        """Return the cycles of a unit on each endpoint, over all samples, if events took these `times`."""
+        by_kind = [self.counts.by_endpoint[kind.key] * float(times.get(kind.key, 0)) for kind in kinds(unit=unit)]
+        return np.asarray(np.sum(by_kind, axis=0))
+
+    def _bottleneck_cycles(self, times: Mapping[str, float]) -> float:
+        """Return the work of each step's busiest unit, if events took these `times`."""
+        own_times = self.mapped.chip.work_cycles()
+        total = 0.0
+        for unit, cycles in self._as_bottleneck.items():
+            growth = self._work(unit, times) / np.maximum(self._work(unit, own_times), 1)
+            total += float((cycles * growth).sum())
+        return total
 
 
-def assumed_keys(chip: Chip) -> set[str]:
+def assess_trust(time: TimeBreakdown, values: PriceValues) -> Trust:
+    """Return the ranges of the latency and the energy, and how much of each rests on assumed figures."""
+    chip = time.mapped.chip
+    mapping = time.mapped.mapping
+    events = time.counts.total()
+    assumed = _assumed_keys(chip)
+    latency = _latency_certainty(time, assumed)
+
+    def energy_j(priced_chip: Chip, latency_s: float, prices: PriceValues = values) -> float | None:
+        event_prices = EventPrices.of(priced_chip, mapping, prices)
+        return event_prices.energy(events, time.draw.samples, mapping.n_cores, latency_s).total
+
+    low_chip, high_chip = at_ends_of_ranges(chip)
+    latency_s = time.draw.mean_cycles * chip.clock
+    total = energy_j(chip, latency_s)
+    least = energy_j(low_chip, latency.low)
+    most = energy_j(high_chip, latency.high)
+    without_assumed = energy_j(chip, latency_s * (1 - latency.assumed_share), {**values, **dict.fromkeys(assumed, 0.0)})
+    if total is None or least is None or most is None or without_assumed is None:
+        return Trust(energy_j=None, latency_s=latency)
+    # Of no energy at all, nothing is assumed. The total may be an array, so this cannot be an `if`.
+    assumed_share = (total - without_assumed) / (total + (total == 0))
+    return Trust(energy_j=Certainty(assumed_share=assumed_share, low=least, high=most), latency_s=latency)
+
+
+def _latency_certainty(time: TimeBreakdown, assumed: set[str]) -> Certainty:
+    """The range takes in the confidence interval, so that no verdict rests on a lucky draw."""
+    chip = time.mapped.chip
+    draw = time.draw
+
+    def seconds(cycles: float, edge_of_interval: float) -> float:
+        widening = 1 if edge_of_interval == draw.mean_cycles else edge_of_interval / draw.mean_cycles
+        return draw.per_sample(cycles) * chip.clock * widening
+
+    low_chip, high_chip = at_ends_of_ranges(chip)
+    low_edge, high_edge = draw.interval
+    return Certainty(
+        assumed_share=time.assumed_share(assumed),
+        low=seconds(min(time.total_on(low_chip, min), time.total), low_edge),
+        high=seconds(max(time.total_on(high_chip, max), time.total), high_edge),
+    )
+
+
+def _assumed_keys(chip: Chip) -> set[str]:
+    """Return the keys whose standing is `assumed`. If the clock's is, so is every time that is given in cycles."""
     assumed = {key for key, figure in chip.figures.items() if figure.standing == "assumed"}
     if "clock" in assumed:
         assumed |= {key for key, duration in chip.durations() if duration.in_cycles}
     return assumed
-
-
-def assess_trust(budget: TimeBreakdown) -> Trust:
-    """The ranges take in the confidence interval, so that no verdict rests on a lucky draw."""
-    hardware, assumed = budget.mapped.chip, assumed_keys(budget.mapped.chip)
-    low, high = at_ends_of_ranges(hardware)
-    draw, samples = budget.draw, budget.draw.samples
-    ends = min(budget.on(low, min), budget.total), max(budget.on(high, max), budget.total)
-    shortest, longest = (
-        draw.per_sample(end) * hardware.clock * (edge / draw.mean_cycles if edge != draw.mean_cycles else 1)
-        for end, edge in zip(ends, draw.interval, strict=True)
-    )
-    latency = draw.mean_cycles * hardware.clock
-    time = Certainty(assumed_share=budget.assumed_share(assumed), low=shortest, high=longest)
-
-    def energy(chip: Chip, latency_s: float, without: Collection[str] = ()) -> float | None:
-        mapping = budget.mapped.mapping
-        prices = EventPrices.of(chip, mapping, without)
-        return prices.energy(budget.counts.total(), samples, mapping.n_cores, latency_s).total
-
-    total, least, most = energy(hardware, latency), energy(low, shortest), energy(high, longest)
-    founded = energy(hardware, latency * (1 - time.assumed_share), without=assumed)
-    if total is None or least is None or most is None or founded is None:
-        return Trust(energy_j=None, latency_s=time)
-    # Of no energy at all, nothing is assumed.
-    share = (total - founded) / (total + (total == 0))
-    return Trust(energy_j=Certainty(assumed_share=share, low=least, high=most), latency_s=time)

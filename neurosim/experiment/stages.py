@@ -14,7 +14,7 @@ from neurosim import __version__
 from neurosim.common.files import PathLike
 from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.cost.ann_input import AnnInput
-from neurosim.cost.breakdown import CostBreakdown
+from neurosim.cost.breakdown import price_run
 from neurosim.cost.counts import EventsPerSpike, count_events
 from neurosim.data.dataset import Inputs
 from neurosim.deploy.added_neurons import remedy_for_signs
@@ -270,8 +270,7 @@ def cost_fields(
 ) -> dict[str, Any]:
     """The result's fields on fit, counts, energy, time and memory."""
     counts = count_events(fitted.mapped, activity, effects)
-    costs = CostBreakdown(fitted.mapped, fitted.usage, activity, counts, timing, ann_input)
-    return costs.result_fields(with_cores) | {"fit": fitted.fit}
+    return dict(price_run(fitted, activity, counts, timing, ann_input, with_cores=with_cores))
 
 
 def source_fields(trained: Network, inputs: Inputs, chip: Chip) -> dict[str, Any]:

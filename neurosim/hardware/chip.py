@@ -1,6 +1,7 @@
 """A chip, checked as a whole."""
 
 import math
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -86,6 +87,10 @@ class Chip(ChipSection):
         """The mesh of all the chips together."""
         size = {"width": self.mesh.width * self.chips.width, "height": self.mesh.height * self.chips.height}
         return self.mesh.model_copy(update=size)
+
+    def value(self, key: str) -> Any:
+        """Return the parsed value of a dotted key."""
+        return attrgetter(key)(self)
 
     def exact_cycles(self, duration: Duration) -> float:
         return duration.amount if duration.in_cycles else round(duration.amount / self.clock, 6)

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 CAUSES = ("neuron_units", "synapse_units", "network", "barrier", "idle")
+N_PORTS = 2
 WAYS = {"east": (1, 0), "west": (-1, 0), "north": (0, 1), "south": (0, -1)}
 _Place = Annotated[int, Field(ge=0, lt=2**20)]
 _Side = Annotated[int, Field(ge=1, le=2**20)]

@@ -1,4 +1,7 @@
-"""What a run reports, and its JSON file. Opening one needs neither Numba nor the network."""
+"""What a run reports, and its JSON file. Opening one needs neither Numba nor the network.
+
+Counts are totals over all samples. Energies and times are means for one sample, and None where a price is unknown.
+"""
 
 import json
 import math
@@ -7,25 +10,20 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PositiveInt,
-    ValidationError,
-    computed_field,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, computed_field, field_validator, model_validator
 
-from neurosim.common.files import PathLike, read_text, write_whole
+from neurosim.common.files import PathLike, check_format_version, read_text, write_whole
 from neurosim.common.messages import Message, joined
 from neurosim.errors import InputError
 from neurosim.hardware.chip import SourcedFigure
-from neurosim.results.details import CAUSES, Details
+from neurosim.results.details import CAUSES, N_PORTS, Details
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
+SNN_WINS = 1
+ANN_WINS = -1
+UNDECIDED = 0
 _Saved = TypeVar("_Saved", bound=BaseModel)
 
 
@@ -35,15 +33,12 @@ class ResultPart(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _keep_arrays_and_messages(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
-        """In a sweep, a figure that follows from varied prices is an array, with a value for each point.
-
-        A message keeps its options until it reaches the user, which pydantic would otherwise drop.
-        """
+        """Let through a sweep's arrays, which have a value for each point, and messages, which hold options."""
         return value if isinstance(value, np.ndarray | Message) else validate(value)
 
 
 class Energy(ResultPart):
-    """Joules per sample. The other four add up to `total`. None where the chip's prices are unknown."""
+    """Joules. The other four add up to `total`."""
 
     total: float | None
     synapse: float | None
@@ -53,6 +48,8 @@ class Energy(ResultPart):
 
 
 class Power(ResultPart):
+    """Watts. `static` is that of the cores in use."""
+
     total: float | None
     dynamic: float | None
     static: float | None
@@ -60,23 +57,26 @@ class Power(ResultPart):
 
 
 class ResourceNeed(ResultPart):
-    """A resource, where it is tightest."""
+    """How much of a resource the network needs, at the place where it is tightest."""
 
     resource: str
     key: str
-    """Of its limit in the hardware YAML."""
+    """The key of its limit in the hardware YAML."""
     where: str
     need: int
     limit: int | None
     use: float
-    """Need over limit."""
+    """The need divided by the limit."""
     remedy: str
 
     @classmethod
     def of(cls, resource: str, key: str, where: str, need: float, limit: float | None, remedy: str) -> "ResourceNeed":
-        bound = None if limit is None or limit == math.inf else int(limit)
-        use = 0.0 if bound is None else need / bound if bound else need + bool(need)
-        return cls(resource=resource, key=key, where=where, need=int(need), limit=bound, use=use, remedy=remedy)
+        if limit is None or limit == math.inf:
+            return cls(resource=resource, key=key, where=where, need=int(need), limit=None, use=0.0, remedy=remedy)
+        limit = int(limit)
+        # Against a limit of 0, any need must come out above 1, and JSON has no infinity.
+        use = need / limit if limit else need + bool(need)
+        return cls(resource=resource, key=key, where=where, need=int(need), limit=limit, use=use, remedy=remedy)
 
     def explain(self) -> str:
         return (
@@ -96,8 +96,10 @@ class Fit(ResultPart):
 
 
 class Certainty(ResultPart):
+    """A figure's range, with all the chip's costs at the low and at the high end of theirs."""
+
     assumed_share: float
-    """The part that rests on figures whose standing is `assumed`."""
+    """The part of the figure that rests on settings whose standing is `assumed`."""
     low: float
     high: float
 
@@ -113,7 +115,7 @@ class Interval(ResultPart):
 
 
 class TimedSamples(ResultPart):
-    """The samples that were timed, and the 95 % confidence intervals of the means over all samples."""
+    """How many samples were timed, and the 95 % confidence intervals of the means over all samples."""
 
     samples: PositiveInt
     latency_s: Interval
@@ -141,34 +143,37 @@ class AnnEnergy(ResultPart):
 
 
 class AnnCost(ResultPart):
-    """The same network as an ANN, per sample."""
+    """What a sample costs the same network, or one of its layers, as an ANN."""
 
     macs: int | float
     adds: int | float
-    """Whole, unless the samples differ in their passes."""
+    """Both are whole numbers, unless the samples differ in their passes."""
     energy_j: float
-    """Like for like: on the accelerator of the chip's `ann` section."""
+    """On the accelerator of the chip's `ann` section."""
     energy_parts_j: AnnEnergy
     customary_energy_j: float
-    """32-bit float arithmetic at 45 nm, and nothing else."""
+    """As most papers count it: 32-bit float arithmetic at 45 nm, and nothing else."""
     memory_bits: AnnMemory
 
 
 class Span(ResultPart):
+    """A figure and its range."""
+
     value: float | None
     low: float | None
     high: float | None
 
     @classmethod
     def of(cls, value: float | None, *ends: float | None) -> "Span":
+        """Without its low and high `ends`, the figure is exact."""
         low, high = ends or (value, value)
         return cls(value=value, low=low, high=high)
 
     @classmethod
     def of_ratio(cls, top: float, certainty: Certainty, bottom: float, low: float, high: float) -> "Span":
-        """Divide one figure by another, which lies from `low` to `high`. A ratio to zero is None."""
-        pairs = ((top, bottom), (certainty.low, high), (certainty.high, low))
-        return cls.of(*(above / below if below else None for above, below in pairs))
+        """Divide `top`, with its `certainty`, by `bottom`, which lies from `low` to `high`. A ratio to 0 is None."""
+        fractions = ((top, bottom), (certainty.low, high), (certainty.high, low))
+        return cls.of(*(above / below if below else None for above, below in fractions))
 
 
 class BreakEven(ResultPart):
@@ -192,18 +197,18 @@ class AnnBaseline(AnnCost):
     """The whole ANN, and how the SNN stands against it."""
 
     passes: int | float
-    """For a mean sample."""
+    """How often the ANN runs on a mean sample."""
     passes_low: int | float = Field(default_factory=lambda fields: fields.get("passes"))
     passes_high: int | float = Field(default_factory=lambda fields: fields.get("passes"))
     """The two differ if the data could be one picture or a series."""
     energy_low_j: float
     energy_high_j: float
     energy_ratio: Span = Span.of(None)
-    """The SNN's energy over the ANN's."""
+    """The SNN's energy divided by the ANN's."""
     customary_snn_energy_j: float
     spikes_per_synapse: float | None
     snn_lead: int | None
-    """1 if the SNN needs less energy over the whole of both ranges, -1 if the ANN does, and otherwise 0."""
+    """`SNN_WINS` or `ANN_WINS` if that side needs less energy over the whole of both ranges, or else `UNDECIDED`."""
     open_questions: list[OpenQuestion] = Field(default_factory=list)
     break_even: BreakEven
     customary_break_even: BreakEven
@@ -211,11 +216,11 @@ class AnnBaseline(AnnCost):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str:
-        return {1: "snn", -1: "ann", 0: "undecided", None: "unknown"}[self.snn_lead]
+        return {SNN_WINS: "snn", ANN_WINS: "ann", UNDECIDED: "undecided", None: "unknown"}[self.snn_lead]
 
     @property
     def reasons(self) -> str:
-        """Those of all the open questions, as one clause."""
+        """The reasons of all the open questions, as one clause."""
         return ", and ".join(question.reason for question in self.open_questions)
 
     @property
@@ -225,7 +230,6 @@ class AnnBaseline(AnnCost):
 
 class PricedCounts(ResultPart):
     counts: dict[str, int]
-    """Totals over all samples."""
     per_sample: dict[str, float]
     energy_j: Energy
 
@@ -253,7 +257,6 @@ class HostWork(ResultPart):
     neurons: int
     weights: int
     counts: dict[str, int]
-    """Totals over all samples."""
     per_sample: dict[str, float]
 
 
@@ -270,7 +273,7 @@ class CoreResult(ResultPart):
     y: int
     core: int
     layers: dict[str, int]
-    """Its neurons, by layer."""
+    """How many neurons of each layer it holds."""
     usage: dict[str, int]
     memory_bits: Memory
     """What it stores: synapses, neuron states, and the packets that its inbox can hold."""
@@ -279,7 +282,7 @@ class CoreResult(ResultPart):
 
 
 class StageAccuracy(ResultPart):
-    """The network on its way from the framework to the chip."""
+    """The network at one stage of its way from the framework to the chip."""
 
     accuracy: float | None
     spikes: int | None
@@ -290,6 +293,8 @@ class StageAccuracy(ResultPart):
 
 
 class WallTime(ResultPart):
+    """The seconds that neurosim itself took."""
+
     load: float
     map: float
     simulate: float
@@ -313,7 +318,7 @@ class Setup(ResultPart):
     timing: str
     mapping: str
     goal: dict[str, Any] | None = None
-    """What the mapper was asked for; None with a given mapping."""
+    """What the mapper was asked for, or None with a given mapping."""
     ann_basis: str
     versions: dict[str, str] = Field(default_factory=dict)
     hashes: dict[str, str] = Field(default_factory=dict)
@@ -322,24 +327,40 @@ class Setup(ResultPart):
     """None for a run from Python."""
 
 
-class Result(PricedCounts):
+class RunTotals(PricedCounts):
+    """The counts and the size of a run. They have a class of their own so that they come first in a result."""
+
     format_version: int = FORMAT_VERSION
     samples: PositiveInt
     steps: PositiveInt
-    """Of the longest sample, like `chip_steps`."""
+    """Those of the longest sample, like `chip_steps`."""
     mean_steps: float = Field(default_factory=lambda fields: fields.get("steps"))
     chip_steps: PositiveInt
     cores_used: int
     cores_available: int
+
+    @property
+    def mean_chip_steps(self) -> float:
+        return self.mean_steps + self.chip_steps - self.steps
+
+
+class Answers(ResultPart):
+    """How well the network answers on the chip, and where it lost accuracy."""
+
     accuracy: float | None
     ties: int
     silent: int
     agreement: float | None
     trained: StageAccuracy
     stages: dict[str, StageAccuracy] = Field(repr=False)
-    """After the chip's `neuron_model`, then its `weights`, then its `state`."""
+    """The network after it has taken the chip's `neuron_model`, then its `weights`, then its `state`."""
     loss: dict[str, float]
-    """What each of those costs in accuracy or, without labels, in agreement."""
+    """What each of those stages costs in accuracy or, without labels, in agreement."""
+
+
+class Costs(RunTotals):
+    """What a run costs in cores, time, energy and memory, and how that compares with an ANN."""
+
     fit: Fit = Field(repr=False)
     latency_s: float
     timed: TimedSamples | None = None
@@ -356,11 +377,6 @@ class Result(PricedCounts):
     host: Host | None = Field(default=None, repr=False)
     """None if the chip runs every layer."""
     cores: list[CoreResult] = Field(repr=False)
-    predictions: list[int] = Field(repr=False)
-    notes: list[str]
-    setup: Setup = Field(repr=False)
-    details: Details | None = Field(default=None, repr=False)
-    wall_s: WallTime
 
     @field_validator("time_shares")
     @classmethod
@@ -370,22 +386,14 @@ class Result(PricedCounts):
         return shares
 
     @model_validator(mode="after")
-    def _has_details_for_its_cores(self) -> Self:
-        if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + 2:
-            raise ValueError("its cores and their details differ in number")
-        return self
-
-    @model_validator(mode="after")
-    def _has_an_energy_ratio(self) -> Self:
+    def _add_missing_energy_ratio(self) -> Self:
         """The first release's files have only the two energies."""
-        ann, total, certainty = self.ann, self.energy_j.total, self.trust.energy_j
+        ann = self.ann
+        total = self.energy_j.total
+        certainty = self.trust.energy_j
         if "energy_ratio" not in ann.model_fields_set and total is not None and certainty:
             ann.energy_ratio = Span.of_ratio(total, certainty, ann.energy_j, ann.energy_low_j, ann.energy_high_j)
         return self
-
-    @property
-    def mean_chip_steps(self) -> float:
-        return self.mean_steps + self.chip_steps - self.steps
 
     @property
     def is_silent(self) -> bool:
@@ -394,11 +402,40 @@ class Result(PricedCounts):
 
     @property
     def estimate(self) -> TimedSamples | None:
-        """`timed`, if some samples were not."""
+        """The same as `timed` if some samples were not timed, and otherwise None."""
         return self.timed if self.timed and self.timed.samples < self.samples else None
 
+
+class RunFigures(Costs, Answers, RunTotals):
+    """A run's costs and answers together: a row of a sweep, and the main part of a result."""
+
+    @classmethod
+    def of(cls, costs: Costs, answers: Answers, **other_fields: Any) -> Self:
+        return cls(**dict(costs), **dict(answers), **other_fields)
+
+    def flat(self) -> dict[str, Any]:
+        """Return the figures by dotted key, without the lists, the setup and the details."""
+        left_out = ("setup", "details") if self.host else ("setup", "details", "host")
+        return dict(_flattened({key: value for key, value in self if key not in left_out}))
+
+
+class Result(RunFigures):
+    """All that a run reports."""
+
+    predictions: list[int] = Field(repr=False)
+    notes: list[str]
+    setup: Setup = Field(repr=False)
+    details: Details | None = Field(default=None, repr=False)
+    wall_s: WallTime
+
+    @model_validator(mode="after")
+    def _has_details_for_its_cores(self) -> Self:
+        if self.details and len(self.details.core_time.neuron_busy) != len(self.cores) + N_PORTS:
+            raise ValueError("its cores and their details differ in number")
+        return self
+
     def tables(self) -> dict[str, list[dict[str, object]]]:
-        """The report's tables, as rows of exact numbers."""
+        """Return the report's tables, as rows of exact numbers."""
         from neurosim.report.formats import report_tables
 
         return report_tables(self)
@@ -412,38 +449,31 @@ class Result(PricedCounts):
         return self.model_dump_json(indent=1) + "\n"
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
+        """Write `result.json` into the folder, and return its path."""
         return write_whole(Path(folder) / FILE_NAME, self.to_json(), overwrite)
 
-    def flat(self) -> dict[str, Any]:
-        """The figures by dotted key, without the lists, the setup and the details."""
-        left_out = ("setup", "details") if self.host else ("setup", "details", "host")
-        return dict(_flatten({key: value for key, value in self if key not in left_out}, ""))
 
-
-def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flattened(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict | ResultPart):
-            yield from _flatten(dict(value), f"{prefix}{key}.")
+            yield from _flattened(dict(value), f"{prefix}{key}.")
         elif not isinstance(value, list):
             yield prefix + key, value
 
 
 def load_result(path: PathLike) -> Result:
-    """From a result file, or the folder that holds one."""
+    """Read a result from its file, or from the folder that holds it."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     return load_saved(Result, file, FORMAT_VERSION, "Run it again, and save its result.")
 
 
-def load_saved(model: type[_Saved], file: Path, version: int, remedy: str) -> _Saved:
+def load_saved(model: type[_Saved], file: Path, newest_version: int, remedy: str) -> _Saved:
+    """Read a JSON file that neurosim wrote. The `remedy` ends the error for a damaged one."""
     try:
         tree = json.loads(read_text(file))
-        if tree["format_version"] > version:
-            raise InputError(
-                f"{file}: its format version is {tree['format_version']}, but this neurosim reads up to "
-                f"{version}. Upgrade neurosim."
-            )
+        check_format_version(file, tree["format_version"], newest_version)
         return model.model_validate(tree)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"])) or "details"
         raise InputError(f"{file}: this result is damaged at '{key}' ({fault['msg']}). {remedy}") from None
