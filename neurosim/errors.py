@@ -70,10 +70,12 @@ class ValidationFault(NamedTuple):
 
 @contextmanager
 def errors_at(place: object) -> Iterator[None]:
-    """Put `place` in front of any input error that is raised within the block."""
+    """Put `place` in front of any input error that is raised within the block. An empty place adds nothing."""
     try:
         yield
     except InputError as error:
+        if place == "":
+            raise
         prefix = place if isinstance(place, str | Option) else str(place)
         raise InputError(prefix, ": ", error.message) from None
 

@@ -5,7 +5,6 @@ import inspect
 import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -26,7 +25,6 @@ from neurosim.common.messages import (
     spelling_as,
     with_options,
 )
-from neurosim.data.options import EventOptions
 from neurosim.experiment.config import MapperOptions
 from tests.conftest import sources
 from tests.graphs import mlp
@@ -118,7 +116,7 @@ def test_no_flag_stands_in_a_string_outside_the_command_line():
 
 def named_options():
     """Those that the source spells out, and those that it names by a field or by a table."""
-    names = {*KEYWORDS, *(field.name for field in fields(EventOptions))}
+    names = set(KEYWORDS)
     for module, node in library_nodes():
         callee = ast.unparse(node.func) if isinstance(node, ast.Call) else None
         if callee == "with_options":

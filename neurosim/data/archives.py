@@ -13,7 +13,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -157,11 +157,6 @@ def explaining_damage() -> Iterator[None]:
         raise InputError(
             f"it is damaged, cut short, or not what its name says ({error}). Fetch or save it again."
         ) from None
-
-
-def within(place: str) -> AbstractContextManager[None]:
-    """`at`, for a part of a data set that has no name if it is the whole."""
-    return errors_at(place) if place else nullcontext()
 
 
 def open_file(path: Path) -> IO[bytes]:

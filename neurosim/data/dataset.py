@@ -1,6 +1,9 @@
-"""A data set, checked against the inputs that a network takes."""
+"""A data set, and the same data set once it is matched to a network's inputs.
 
-import math
+`load_data` finds the samples of a source (sources.py), which are dense arrays (dense_arrays.py) or event recordings
+(binning.py). Nothing is encoded until a simulation asks for a batch.
+"""
+
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +16,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.messages import Option, public, with_options
-from neurosim.data import options, selection
-from neurosim.data.binning import Account, EventFeed, Recordings, notes_on
+from neurosim.data.binning import EventAccount, EventFeed, Recordings, notes_on_binning
 from neurosim.data.dense_arrays import Arrays, DenseFeed, side_by_side
-from neurosim.data.encodings import ENCODINGS, REAL_VALUED, EventBatch, Frames, as_batch
-from neurosim.data.selection import FoundSamples
+from neurosim.data.encodings import REAL_VALUED, EventBatch, Frames, as_batch
+from neurosim.data.options import LAYOUTS, DataOptions
+from neurosim.data.selection import FoundSamples, draw_fairly, kept_samples
 from neurosim.data.sources import as_array, open_object, open_path
-from neurosim.errors import InputError, at_least, errors_at
+from neurosim.errors import InputError, errors_at
+
+_MAX_CLASSES = np.float64(2**31)
+"""A float64, as a comparison with narrower labels would otherwise overflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,60 +41,62 @@ class Dataset:
     seed: int
     labels: Ints | None
     loading_notes: tuple[str, ...]
-    accounts: dict[int, Account] = field(default_factory=dict)
+    accounts: dict[int, EventAccount] = field(default_factory=dict)
+    """What became of the events of each recording that has been read, by sample."""
     lengths: Ints | None = None
     """Each sample's own steps, for which it runs unless steps were requested. None if an array's shape tells."""
     step_time_s: float | None = None
     """The real length of a step, if it is known. It changes no spike."""
     layout_is_given: bool = False
-    """Whether it has been said which axis of an array counts the steps."""
+    """Whether the user has said which axis of an array counts the steps."""
     sample_kind: str | None = None
-    """Whether a sample's steps code one picture or are a series, if the user has said."""
+    """Whether a sample's steps code one "picture" or are a "series", if the user has said."""
 
     @property
     def real_valued(self) -> bool:
+        """Whether the network gets real values, and not spikes."""
         return self.encoding in REAL_VALUED
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Events are counted as they are read, so ask after a pass over the data."""
+        """What was assumed and left out. Events are counted as they are read, so ask after a pass over the data."""
         if isinstance(self.source, Arrays):
             return self.loading_notes
+        # Another thread may be adding to the accounts.
         accounts = [account for _, account in sorted(self.accounts.copy().items())]
-        return (*self.loading_notes, *notes_on(accounts, self.source.options))
+        return (*self.loading_notes, *notes_on_binning(accounts, self.source.options))
 
     def head(self, n: int) -> "Dataset":
-        """The first `n` samples, with the same spikes."""
+        """Return the first `n` samples, with the same spikes."""
         labels = None if self.labels is None else self.labels[:n]
         lengths = None if self.lengths is None else self.lengths[:n]
         return replace(self, samples=min(n, self.samples), labels=labels, lengths=lengths, accounts={})
 
     def described(self, step_time: float | str | None, sample_kind: str | None) -> "Dataset":
         """Return the same samples, with what the user says of their steps."""
+        given = DataOptions.of({"step_time": step_time, "sample_kind": sample_kind})
         return replace(
-            self,
-            step_time_s=options.step_time_s(step_time) or self.step_time_s,
-            sample_kind=options.word(Option("sample_kind"), sample_kind, options.SAMPLE_KINDS) or self.sample_kind,
+            self, step_time_s=given.step_time or self.step_time_s, sample_kind=given.sample_kind or self.sample_kind
         )
 
     def for_inputs(self, shapes: Mapping[str, Shape]) -> "Inputs":
-        """`shapes` has the network's inputs, in the order in which their values stand side by side."""
-        source, steps = self.source, self.requested_steps
-        own_lengths = self.lengths if steps is None else None
-        if own_lengths is not None:
-            steps = int(own_lengths.max())
+        """Return the data as the input of a network, or refuse it. `shapes` has the network's inputs, in order."""
+        own_lengths = self.lengths if self.requested_steps is None else None
+        steps = self.requested_steps if own_lengths is None else int(own_lengths.max())
         feed: DenseFeed | EventFeed
         with errors_at(self.name):
-            if isinstance(source, Arrays):
-                feed = source.feed(shapes, steps, self.encoding, self.encoding_is_inferred, self.seed)
+            if isinstance(self.source, Arrays):
+                feed = self.source.feed(shapes, steps, self.encoding, self.encoding_is_inferred, self.seed)
             else:
-                feed = source.feed(side_by_side(shapes), steps or 1, self.encoding, self.accounts)
-        return Inputs(self, feed if own_lengths is None else replace(feed, lengths=own_lengths))
+                feed = self.source.feed(side_by_side(shapes), steps or 1, self.encoding, self.accounts)
+        if own_lengths is not None:
+            feed = replace(feed, lengths=own_lengths)
+        return Inputs(self, feed)
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A data set that is known to suit a network."""
+    """A data set that is known to suit a network, with the feed that encodes its samples for that network."""
 
     data: Dataset
     feed: DenseFeed | EventFeed
@@ -96,23 +104,12 @@ class Inputs:
     """Which of the feed's samples these are, if not the first."""
 
     @property
-    def _indices(self) -> Ints:
-        return np.arange(self.samples) if self.drawn is None else self.drawn
-
-    def fair_draw(self, n: int) -> "Inputs":
-        """`n` samples from all over the data and from every class, with the spikes that they have in a whole run."""
-        chosen = selection.draw_fairly(n, self.samples, self.data.labels)
-        labels = None if self.data.labels is None else self.data.labels[chosen]
-        data = replace(self.data, samples=len(chosen), labels=labels, lengths=self.lengths[chosen])
-        return Inputs(data, self.feed, self._indices[chosen])
-
-    @property
     def samples(self) -> int:
         return self.data.samples
 
     @property
     def steps(self) -> int:
-        """Of the longest sample."""
+        """The steps of the longest sample."""
         return self.feed.steps
 
     @property
@@ -120,19 +117,35 @@ class Inputs:
         """The steps of each sample."""
         return self.feed.lengths[: self.samples] if self.drawn is None else self.feed.lengths[self.drawn]
 
-    def batches(self, size: int) -> Iterator[Callable[[], EventBatch]]:
-        for encode in self.compact_batches(size):
-            yield partial(lambda encode: as_batch(encode()), encode)
+    @property
+    def _indices(self) -> Ints:
+        return np.arange(self.samples) if self.drawn is None else self.drawn
+
+    def fair_draw(self, n: int) -> "Inputs":
+        """Return `n` samples from all over the data and from every class, with the spikes that they have in a run."""
+        chosen = draw_fairly(n, self.samples, self.data.labels)
+        labels = None if self.data.labels is None else self.data.labels[chosen]
+        data = replace(self.data, samples=len(chosen), labels=labels, lengths=self.lengths[chosen])
+        return Inputs(data, self.feed, self._indices[chosen])
 
     def compact_batches(self, size: int) -> Iterator[Callable[[], EventBatch | Frames]]:
-        """Arrays are read serially, but each batch is encoded by whichever thread calls it."""
+        """Yield a function for each `size` samples that encodes them, so that any thread can do that work."""
         with errors_at(self.data.name):
             for encode in self.feed.batches(size, self._indices):
-                yield partial(self._named, encode)
+                yield partial(self._encoded, encode)
 
-    def _named(self, encode: Callable[[], EventBatch | Frames]) -> EventBatch | Frames:
+    def batches(self, size: int) -> Iterator[Callable[[], EventBatch]]:
+        """Yield the `compact_batches`, each as a list of events."""
+        for encode in self.compact_batches(size):
+            yield partial(_as_events, encode)
+
+    def _encoded(self, encode: Callable[[], EventBatch | Frames]) -> EventBatch | Frames:
         with errors_at(self.data.name):
             return encode()
+
+
+def _as_events(encode: Callable[[], EventBatch | Frames]) -> EventBatch:
+    return as_batch(encode())
 
 
 @public()
@@ -155,112 +168,124 @@ def load_data(
     bin: float | str | None = None,
     start: float | str | None = None,
     time_unit: str | None = None,
-    sensor: options.PixelNumbers | None = None,
-    crop: options.PixelNumbers | None = None,
+    sensor: str | Sequence[int] | None = None,
+    crop: str | Sequence[int] | None = None,
     downsample: int | None = None,
     polarity: str | None = None,
     on_value: int | None = None,
     flip: str | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """A file, a folder, an array, a dict of arrays by input node, or any iterable of samples.
+    """Return the data set in a file, a folder, an array, a dict of arrays by input node, or any iterable of samples.
 
     `step_time` is the real length of a step, by default `bin`. `sample_kind` says whether a sample's steps code one
     "picture" or are a "series". Neither changes a spike.
 
     The options from `bin` on are for events. A time is in seconds, or text such as "1ms".
     """
-    reading = options.ReadOptions.of(locals())
-    at_least(Option("steps"), steps, 1)
-    at_least(Option("seed"), seed, 0)
-    encoding = options.word(Option("encoding"), encoding, ENCODINGS)
-    layout = options.word(Option("layout"), layout, list(options.LAYOUTS))
-    if full_scale is not None and not 1 <= full_scale < math.inf:
-        raise InputError(Option("full_scale"), f" is {full_scale}, but must be a number from 1.")
+    options = DataOptions.of(locals())
     name = name_of(source)
     with errors_at(name):
         given_labels = None if labels is None else as_array(labels)
-        found = open_source(source, reading, given_labels)
-        data = _with_options(found, reading, layout, full_scale)
-        chosen, notes = data.choose_encoding(encoding)
-        if isinstance(data, Arrays):
-            data, scale_notes = data.with_full_scale(chosen, full_scale)
-            notes += scale_notes
-        numbers = _class_numbers(found, given_labels, data)
-        kept = selection.kept_samples(samples, len(data), numbers)
-        notes += _notes_on_draw(kept if found.kept is None else found.kept)
-        if len(kept) < len(data):
-            data = data.take(kept)
-        lengths = None if found.lengths is None else found.lengths[kept]
-        if isinstance(data, Recordings) and steps is None:
-            lengths = data.lengths()
-    dataset = Dataset(
-        name=name,
-        source=data,
-        samples=len(kept),
-        requested_steps=steps,
-        encoding=chosen,
-        encoding_is_inferred=encoding is None,
-        seed=seed,
-        labels=None if numbers is None else numbers[kept],
-        loading_notes=(*found.notes, *notes),
-        lengths=lengths,
-        layout_is_given=layout is not None,
-        step_time_s=reading.events.bin / 1e9 if reading.events.bin else found.step_time_s,
-    )
-    return dataset.described(step_time, sample_kind)
+        found = open_source(source, options, given_labels)
+        return _dataset(name, found, options, given_labels)
+
+
+def peek_at_source(source: object, options: Mapping[str, Any]) -> FoundSamples:
+    """Return enough of a source to tell its kind and the shape of a sample. `options` are those of `load_data`."""
+    first_only = DataOptions.of({**options, "samples": 1})
+    with errors_at(name_of(source)):
+        return open_source(source, first_only)
 
 
 def name_of(source: object) -> str:
+    """Return what messages call a source."""
     return str(Path(source)) if isinstance(source, str | os.PathLike) else "input"
 
 
-def open_source(source: object, reading: options.ReadOptions, labels: NDArray[Any] | None = None) -> FoundSamples:
+def open_source(source: object, options: DataOptions, labels: NDArray[Any] | None = None) -> FoundSamples:
+    """Return the samples of a path or of a Python object. `labels` are those that the user gave."""
     if isinstance(source, str | os.PathLike):
-        return open_path(Path(source), reading)
-    return open_object(source, reading, labels)
+        return open_path(Path(source), options)
+    return open_object(source, options, labels)
 
 
-def _with_options(
-    found: FoundSamples, reading: options.ReadOptions, layout: str | None, full_scale: float | None
-) -> Arrays | Recordings:
-    """An option that this kind of data has no use for is refused."""
-    if reading.split not in (None, "all") and not found.is_split:
+def _dataset(name: str, found: FoundSamples, options: DataOptions, given_labels: NDArray[Any] | None) -> Dataset:
+    """Return the samples that the options keep, with their encoding, scale, labels and lengths settled."""
+    _refuse_unused_options(found, options)
+    source = found.source
+    if isinstance(source, Recordings):
+        source = replace(source, options=options)
+    elif options.layout:
+        source = source.steps_moved_from(LAYOUTS[options.layout])
+
+    encoding, notes = source.choose_encoding(options.encoding)
+    if isinstance(source, Arrays):
+        source, notes_on_scale = source.with_full_scale(encoding, options.full_scale)
+        notes += notes_on_scale
+
+    labels = _class_numbers(found, given_labels, source)
+    kept = kept_samples(options.samples, len(source), labels)
+    places_in_source = kept if found.kept is None else found.kept
+    if places_in_source[-1] >= len(places_in_source):
+        notes.append(
+            f"The data is sorted by class, so the {len(places_in_source):,} samples were drawn from all of it."
+        )
+    if len(kept) < len(source):
+        source = source.take(kept)
+
+    lengths = None if found.lengths is None else found.lengths[kept]
+    if isinstance(source, Recordings) and options.steps is None:
+        lengths = source.lengths()
+    bin_s = options.bin_ns and options.bin_ns / 1e9
+    return Dataset(
+        name=name,
+        source=source,
+        samples=len(kept),
+        requested_steps=options.steps,
+        encoding=encoding,
+        encoding_is_inferred=options.encoding is None,
+        seed=options.seed,
+        labels=None if labels is None else labels[kept],
+        loading_notes=(*found.notes, *notes),
+        lengths=lengths,
+        step_time_s=options.step_time or bin_s or found.step_time_s,
+        layout_is_given=options.layout is not None,
+        sample_kind=options.sample_kind,
+    )
+
+
+def _refuse_unused_options(found: FoundSamples, options: DataOptions) -> None:
+    """Refuse an option that this kind of data has no use for, as the user must have expected other data."""
+    if options.split not in (None, "all") and not found.is_split:
         raise InputError(with_options("it has no train and test splits. Leave out {split}."))
-    if reading.classes and not found.has_class_folders:
+    if options.classes and not found.has_class_folders:
         raise InputError(with_options("it has no folder for each class. Leave out {classes}."))
-    data = found.source
-    if isinstance(data, Recordings):
-        if layout or full_scale:
-            raise InputError(
-                "it holds events, and ", Option("layout" if layout else "full_scale"), " is only for arrays."
-            )
-        return replace(data, options=reading.events)
-    if given := reading.events.given():
-        raise InputError("it holds frames, and ", given[0], " is only for event recordings. Leave it out.")
-    return data if layout is None else data.steps_moved_from(options.LAYOUTS[layout])
+    if isinstance(found.source, Recordings):
+        for name in ("layout", "full_scale"):
+            if getattr(options, name):
+                raise InputError("it holds events, and ", Option(name), " is only for arrays.")
+    elif options.event_options:
+        unused = options.event_options[0]
+        raise InputError("it holds frames, and ", unused, " is only for event recordings. Leave it out.")
 
 
-def _class_numbers(found: FoundSamples, given: NDArray[Any] | None, data: Arrays | Recordings) -> Ints | None:
-    """The labels that the user gave, or else those that were found."""
-    if given is None and found.labels is None:
+def _class_numbers(found: FoundSamples, given: NDArray[Any] | None, source: Arrays | Recordings) -> Ints | None:
+    """Return the labels that the user gave, or else those that were found, checked."""
+    if given is not None:
+        covers_whole_source = found.kept is not None and given.ndim and len(given) > found.kept[-1]
+        labels = given[found.kept] if covers_whole_source else given
+    elif found.labels is not None:
+        labels = as_array(found.labels)
+    else:
         return None
-    labels = as_array(found.labels) if given is None else given
-    if given is not None and found.kept is not None and labels.ndim and len(labels) > found.kept[-1]:
-        labels = labels[found.kept]
-    if labels.shape not in ((len(data),), (len(data), 1)):
+
+    if labels.shape not in ((len(source),), (len(source), 1)):
         remedy = "Give one class number for each (use argmax on one-hot labels)."
-        if isinstance(data, Arrays) and labels.shape == data.first.shape[1:2] and not data.first.layout_is_known:
+        if isinstance(source, Arrays) and labels.shape == source.first.shape[1:2] and not source.first.layout_is_known:
             remedy = with_options("If the input has its steps before its samples, add {layout:steps-first}.")
-        raise InputError(f"'labels' has shape {list(labels.shape)}, but there are {len(data)} samples. ", remedy)
+        raise InputError(f"'labels' has shape {list(labels.shape)}, but there are {len(source)} samples. ", remedy)
     is_numeric = labels.dtype.kind in "biuf"
-    if not is_numeric or not ((labels >= 0) & (labels < np.float64(2**31)) & (labels == labels.round())).all():
+    if not is_numeric or not ((labels >= 0) & (labels < _MAX_CLASSES) & (labels == labels.round())).all():
         raise InputError("'labels' must hold class numbers, counting from 0. Convert them.")
     return labels.ravel().astype(np.int64)
-
-
-def _notes_on_draw(places: Ints) -> list[str]:
-    """`places` are those of the kept samples in the whole source."""
-    if places[-1] >= len(places):
-        return [f"The data is sorted by class, so the {len(places):,} samples were drawn from all of it."]
-    return []

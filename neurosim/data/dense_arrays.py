@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.messages import Message, Option, with_options
-from neurosim.data.archives import within
 from neurosim.data.encodings import (
-    OF_ARRAYS,
-    OF_INTENSITIES,
+    FOR_ARRAYS,
+    FOR_INTENSITIES,
     EventBatch,
     Frames,
     encode,
@@ -24,7 +23,7 @@ from neurosim.data.encodings import (
 )
 from neurosim.data.formats.array_files import Samples, groups_of
 from neurosim.data.options import checked_steps
-from neurosim.errors import InputError
+from neurosim.errors import InputError, errors_at
 
 WHITE = 255
 _DIMMEST_WHITE = 32
@@ -59,7 +58,7 @@ def full_scale_of(samples: Samples, encoding: str, given: float | None) -> float
     if given:
         # Values up to 1 are intensities already.
         return given if _range(samples, enough=2)[1] > 1 else 1
-    if encoding not in OF_INTENSITIES or samples.dtype.kind not in "iu":
+    if encoding not in FOR_INTENSITIES or samples.dtype.kind not in "iu":
         return None
     largest = _range(samples, _DIMMEST_WHITE)[1]
     if 1 < largest < _DIMMEST_WHITE:
@@ -168,9 +167,9 @@ class Arrays:
             found = {infer_encoding(part.dtype, part.scan(), part.are_counts) for part in self.parts.values()}
             encoding, meaning = ("direct", "real values") if "direct" in found else ("spikes", "spike counts")
             return encoding, [Message(f"The input was read as {meaning} (", Option("encoding", encoding), ").")]
-        if given not in OF_ARRAYS:
+        if given not in FOR_ARRAYS:
             raise InputError(
-                Option("encoding", given), f" is for event recordings. Choose from: {', '.join(OF_ARRAYS)}."
+                Option("encoding", given), f" is for event recordings. Choose from: {', '.join(FOR_ARRAYS)}."
             )
         return given, []
 
@@ -181,7 +180,7 @@ class Arrays:
         parts = {name: _with_channels(self.parts[name], shape) for name, shape in wanted.items()}
         steps = {}
         for name, shape in wanted.items():
-            with within(name and f"input.{name}"):
+            with errors_at(name and f"input.{name}"):
                 steps[name] = _steps(parts[name], shape, requested)
                 _check_encoding(parts[name], shape, steps[name], encoding, is_inferred)
         if len(set(steps.values())) > 1:

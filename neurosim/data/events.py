@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.messages import Option, with_options
 from neurosim.data.dense_arrays import same_layout
-from neurosim.data.options import EventOptions
+from neurosim.data.options import DataOptions
 from neurosim.errors import InputError
 
 CHUNK = 2**16
@@ -114,13 +114,13 @@ class Register:
 
 @dataclass(frozen=True)
 class SensorGrid:
-    options: EventOptions
-    sensor: tuple[int, ...] | None
+    options: DataOptions
+    sensor: Sensor | None
     crop: tuple[int, ...]
     is_guessed: bool = False
 
     @classmethod
-    def stated(cls, events: Events, options: EventOptions) -> "SensorGrid | None":
+    def stated(cls, events: Events, options: DataOptions) -> "SensorGrid | None":
         """None if neither the options nor the file tell the size of the sensor."""
         sensor = options.sensor or events.sensor
         if not sensor and not options.crop:
@@ -128,7 +128,7 @@ class SensorGrid:
         return cls(_with_polarity(options, events), sensor, options.crop or (0, 0, *(sensor or ())))
 
     @classmethod
-    def fitting(cls, wanted: Shape, events: Events, options: EventOptions) -> "SensorGrid":
+    def fitting(cls, wanted: Shape, events: Events, options: DataOptions) -> "SensorGrid":
         """A sensor that neither the options nor the file give is taken to be as large as the network sees."""
         grid = cls.stated(events, options)
         if grid is None:
@@ -198,7 +198,7 @@ class SensorGrid:
 
     def neurons(self, x: NDArray[Any], y: NDArray[Any], is_on: NDArray[Any]) -> Ints:
         channels, height, width = self.shape
-        factor, flips = self.options.downsample or 1, self.options.flip or ()
+        factor, flips = min(self.options.downsample or 1, 2**16), self.options.flip or ()
         x, y = (x - self.crop[0]) // factor, (y - self.crop[1]) // factor
         x, y = width - 1 - x if "x" in flips else x, height - 1 - y if "y" in flips else y
         pixel: Ints = x.astype(np.int64) * height + y if "transpose" in flips else y.astype(np.int64) * width + x
@@ -207,14 +207,14 @@ class SensorGrid:
         return pixel
 
 
-def _with_polarity(options: EventOptions, events: Events) -> EventOptions:
+def _with_polarity(options: DataOptions, events: Events) -> DataOptions:
     """Events of one kind make one channel."""
     if options.polarity is None and not events.has_polarity:
         return replace(options, polarity="merge")
     return options
 
 
-def _sensor_seen(wanted: Shape, events: Events, options: EventOptions) -> Sensor:
+def _sensor_seen(wanted: Shape, events: Events, options: DataOptions) -> Sensor:
     """The sensor whose events would just fill a network's input."""
     factor = options.downsample or 1
     has_one_channel = options.polarity not in (None, "split")

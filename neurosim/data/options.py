@@ -1,187 +1,201 @@
-"""The options of a data set, checked once."""
+"""The options that say how to read and encode data, each with the check of its value."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
-from quantiphy import InvalidNumber, Quantity
+from pydantic import AfterValidator, BeforeValidator, ValidationError, ValidationInfo
+from pydantic.dataclasses import dataclass
 
 from neurosim.common.messages import Option, with_options
-from neurosim.common.units import time_unit_named
-from neurosim.errors import InputError, at_least, checked_choice
+from neurosim.common.units import split_quantity, time_unit_named
+from neurosim.data.encodings import ENCODINGS, IMAGES_OF_EVENTS
+from neurosim.errors import InputError, ValidationFault, at_least, checked_choice
 
 MAX_STEPS = 10_000_000
 MAX_SAMPLE_VALUES = 2**31
-MAX_SIDE = 2**16
-SPLITS = ("test", "train", "validation", "all")
-POLARITIES = ("split", "merge", "on", "off")
-FLIPS = ("x", "y", "p", "transpose")
-MICROSECONDS_PER = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-ALPHAS = ("black", "white", "only", "ignore")
+"""The most for steps × inputs in a sample that is held whole."""
+MAX_SENSOR_SIDE = 2**16
+_MAX_STEP_S = 1e5
+_MAX_TIME_S = 4e9
+"""A clock that counts from 1970 stays below this until 2096."""
+
 LAYOUTS = {"samples-first": 1, "steps-first": 0, "steps-last": -1}
-"""The axis of the steps in each."""
+"""The axis that counts the steps, in each layout of an array."""
+MICROSECONDS_PER = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 SKIPPED_COLUMN = "_"
-SAMPLE_KINDS = ("picture", "series")
+EVENT_OPTIONS = ("bin", "start", "time_unit", "sensor", "crop", "downsample", "polarity", "on_value", "flip", "columns")
+"""The options that only event recordings take."""
 
-PixelNumbers = str | Sequence[int]
+
+def _option(info: ValidationInfo, value: Any = None) -> Option:
+    return Option(str(info.field_name), value)
+
+
+def _one_of(*choices: str) -> BeforeValidator:
+    return BeforeValidator(lambda value, info: checked_choice(_option(info), value, choices))
+
+
+def _at_least(least: int) -> AfterValidator:
+    return AfterValidator(lambda value, info: at_least(_option(info), value, least))
+
+
+def _full_scale(value: float) -> float:
+    if not 1 <= value < math.inf:
+        raise InputError(Option("full_scale"), f" is {value}, but must be a number from 1.")
+    return value
+
+
+def _on_value(value: int) -> int:
+    if value not in (0, 1):
+        raise InputError(Option("on_value"), f" is {value}, but a polarity is stored as 0 or 1.")
+    return value
+
+
+def _names(value: str | Iterable[object]) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    return tuple(str(name).strip() for name in names)
+
+
+def _flips(value: str | Iterable[str]) -> tuple[str, ...]:
+    flips = [checked_choice(Option("flip"), name, ("x", "y", "p", "transpose", "none")) for name in _names(value)]
+    return tuple(flip for flip in flips if flip != "none")
+
+
+def _seconds(value: float | str, info: ValidationInfo) -> float:
+    """Return a time that is given in seconds, or as text with a unit."""
+    if isinstance(value, str):
+        seconds, unit = split_quantity(value)
+        # A bare 0.001 is seconds, but a bare 1000 is more likely meant as microseconds.
+        is_time = unit == "s" or (value[-1:].isdigit() and seconds < 1)
+    else:
+        seconds = value
+        is_time = True
+    if not (is_time and abs(seconds) < _MAX_TIME_S):
+        raise InputError(_option(info, value), ": write a time with its unit, such as 1ms or 2.5s.")
+    return seconds
+
+
+def _duration(shortest: str) -> BeforeValidator:
+    def check(value: float | str, info: ValidationInfo) -> float:
+        seconds = _seconds(value, info)
+        if not split_quantity(shortest)[0] <= seconds <= _MAX_STEP_S:
+            raise InputError(_option(info), f" is {value}, but must be from {shortest} to {_MAX_STEP_S:,.0f} s.")
+        return seconds
+
+    return BeforeValidator(check)
+
+
+def _start(value: float | str, info: ValidationInfo) -> float | str:
+    return "first" if str(value).lower() == "first" else _seconds(value, info)
+
+
+def _time_unit(value: str) -> str:
+    return time_unit_named(str(value).strip()) or checked_choice(Option("time_unit"), value, list(MICROSECONDS_PER))
+
+
+def _pixels(form: str) -> BeforeValidator:
+    """Return a check of whole numbers that are written as in `form`. The last two are a width and a height."""
+
+    def check(value: str | Sequence[int], info: ValidationInfo) -> tuple[int, ...]:
+        parts = re.split(r"\s*[,x×\s]\s*", value.strip().lower()) if isinstance(value, str) else list(map(str, value))
+        if len(parts) == len(re.split("[,x]", form)) and all(map(str.isdecimal, parts)):
+            numbers = tuple(map(int, parts))
+            if 0 not in numbers[-2:] and max(numbers) <= MAX_SENSOR_SIDE:
+                return numbers
+        raise InputError(_option(info, value), f": write it as {form}, in whole pixels up to {MAX_SENSOR_SIDE:,}.")
+
+    return BeforeValidator(check)
 
 
 @dataclass(frozen=True)
-class EventOptions:
-    """How events become steps and neurons. Each field has the name of its option."""
+class DataOptions:
+    """The options of `load_data`, checked. Words are in lower case, and times in seconds. None leaves the choice open.
 
-    bin: int | None = None
-    """In nanoseconds."""
-    start: int | str | None = None
-    """In microseconds, or 'first'."""
-    time_unit: str | None = None
-    sensor: tuple[int, ...] | None = None
-    crop: tuple[int, ...] | None = None
-    downsample: int | None = None
-    polarity: str | None = None
-    on_value: int | None = None
-    flip: tuple[str, ...] | None = None
-    columns: tuple[str, ...] | None = None
+    docs/data.md describes each.
+    """
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "EventOptions":
-        """From a user's options, checked."""
-        downsample = at_least(Option("downsample"), given.get("downsample"), 1)
-        return cls(
-            bin=bin_ns(given.get("bin")),
-            start=start_us(given.get("start")),
-            time_unit=time_unit(given.get("time_unit")),
-            sensor=pixels(Option("sensor"), given.get("sensor"), "WIDTHxHEIGHT"),
-            crop=pixels(Option("crop"), given.get("crop"), "X,Y,WIDTH,HEIGHT"),
-            downsample=downsample and min(downsample, MAX_SIDE),
-            polarity=word(Option("polarity"), given.get("polarity"), POLARITIES),
-            on_value=on_value(given.get("on_value")),
-            flip=flips(given.get("flip")),
-            columns=names(given.get("columns")),
-        )
+    split: Annotated[str, _one_of("test", "train", "validation", "all")] | None = None
+    encoding: Annotated[str, _one_of(*ENCODINGS)] | None = None
+    steps: Annotated[int, _at_least(1)] | None = None
+    samples: Annotated[int, _at_least(1)] | None = None
+    seed: Annotated[int, _at_least(0)] = 0
+    step_time: Annotated[float, _duration("1 ns")] | None = None
+    sample_kind: Annotated[str, _one_of("picture", "series")] | None = None
 
-    def given(self) -> list[Option]:
-        return [Option(key) for key, value in vars(self).items() if value is not None]
+    # What a file of arrays or pictures may leave open.
+    layout: Annotated[str, _one_of(*LAYOUTS)] | None = None
+    full_scale: Annotated[float, AfterValidator(_full_scale)] | None = None
+    key: str | None = None
+    alpha: Annotated[str, _one_of("black", "white", "only", "ignore")] | None = None
+    classes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = None
 
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a loader needs to find the samples of a source."""
-
-    split: str | None
-    limit: int | None
-    """The option `samples`."""
-    key: str | None
-    alpha: str | None
-    classes: tuple[str, ...] | None
-    events: EventOptions
-    expects_events: bool
-    """The user gave an option that only events take."""
+    # How events become steps and neurons.
+    bin: Annotated[float, _duration("1 µs")] | None = None
+    start: Annotated[float | Literal["first"], BeforeValidator(_start)] | None = None
+    time_unit: Annotated[str, BeforeValidator(_time_unit)] | None = None
+    sensor: Annotated[tuple[int, int], _pixels("WIDTHxHEIGHT")] | None = None
+    crop: Annotated[tuple[int, int, int, int], _pixels("X,Y,WIDTH,HEIGHT")] | None = None
+    downsample: Annotated[int, _at_least(1)] | None = None
+    polarity: Annotated[str, _one_of("split", "merge", "on", "off")] | None = None
+    on_value: Annotated[int, AfterValidator(_on_value)] | None = None
+    flip: Annotated[tuple[str, ...], BeforeValidator(_flips)] | None = None
+    columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "ReadOptions":
-        """From a user's options, by their names in `load_data`, checked."""
-        events = EventOptions.of(given)
-        return cls(
-            split=word(Option("split"), given.get("split"), SPLITS),
-            limit=at_least(Option("samples"), given.get("samples"), 1),
-            key=given.get("key"),
-            alpha=word(Option("alpha"), given.get("alpha"), ALPHAS),
-            classes=names(given.get("classes")),
-            events=events,
-            expects_events=bool(events.given()) or str(given.get("encoding")).lower() in ("binary", "intensity"),
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Return the options among `given`, as a user wrote them, checked. Other keys are passed over."""
+        names = [field.name for field in dataclasses.fields(cls) if given.get(field.name) is not None]
+        try:
+            return cls(**{name: given[name] for name in names})
+        except ValidationError as error:
+            fault = ValidationFault.of(error)
+            raise InputError(Option(fault.path[0], fault.value), f": {fault.reason}.") from None
+
+    @property
+    def bin_ns(self) -> int | None:
+        """The bin as a whole number, so that no event's step depends on the rounding of a float."""
+        return None if self.bin is None else round(self.bin * 1e9)
+
+    @property
+    def start_us(self) -> int | None:
+        """Where the first bin starts, if that is given as a time."""
+        return round(self.start * 1e6) if isinstance(self.start, float) else None
+
+    @property
+    def event_options(self) -> list[Option]:
+        """Those of the `EVENT_OPTIONS` that are given."""
+        return [Option(name) for name in EVENT_OPTIONS if getattr(self, name) is not None]
+
+    @property
+    def expects_events(self) -> bool:
+        """Whether an option or an encoding is given that only event recordings take."""
+        return bool(self.event_options) or self.encoding in IMAGES_OF_EVENTS
+
+
+def checked_steps(steps: int, dense_inputs: int = 0) -> int:
+    """Return the steps of a sample, or refuse too many. It holds `dense_inputs` values in memory for each step."""
+    remedy = with_options("Ask for fewer with {steps}.")
+    if steps > MAX_STEPS:
+        raise InputError(f"{steps:,} steps are past the limit of {MAX_STEPS:,}. ", remedy)
+    if steps * dense_inputs > MAX_SAMPLE_VALUES:
+        raise InputError(
+            f"{steps:,} steps of {dense_inputs:,} inputs are past the limit of {MAX_SAMPLE_VALUES:,} values in a "
+            "sample. ",
+            remedy,
         )
+    return steps
 
 
-def names(value: str | Sequence[str] | None) -> tuple[str, ...] | None:
-    if value is None:
-        return None
-    return tuple(str(name).strip() for name in (value.split(",") if isinstance(value, str) else value))
+# Until their callers are converted.
+ReadOptions = DataOptions
 
 
 def word(option: Option, value: str | None, choices: Sequence[str]) -> str | None:
     return None if value is None else checked_choice(option, value, choices)
 
 
-def checked_steps(steps: int, dense_inputs: int = 0) -> int:
-    """A sample is encoded whole, so `dense_inputs` values are in memory for each of its steps."""
-    if steps > MAX_STEPS:
-        raise InputError(
-            f"{steps:,} steps are past the limit of {MAX_STEPS:,}. ", with_options("Ask for fewer with {steps}.")
-        )
-    if steps * dense_inputs > MAX_SAMPLE_VALUES:
-        raise InputError(
-            f"{steps:,} steps of {dense_inputs:,} inputs are past the limit of {MAX_SAMPLE_VALUES:,} values in a "
-            "sample. ",
-            with_options("Ask for fewer with {steps}."),
-        )
-    return steps
-
-
-def time_unit(value: str | None) -> str | None:
-    return word(Option("time_unit"), value and (time_unit_named(value.strip()) or value), tuple(MICROSECONDS_PER))
-
-
 def bin_ns(value: float | str | None) -> int | None:
-    if value is None:
-        return None
-    if not 1e-6 <= (seconds := _seconds(Option("bin"), value)) <= 1e5:
-        raise InputError(Option("bin"), f" is {value}, but must be from 1 µs to 100,000 s.")
-    return round(seconds * 1e9)
-
-
-def step_time_s(value: float | str | None) -> float | None:
-    if value is None:
-        return None
-    if not 1e-9 <= (seconds := _seconds(Option("step_time"), value)) <= 1e5:
-        raise InputError(Option("step_time"), f" is {value}, but must be from 1 ns to 100,000 s.")
-    return seconds
-
-
-def start_us(value: float | str | None) -> int | str | None:
-    if isinstance(value, str) and value.lower() == "first":
-        return "first"
-    return None if value is None else round(_seconds(Option("start"), value) * 1e6)
-
-
-def _seconds(option: Option, value: float | str) -> float:
-    seconds = math.nan
-    if not isinstance(value, str):
-        seconds = value
-    elif "," not in value:
-        try:
-            quantity = Quantity(value)
-        except InvalidNumber:
-            quantity = Quantity(math.nan)
-        # A bare 1000 is more likely meant as microseconds than as seconds.
-        if quantity.units == "s" or (value[-1:].isdigit() and quantity < 1):
-            seconds = float(quantity)
-    if not abs(seconds) < 4e9:
-        raise InputError(Option(option.name, value), ": write a time with its unit, such as 1ms or 2.5s.")
-    return seconds
-
-
-def pixels(option: Option, value: PixelNumbers | None, form: str) -> tuple[int, ...] | None:
-    """Whole numbers as in `form`, of which the last two are a width and a height."""
-    if value is None:
-        return None
-    fields = re.split(r"\s*[,x×\s]\s*", value.strip().lower()) if isinstance(value, str) else list(map(str, value))
-    numbers = tuple(int(field) if field.isdecimal() else -1 for field in fields)
-    if len(numbers) != len(re.split("[,x]", form)) or min(numbers) < 0 or 0 in numbers[-2:] or max(numbers) > MAX_SIDE:
-        raise InputError(Option(option.name, value), f": write it as {form}, in whole pixels up to {MAX_SIDE:,}.")
-    return numbers
-
-
-def on_value(value: int | None) -> int | None:
-    if value not in (None, 0, 1):
-        raise InputError(Option("on_value"), f" is {value}, but a polarity is stored as 0 or 1.")
-    return value
-
-
-def flips(value: str | None) -> tuple[str, ...] | None:
-    if value is None:
-        return None
-    parts = [checked_choice(Option("flip"), part, (*FLIPS, "none")) for part in value.split(",")]
-    return tuple(part for part in parts if part != "none")
+    return DataOptions.of({"bin": value}).bin_ns

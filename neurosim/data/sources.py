@@ -26,7 +26,7 @@ from neurosim.data.formats.event_columns import are_events, holds_events, named_
 from neurosim.data.formats.event_files import BINARY_SUFFIXES, NUMPY_SUFFIXES, TEXT_SUFFIXES, stream_events
 from neurosim.data.formats.event_sets import is_nir_data, open_nir_object
 from neurosim.data.formats.images import CIFAR_BATCH, IDX_IMAGES, IDX_LABELS, open_cifar, open_mnist
-from neurosim.data.options import EventOptions, ReadOptions
+from neurosim.data.options import DataOptions
 from neurosim.data.selection import FoundSamples, note_on_unused
 from neurosim.errors import InputError, errors_at, listed, suggest
 
@@ -35,7 +35,7 @@ _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 _Openers = Mapping[str, Callable[[], Samples]]
 
 
-def open_path(path: Path, options: ReadOptions) -> FoundSamples:
+def open_path(path: Path, options: DataOptions) -> FoundSamples:
     if not path.exists():
         raise InputError("no such file or folder. Check the path.")
     claim(path, "input")
@@ -57,7 +57,7 @@ def open_path(path: Path, options: ReadOptions) -> FoundSamples:
     return open_class_folders(members, options)
 
 
-def _open_file(file: Member, options: ReadOptions) -> FoundSamples:
+def _open_file(file: Member, options: DataOptions) -> FoundSamples:
     with file.open() as content:
         is_hdf5 = start_of(content).startswith(HDF5_MAGIC)
     if IDX_LABELS.fullmatch(file.name):
@@ -80,14 +80,14 @@ def _open_file(file: Member, options: ReadOptions) -> FoundSamples:
     return _open_recording(file, options)
 
 
-def _open_recording(file: Member, options: ReadOptions) -> FoundSamples:
+def _open_recording(file: Member, options: DataOptions) -> FoundSamples:
     read = partial(stream_events, file, options.key)
     # Damage is worth hearing of before any option that events need.
-    next(read(options.events))
+    next(read(options))
     return FoundSamples(Recordings([Recording("", read)]))
 
 
-def _open_numpy(file: Member, options: ReadOptions) -> FoundSamples:
+def _open_numpy(file: Member, options: DataOptions) -> FoundSamples:
     openers = array_openers(file)
     if holds_events(openers, options):
         return _open_recording(file, options)
@@ -96,7 +96,7 @@ def _open_numpy(file: Member, options: ReadOptions) -> FoundSamples:
     return _open_arrays(openers, options.key)
 
 
-def _open_hdf5(file: Hdf5File, options: ReadOptions) -> FoundSamples:
+def _open_hdf5(file: Hdf5File, options: DataOptions) -> FoundSamples:
     if "node/nodes" in file.items:
         raise InputError(
             with_options("it is a NIR network, not data. Give it as the network, and the data with {data}.")
@@ -132,7 +132,7 @@ def _open_arrays(openers: _Openers, key: str | None) -> FoundSamples:
     return FoundSamples(arrays, labels, note_on_unused(list(openers), list(nodes)))
 
 
-def open_object(source: Any, options: ReadOptions, labels: NDArray[Any] | None = None) -> FoundSamples:
+def open_object(source: Any, options: DataOptions, labels: NDArray[Any] | None = None) -> FoundSamples:
     """`labels` are those that the user gave. They only help to choose the samples."""
     if is_nir_data(source):
         return open_nir_object(source, options.key)
@@ -202,7 +202,7 @@ def _is_picture(value: Any) -> bool:
     return hasattr(value, "getbands")
 
 
-def _open_iterable(source: Any, options: ReadOptions, labels: NDArray[Any] | None) -> FoundSamples:
+def _open_iterable(source: Any, options: DataOptions, labels: NDArray[Any] | None) -> FoundSamples:
     """Only as many samples as the user asks for are read, so a fair draw is made before reading."""
     has_index = isinstance(source, Sequence | np.ndarray) or (
         isinstance(source, Sized) and hasattr(source, "__getitem__") and not isinstance(source, Iterable)
@@ -211,21 +211,21 @@ def _open_iterable(source: Any, options: ReadOptions, labels: NDArray[Any] | Non
         raise InputError(f"a {type(source).__name__} is not data. Give a path, an array, or an iterable of samples.")
     sensor_size = getattr(source, "sensor_size", None)
     if not has_index:
-        found = _open_samples(islice(source, options.limit), options, sensor_size)
-        return found._replace(kept=np.arange(options.limit) if len(found.source) == options.limit else None)
+        found = _open_samples(islice(source, options.samples), options, sensor_size)
+        return found._replace(kept=np.arange(options.samples) if len(found.source) == options.samples else None)
 
     def read(kept: Ints) -> FoundSamples:
         found = _open_samples((source[i] for i in kept.tolist()), options, sensor_size)
         return found._replace(kept=kept if len(kept) < total else None)
 
     total = len(source)
-    if options.limit is None or options.limit >= total:
+    if options.samples is None or options.samples >= total:
         return read(np.arange(total))
     if (known := _labels_known_beforehand(source, labels)) is not None:
-        return read(selection.kept_samples(options.limit, total, known))
-    head = read(np.arange(options.limit))
+        return read(selection.kept_samples(options.samples, total, known))
+    head = read(np.arange(options.samples))
     if labels is None and _seem_grouped(head.labels):
-        return read(selection.spread_over_classes(total, options.limit))
+        return read(selection.spread_over_classes(total, options.samples))
     return head
 
 
@@ -255,7 +255,7 @@ def _sample_and_label(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
-def _stored(sample: Any, options: ReadOptions) -> NDArray[Any]:
+def _stored(sample: Any, options: DataOptions) -> NDArray[Any]:
     """As an array that can be set aside."""
     if isinstance(sample, Events):
         sample = _columns_of(sample)
@@ -279,7 +279,7 @@ def _columns_of(events: Events) -> dict[str, NDArray[Any]]:
     return columns
 
 
-def _open_samples(items: Iterable[Any], options: ReadOptions, sensor_size: Sequence[int] | None = None) -> FoundSamples:
+def _open_samples(items: Iterable[Any], options: DataOptions, sensor_size: Sequence[int] | None = None) -> FoundSamples:
     """Read once and set aside, so that every pass sees the same samples, even from a random transform.
 
     `sensor_size` is Tonic's: the width, the height and the number of polarities.
@@ -319,7 +319,7 @@ def _open_samples(items: Iterable[Any], options: ReadOptions, sensor_size: Seque
 
 
 def _spooled_events(
-    spool: Spool, index: int, sensor: Sensor | None, on_value: int, has_one_polarity: bool, given: EventOptions
+    spool: Spool, index: int, sensor: Sensor | None, on_value: int, has_one_polarity: bool, given: DataOptions
 ) -> Iterator[Events]:
     for events in read_event_table(spool[index], given, sensor):
         yield replace(events, on_value=on_value, has_polarity=events.has_polarity and not has_one_polarity)

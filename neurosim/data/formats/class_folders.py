@@ -20,7 +20,7 @@ from neurosim.data.formats import images
 from neurosim.data.formats.array_files import Samples, array_openers
 from neurosim.data.formats.event_columns import holds_events
 from neurosim.data.formats.event_files import BINARY_SUFFIXES, NUMPY_SUFFIXES, TEXT_SUFFIXES, stream_events
-from neurosim.data.options import EventOptions, ReadOptions
+from neurosim.data.options import DataOptions
 from neurosim.data.selection import SPLIT_NAMES, FoundSamples, choose_splits, is_grouped
 from neurosim.errors import InputError, errors_at, listed, suggest
 
@@ -39,7 +39,7 @@ _DVS_CIFAR_SENSOR = (128, 128)
 _SPIKINGJELLY_CACHE = re.compile(r"events_np|frames_number_\d+_split_by_\w+|duration_\d+")
 
 
-def open_class_folders(members: list[Member], options: ReadOptions) -> FoundSamples:
+def open_class_folders(members: list[Member], options: DataOptions) -> FoundSamples:
     files = _sample_files(members)
     roots, notes, is_split = _roots(files, options.split)
     classes = _classes(files, [root for root, is_used in roots.items() if is_used])
@@ -55,19 +55,19 @@ def open_class_folders(members: list[Member], options: ReadOptions) -> FoundSamp
     if is_dvs_cifar and not is_split:
         classes = _dvs_cifar_split(classes, options.split, notes)
         is_split = True
-    ordered = _in_order(classes)[: options.limit]
+    ordered = _in_order(classes)[: options.samples]
     chosen = [file for file, _ in ordered]
     found = _open_dvs_cifar(chosen) if is_dvs_cifar else open_sample_files(chosen, options)
     return found._replace(
         labels=[numbers[name] for _, name in ordered] if numbers else None,
         notes=(*notes, numbering, *found.notes),
         is_split=is_split,
-        kept=np.arange(len(chosen)) if len(chosen) == options.limit else None,
+        kept=np.arange(len(chosen)) if len(chosen) == options.samples else None,
         has_class_folders=bool(numbers),
     )
 
 
-def open_sample_files(files: list[Member], options: ReadOptions) -> FoundSamples:
+def open_sample_files(files: list[Member], options: DataOptions) -> FoundSamples:
     """Files of one kind, with one sample in each."""
     if files[0].suffix in images.SUFFIXES:
         return FoundSamples(Arrays({UNNAMED: images.open_pictures(files, options.alpha)}))
@@ -117,7 +117,7 @@ def _open_dvs_cifar(files: list[Member]) -> FoundSamples:
     return FoundSamples(Recordings(recordings, dvs_cifar_format=files[0].suffix))
 
 
-def _dvs_cifar_events(file: Member, given: EventOptions) -> Iterator[Events]:
+def _dvs_cifar_events(file: Member, given: DataOptions) -> Iterator[Events]:
     """Its files name no chip."""
     return stream_events(file, None, replace(given, sensor=_DVS_CIFAR_SENSOR))
 

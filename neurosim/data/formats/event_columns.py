@@ -12,7 +12,7 @@ from neurosim.common.messages import Message, Option, joined, with_options
 from neurosim.common.units import time_unit_named
 from neurosim.data.events import CHUNK, Events, Sensor
 from neurosim.data.formats.array_files import Samples, check_declared
-from neurosim.data.options import MICROSECONDS_PER, SKIPPED_COLUMN, EventOptions, ReadOptions
+from neurosim.data.options import MICROSECONDS_PER, SKIPPED_COLUMN, DataOptions
 from neurosim.errors import InputError, suggest
 
 Columns = Mapping[str, Any]
@@ -229,18 +229,18 @@ def _is_on(p: NDArray[Any]) -> NDArray[np.bool_]:
     return p > 0
 
 
-def has_event_rows(array: Any, given: EventOptions) -> bool:
+def has_event_rows(array: Any, given: DataOptions) -> bool:
     """Whether a plain array could have a row for each event."""
     shape: Shape = array.shape or ()
     return len(shape) == 2 and shape[1] == len(given.columns or _NAMES) and not array.dtype.names
 
 
-def are_events(array: Any, options: ReadOptions) -> bool:
+def are_events(array: Any, options: DataOptions) -> bool:
     """A plain array could as well hold frames, so it is taken for events only if an option for events was given."""
-    return bool(array.dtype.names) or (options.expects_events and has_event_rows(array, options.events))
+    return bool(array.dtype.names) or (options.expects_events and has_event_rows(array, options))
 
 
-def holds_events(arrays: Mapping[str, Callable[[], Samples]], options: ReadOptions) -> bool:
+def holds_events(arrays: Mapping[str, Callable[[], Samples]], options: DataOptions) -> bool:
     """Whether a file's arrays are one recording, and not dense samples."""
     name = options.key or ("input" if "input" in arrays or len(arrays) != 1 else next(iter(arrays)))
     if name in arrays:
@@ -248,7 +248,7 @@ def holds_events(arrays: Mapping[str, Callable[[], Samples]], options: ReadOptio
     return options.key is None and bool(roles(arrays))
 
 
-def read_event_table(table: Any, given: EventOptions, sensor: Sensor | None = None) -> Iterator[Events]:
+def read_event_table(table: Any, given: DataOptions, sensor: Sensor | None = None) -> Iterator[Events]:
     """A mapping of names to columns, a structured array or a plain one, in memory or in an HDF5 file."""
     if not hasattr(table, "dtype"):
         header, n_rows, cut = _arrays(table)
@@ -283,7 +283,7 @@ def _arrays(table: Any) -> _Table:
     return header, len(columns["t"]), lambda rows: {role: column[rows] for role, column in columns.items()}
 
 
-def _fields(table: Any, given: EventOptions) -> _Table:
+def _fields(table: Any, given: DataOptions) -> _Table:
     fields = table.dtype.names
     if len(table.shape) != 1:
         raise InputError("its t, x, y and p must be columns of one length. Save them so.")
@@ -296,7 +296,7 @@ def _fields(table: Any, given: EventOptions) -> _Table:
     return header, len(table), cut
 
 
-def _plain_rows(table: Any, given: EventOptions) -> _Table:
+def _plain_rows(table: Any, given: DataOptions) -> _Table:
     if len(table.shape or ()) != 2 or table.dtype.kind not in "biuf":
         raise InputError(f"its shape is {list(table.shape or ())}, but events need a row of numbers each.")
     header = Header.given(given.columns, table.shape[1]) if given.columns else Header.deduced(table[:CHUNK])
@@ -308,7 +308,7 @@ def _plain_rows(table: Any, given: EventOptions) -> _Table:
     return header, len(table), cut
 
 
-def read_numpy(file: IO[bytes], key: str | None, given: EventOptions) -> Iterator[Events]:
+def read_numpy(file: IO[bytes], key: str | None, given: DataOptions) -> Iterator[Events]:
     check_declared(file)
     content = np.load(file, allow_pickle=False)
     if hasattr(content, "dtype") or (key is None and roles(content)):

@@ -1,6 +1,6 @@
 """Reading an event file in whichever format it has, and finding the events in an HDF5 file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import IO, Any
@@ -10,7 +10,6 @@ import numpy as np
 from neurosim.common.files import PathLike, existing_file
 from neurosim.common.messages import joined, public, with_options
 from neurosim.common.units import time_unit_named
-from neurosim.data import options
 from neurosim.data.archives import Member, start_of
 from neurosim.data.events import Events
 from neurosim.data.formats.aedat import read_aedat2, read_aedat3, read_aedat4
@@ -18,14 +17,14 @@ from neurosim.data.formats.array_files import HDF5_MAGIC, HDF5_SUFFIXES, Hdf5Fil
 from neurosim.data.formats.event_columns import has_event_rows, read_event_table, read_numpy, roles
 from neurosim.data.formats.event_text import read_event_text
 from neurosim.data.formats.packed_events import read_bin, read_bs1, read_bs2, read_prophesee
-from neurosim.data.options import EventOptions
+from neurosim.data.options import DataOptions
 from neurosim.errors import InputError, errors_at, listed
 
 _MILLISECOND_INDEX = "ms_to_idx"
 """DSEC and the data sets that follow it have this beside their events, whose times are microseconds."""
 
 
-def read_hdf5(member: Member, key: str | None, given: EventOptions) -> Iterator[Events]:
+def read_hdf5(member: Member, key: str | None, given: DataOptions) -> Iterator[Events]:
     with closing(Hdf5File(member)) as file, explaining_hdf5_damage():
         name = key or _only_table(file, given)
         table = file[name]
@@ -54,7 +53,7 @@ def _names(item: Any) -> list[str]:
     return [name for name in item if isinstance(name, str)]
 
 
-def _only_table(file: Hdf5File, given: EventOptions) -> str:
+def _only_table(file: Hdf5File, given: DataOptions) -> str:
     named = [name for name, item in file.items.items() if roles(_names(item))]
     tables = named or [name for name, array in file.arrays.items() if has_event_rows(array, given)]
     if len(tables) > 1:
@@ -90,7 +89,7 @@ def read_events(
     *,
     time_unit: str | None = None,
     columns: str | None = None,
-    sensor: options.PixelNumbers | None = None,
+    sensor: str | Sequence[int] | None = None,
     key: str | None = None,
 ) -> Events:
     """All the events of a file, as arrays `t` (in microseconds), `x`, `y` and `p`, and its `sensor` if it tells.
@@ -98,14 +97,14 @@ def read_events(
     The options are those of `load_data`, and settle what the file leaves open.
     """
     member = Member.on_disk(existing_file(path))
-    given = EventOptions.of({"time_unit": time_unit, "columns": columns, "sensor": sensor})
+    given = DataOptions.of({"time_unit": time_unit, "columns": columns, "sensor": sensor})
     with errors_at(path):
         chunks = list(stream_events(member, key, given))
     t, x, y, p = (np.concatenate([getattr(chunk, role) for chunk in chunks]) for role in "txyp")
     return replace(chunks[-1], t=t, x=x, y=y, p=p, undated=sum(chunk.undated for chunk in chunks))
 
 
-def stream_events(member: Member, key: str | None, given: EventOptions) -> Iterator[Events]:
+def stream_events(member: Member, key: str | None, given: DataOptions) -> Iterator[Events]:
     """`key` names the events within an HDF5 or `.npz` file that holds several sets."""
     is_empty = True
     with member.open() as file:
@@ -116,7 +115,7 @@ def stream_events(member: Member, key: str | None, given: EventOptions) -> Itera
         raise InputError("it holds no events. Check that it is the right file, and whole.")
 
 
-def _decoder(member: Member, file: IO[bytes], key: str | None, given: EventOptions) -> Iterator[Events]:
+def _decoder(member: Member, file: IO[bytes], key: str | None, given: DataOptions) -> Iterator[Events]:
     start = start_of(file)
     if start.startswith(HDF5_MAGIC) or member.suffix in HDF5_SUFFIXES:
         return read_hdf5(member, key, given)

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from neurosim.common.csv_files import parse_table
 from neurosim.common.messages import Message, with_options
-from neurosim.data.archives import Member, one_set, within
+from neurosim.data.archives import Member, one_set
 from neurosim.data.binning import Recording, Recordings
 from neurosim.data.dense_arrays import UNNAMED, Arrays
 from neurosim.data.events import Events
 from neurosim.data.formats.array_files import HDF5_SUFFIXES, Hdf5File, RaggedRows, Samples, explaining_hdf5_damage
 from neurosim.data.formats.event_columns import read_columns
 from neurosim.data.formats.event_files import BINARY_SUFFIXES, stream_events
-from neurosim.data.options import EventOptions
+from neurosim.data.options import DataOptions
 from neurosim.data.selection import SPLIT_NAMES, FoundSamples, choose_splits, note_on_unused
 from neurosim.errors import InputError, errors_at, listed, suggest
 
@@ -150,7 +150,7 @@ class _Cutter:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cutter, ()
 
-    def events(self, trial: _GestureTrial, index: int, given: EventOptions) -> Iterator[Events]:
+    def events(self, trial: _GestureTrial, index: int, given: DataOptions) -> Iterator[Events]:
         """Those of one gesture, timed from its start."""
         place = trial.recording.place
         with self._lock:
@@ -161,7 +161,7 @@ class _Cutter:
             return iter(self._kept[place][index])
 
 
-def _cut(trial: _GestureTrial, given: EventOptions) -> list[list[Events]]:
+def _cut(trial: _GestureTrial, given: DataOptions) -> list[list[Events]]:
     parts: list[list[Events]] = [[] for _ in trial.gestures]
     for events in stream_events(trial.recording, None, replace(given, sensor=_SENSOR)):
         if not len(events):
@@ -202,7 +202,7 @@ def _label(file: Member) -> int:
     return int(_stem(file.name))
 
 
-def _tonics_events(file: Member, given: EventOptions) -> Iterator[Events]:
+def _tonics_events(file: Member, given: DataOptions) -> Iterator[Events]:
     for events in stream_events(file, None, replace(given, columns=("x", "y", "p", "t_ms"))):
         yield replace(events, sensor=_SENSOR)
 
@@ -218,7 +218,7 @@ _PADDING = -1
 
 
 def _spikes(
-    times: SpikeRows, neurons: SpikeRows, n_neurons: int | None, index: int, given: EventOptions
+    times: SpikeRows, neurons: SpikeRows, n_neurons: int | None, index: int, given: DataOptions
 ) -> Iterator[Events]:
     t, x = times(index), neurons(index)
     if t.shape != x.shape:
@@ -232,7 +232,7 @@ def _spikes(
 
 
 def is_heidelberg(file: Hdf5File) -> bool:
-    with within(_place(file)):
+    with errors_at(_place(file)):
         return _TIMES in file.items and _UNITS in file.items
 
 
@@ -270,7 +270,7 @@ def _place(file: Hdf5File) -> str:
 
 
 def _heidelberg_samples(file: Hdf5File) -> list[Recording]:
-    with within(_place(file)):
+    with errors_at(_place(file)):
         n_samples = _n_rows(file.samples(_TIMES), file.samples(_UNITS))
     is_official = file.member.name.startswith(("shd", "ssc")) or "extra/keys" in file.items
     channels = _HEIDELBERG_CHANNELS if is_official else None

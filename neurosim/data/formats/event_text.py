@@ -16,7 +16,7 @@ from neurosim.common.messages import with_options
 from neurosim.common.units import time_unit_named
 from neurosim.data.events import CHUNK, Events
 from neurosim.data.formats.event_columns import NAME_THE_COLUMNS, Columns, Header, read_columns, role_of, roles
-from neurosim.data.options import EventOptions
+from neurosim.data.options import DataOptions
 from neurosim.errors import InputError
 
 MAX_LINE = 2**16
@@ -80,7 +80,7 @@ def _is_content(line: str) -> bool:
     return text[:1] not in ("", "#") or bool(_SPREADSHEET_ERROR.match(text))
 
 
-def read_event_text(file: IO[bytes], given: EventOptions) -> Iterator[Events]:
+def read_event_text(file: IO[bytes], given: DataOptions) -> Iterator[Events]:
     with io.TextIOWrapper(file, "utf-8-sig") as text:
         try:
             yield from _read_lines(text, given)
@@ -97,7 +97,7 @@ def _next_lines(text: IO[str]) -> list[str]:
     return io.StringIO(block + rest).readlines()
 
 
-def _read_lines(text: IO[str], given: EventOptions) -> Iterator[Events]:
+def _read_lines(text: IO[str], given: DataOptions) -> Iterator[Events]:
     lines = _next_lines(text)
     names, start = _first_row(lines, given)
     titles, rows = lines[:start], lines[start:]
@@ -180,7 +180,7 @@ def _check_points(rows: list[str], layout: _TextLayout, given_unit: str | None) 
         )
 
 
-def _first_row(lines: list[str], given: EventOptions) -> tuple[list[str], int]:
+def _first_row(lines: list[str], given: DataOptions) -> tuple[list[str], int]:
     """The columns' names, if there is a header, and where the events begin. Only titles come before."""
     fewest = min(3, len(given.columns or "txyp"))
     first_numbers = next((i for i, line in enumerate(lines) if _is_row(line, fewest)), _MAX_TITLE_LINES)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from neurosim.common.arrays import Ints, Shape
 from neurosim.common.messages import with_options
-from neurosim.data.archives import Member, length, one_set, within
+from neurosim.data.archives import Member, length, one_set
 from neurosim.data.dense_arrays import UNNAMED, Arrays
 from neurosim.data.formats.array_files import Samples, read_rows
 from neurosim.data.selection import FoundSamples, choose_splits
@@ -74,7 +74,7 @@ def _flattened(image: "Image", alpha: str | None) -> "Image":
 def _opened(member: Member) -> Iterator["Image"]:
     from PIL import Image, UnidentifiedImageError
 
-    with within(member.place if member.folders else ""), member.open() as file:
+    with errors_at(member.place if member.folders else ""), member.open() as file:
         try:
             yield Image.open(file, formats=_FORMATS)
         except (UnidentifiedImageError, Image.DecompressionBombError):
