@@ -113,6 +113,27 @@ def at_least(option: Option, value: int | None, least: int) -> int | None:
     return value
 
 
+def parse_assignments(option: Option, texts: Iterable[str] | None) -> dict[str, str]:
+    """Return the values by key of an option that is written as KEY=VALUE, any number of times."""
+    pairs = []
+    for text in texts or ():
+        key, _, value = map(str.strip, text.partition("="))
+        if not key or not value:
+            raise InputError(option, f" {text}: write it as KEY=VALUE.")
+        pairs.append((key, value))
+    return by_key(option, pairs)
+
+
+def by_key(option: Option, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return an option's pairs as a dict, or refuse a key that comes twice."""
+    values = {}
+    for key, value in pairs:
+        if key in values:
+            raise InputError(option, f" names {key} twice. Keep one.")
+        values[key] = value
+    return values
+
+
 def need_torch(task: str) -> None:
     """Refuse the task if PyTorch, which is an optional dependency, is not installed."""
     if find_spec("torch") is None:

@@ -198,7 +198,7 @@ def test_each_network_has_its_own_options(cli, two_exports):
     ("options", "message"),
     [
         (["--vary", "network={network: model.nir, form: nir}"], "Did you mean 'from'"),
-        (["--vary", "network={network: model.nir, steps: many}"], "steps is 'many'"),
+        (["--vary", "network={network: model.nir, steps: many}"], "--steps many: it should be a valid integer"),
         (["--vary", "network={from: nir}"], "give files"),
         (["model.nir", "--vary", "network=model.nir"], "would not be run"),
     ],

@@ -15,6 +15,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. A fault of the user's becomes one message and an exit status."""
     # Imports make many objects that all stay. Searching them for garbage, on the way and at exit, would take 0.3 s.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
@@ -31,11 +32,12 @@ def main() -> None:
 
 
 def _run() -> None:
+    # Imported here, so that Ctrl-C during the imports is quiet too.
     from neurosim.cli.commands import app
     from neurosim.cli.reports import arguments
 
     logging.basicConfig(format="%(message)s")
-    # It logs a traceback for a lost connection, which has a message of ours.
+    # Dask logs a traceback for a lost connection, for which we have a message of our own.
     logging.getLogger("distributed.client").disabled = True
     app(arguments(), prog_name="neurosim")
 

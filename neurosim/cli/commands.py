@@ -1,86 +1,60 @@
-"""Each command is a thin call of a public function. Heavy imports wait until one runs."""
+"""The commands that map and simulate. Each is a thin call of a public function.
+
+Heavy imports wait until a command runs, so that `--help` answers at once.
+"""
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Option, Typer
+from typer import Context, Exit, Option as Flag, Typer
 
 import neurosim
-from neurosim.cli import hardware as hardware_commands
-from neurosim.cli import reports, training
-from neurosim.cli.console import progress_bar, say, say_notes, say_saved
-from neurosim.cli.options import ChipOptions, DataOptions, NetworkOptions, Overwrite, RunOptions, with_option_groups
-from neurosim.cli.sweep import SweepCommand, sweep
+from neurosim.cli import hardware, reports, training
+from neurosim.cli.console import as_flag, progress_bar, say, say_notes, say_saved, show, show_table
+from neurosim.cli.options import (
+    AsJson,
+    ChipFlags,
+    DataFlags,
+    MapperFlags,
+    MappingPath,
+    NetworkFlags,
+    Numerics,
+    Overwrite,
+    SimulationFlags,
+    SweepFlags,
+    keywords,
+    with_flag_groups,
+)
+from neurosim.cli.reports import Reports
 from neurosim.common.files import check_writable
+from neurosim.common.messages import Option, as_yaml_key, spelling_as
+from neurosim.errors import DoesNotFitError, InputError
 
-probe_commands = Typer(rich_markup_mode=None)
-NumericsOption = Annotated[str, Option(metavar="chip|float", help="The chip's arithmetic, or the network as trained.")]
+if TYPE_CHECKING:
+    from neurosim.data.dataset import Dataset
+    from neurosim.network.model import Network
 
+_YAML_SUFFIXES = (".yaml", ".yml")
+_LOG_COLUMNS = 200
+"""The width of a sweep's summary in a file or a pipe, where its many columns need not wrap."""
 
-def _loaded(model: NetworkOptions, data: DataOptions, chip: ChipOptions) -> tuple[Any, Any, Any]:
-    return model.load(), data.load(model), chip.load()
-
-
-@probe_commands.command()
-@with_option_groups
-def probe(
-    out: Annotated[Path, Option(metavar="FILE", help="The .npz to write.")],
-    model: NetworkOptions,
-    data: DataOptions,
-    chip: ChipOptions,
-    layer: Annotated[list[str] | None, Option(metavar="NAME", help="May be repeated; by default all layers.")] = None,
-    numerics: NumericsOption = "chip",
-    overwrite: Overwrite = False,
-) -> None:
-    """Save the spikes and potentials of some layers, in every step."""
-    options: dict[str, Any] = {"layers": layer, "numerics": numerics, "out": out, "overwrite": overwrite}
-    arrays = neurosim.probe(*_loaded(model, data, chip), **options | chip.goal())
-    say_notes(arrays.notes)
-    say(f"Saved {len(arrays)} arrays in {out}")
-
-
-@probe_commands.command()
-@with_option_groups
-def timeline(
-    out: Annotated[Path, Option(metavar="FILE", help="The .json to write.")],
-    model: NetworkOptions,
-    data: DataOptions,
-    chip: ChipOptions,
-    sample: Annotated[int, Option(help="Counted from 0.")] = 0,
-    window: Annotated[str, Option(metavar="FIRST:STOP", help="The chip steps from FIRST to before STOP.")] = "0:10",
-    mapping: Annotated[Path | None, Option(metavar="FILE", help="A mapping CSV, in place of the mapper's.")] = None,
-    numerics: NumericsOption = "chip",
-    overwrite: Overwrite = False,
-) -> None:
-    """Save what each core does in some chip steps, to the cycle, as a Chrome trace that Perfetto opens."""
-    options: dict[str, Any] = chip.goal() | {
-        "sample": sample,
-        "window": window,
-        "mapping": mapping,
-        "numerics": numerics,
-    }
-    trace = neurosim.timeline(*_loaded(model, data, chip), out=out, overwrite=overwrite, **options)
-    say_notes(trace["otherData"]["notes"])
-    say(f"Saved {len(trace['traceEvents']):,} events in {out}")
-
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(hardware_commands.app, name="hw")
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(hardware.app, name="hw")
 app.add_typer(training.app)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
         print(f"neurosim {neurosim.__version__}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _root(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[bool, Flag("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Map a trained spiking network onto a neuromorphic chip, and count what it costs.
 
@@ -88,22 +62,27 @@ def _root(
     """
 
 
+def _load(model: NetworkFlags, inputs: DataFlags) -> tuple["Network", "Dataset | None"]:
+    from neurosim.experiment.sources import load_network_and_data
+
+    return load_network_and_data(**keywords(model, inputs))
+
+
 @app.command()
-@with_option_groups
+@with_flag_groups
 def run(
-    model: NetworkOptions,
-    data: DataOptions,
-    chip: ChipOptions,
-    options: RunOptions,
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")] = False,
-    out: Annotated[Path | None, Option(metavar="FOLDER", help="Save result.json here.")] = None,
-    report: reports.ReportOption = None,
-    advice: Annotated[bool, Option(help="Also simulate the changes that might help most.")] = True,
+    model: NetworkFlags,
+    inputs: DataFlags,
+    chip: ChipFlags,
+    mapper: MapperFlags,
+    simulation: SimulationFlags,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, Flag(metavar="FOLDER", help="Save result.json here.")] = None,
+    report: Reports = None,
+    advice: Annotated[bool, Flag(help="Also simulate the changes that might help most.")] = True,
     overwrite: Overwrite = False,
 ) -> None:
     """Map a network and simulate it. With no arguments, the built-in example."""
-    from rich.console import Console
-
     from neurosim.experiment.notes import file_hashes
     from neurosim.report.terminal import renderable
     from neurosim.results.schema import FILE_NAME
@@ -111,59 +90,165 @@ def run(
     if out is not None:
         check_writable(out / FILE_NAME, overwrite)
     reports.check_reports(report, overwrite)
+
     started = time.perf_counter()
-    hardware, network, dataset = chip.load(), model.load(), data.load(model)
-    loading = time.perf_counter() - started
+    loaded_chip = chip.load()
+    network, data = _load(model, inputs)
+    loading_s = time.perf_counter() - started
     with reports.reporting_refusal(report, overwrite), progress_bar("Simulating") as bar:
-        result = neurosim.run(network, dataset, hardware, progress=bar, advice=advice, **chip.goal(), **vars(options))
-    result.wall_s.load += loading
+        result = neurosim.run(network, data, loaded_chip, progress=bar, advice=advice, **keywords(mapper, simulation))
+    result.wall_s.load += loading_s
     result.setup.command = reports.command_to_repeat()
-    result.setup.hashes = file_hashes(model.network, model.verify, chip.hw) | result.setup.hashes
+    result.setup.hashes = file_hashes(model.network, model.verify, chip.hardware) | result.setup.hashes
+
     saved = [] if out is None else [str(result.save(out, overwrite))]
     saved += reports.write_reports(result, report, overwrite)
     if as_json:
         sys.stdout.write(result.to_json())
     else:
-        Console().print(renderable(result))
+        show(renderable(result))
     say_notes(result.notes)
     say_saved(saved)
 
 
 @app.command("map")
-@with_option_groups
+@with_flag_groups
 def map_(
-    model: NetworkOptions,
-    data: DataOptions,
-    chip: ChipOptions,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Save the mapping CSV here.")] = None,
+    model: NetworkFlags,
+    inputs: DataFlags,
+    chip: ChipFlags,
+    mapper: MapperFlags,
+    out: Annotated[Path | None, Flag(metavar="FILE", help="Save the mapping CSV here.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Say whether a network fits, and write its mapping."""
-    from rich.console import Console
-
     from neurosim.report.tables import fit_table
-    from neurosim.report.terminal import rich_table
 
     if out is not None:
         check_writable(out, overwrite)
-    hardware = chip.load()
+    loaded_chip = chip.load()
+    network, data = _load(model, inputs)
     try:
-        fitted = neurosim.fit_network(model.load(), hardware, data=data.load(model), seed=data.seed, **chip.goal())
-    except neurosim.DoesNotFitError as error:
-        Console().print(rich_table(fit_table(error.needs), has_total=False))
+        fitted = neurosim.fit_network(network, loaded_chip, data=data, seed=inputs.seed, **keywords(mapper))
+    except DoesNotFitError as error:
+        show_table(fit_table(error.needs))
         raise
+
     saved = [] if out is None else [fitted.mapping.save(out, overwrite)]
-    Console().print(rich_table(fit_table(fitted.fit.needs), has_total=False))
-    cores = f"{fitted.mapping.n_cores:,} of {hardware.system.n_cores:,} cores"
-    if hosted := fitted.mapped.deployed.network.host_layers:
-        cores += f", with {len(hosted)} layer(s) on the host"
-    print(f"\nThe network fits {hardware.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
+    show_table(fit_table(fitted.fit.needs))
+    cores = f"{fitted.mapping.n_cores:,} of {loaded_chip.system.n_cores:,} cores"
+    if host_layers := fitted.mapped.deployed.network.host_layers:
+        cores += f", with {len(host_layers)} layer(s) on the host"
+    print(f"\nThe network fits {loaded_chip.name}, on {cores}. The tightest resource is {fitted.fit.binding}.")
     say_notes(fitted.notes)
     say_saved(saved)
 
 
-app.command(cls=SweepCommand)(sweep)
+@app.command()
+@with_flag_groups
+def sweep(
+    context: Context,
+    designs: SweepFlags,
+    model: NetworkFlags,
+    inputs: DataFlags,
+    chip: ChipFlags,
+    mapper: MapperFlags,
+    simulation: SimulationFlags,
+    report: Reports = None,
+) -> None:
+    """Run a network on many designs, and find the best. A YAML file of these options may stand for NETWORK."""
+    from neurosim.sweep.file import overlaid_options, read_sweep_file
+
+    flags = keywords(designs, model, inputs, chip, mapper, simulation) | {"report": report}
+    # The default of a flag must not replace what the file says.
+    typed = {name: value for name, value in flags.items() if _is_typed(context, name)}
+    if model.network and model.network.suffix.lower() in _YAML_SUFFIXES:
+        del typed["network"]
+        with spelling_as(partial(_as_flag_if_typed, typed)):
+            _sweep(overlaid_options(read_sweep_file(model.network), typed))
+    elif designs.out is None:
+        raise InputError("a sweep needs a folder for its results. Add --out FOLDER.")
+    else:
+        _sweep(typed)
+
+
+def _is_typed(context: Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _as_flag_if_typed(typed: dict[str, Any], option: Option) -> str:
+    """Spell an option where a sweep has a file. Leave to overwrite is given once, and so belongs in no file."""
+    return as_flag(option) if option.name in (*typed, "overwrite") else as_yaml_key(option)
+
+
+def _sweep(options: dict[str, Any]) -> None:
+    from neurosim.report.sweeps import sweep_summary
+    from neurosim.sweep import store
+    from neurosim.sweep.file import sweep_keywords
+
+    out = options["out"]
+    report = options.get("report")
+    overwrite = options.get("overwrite", False)
+    reports.check_reports(report, overwrite)
+    arguments = sweep_keywords(options)
+    try:
+        with progress_bar("Sweeping") as bar:
+            outcome = neurosim.run_sweep(progress=bar, **arguments)
+    except KeyboardInterrupt:
+        say("Stopped. The finished rows are saved, and the same command resumes.")
+        raise
+
+    saved_reports = reports.write_reports(outcome, report, overwrite, reports.command_to_repeat("--out"))
+    show(sweep_summary(outcome), width=None if sys.stdout.isatty() else _LOG_COLUMNS)
+    say_notes(outcome.notes)
+    beside = (store.FRONT, store.IMPORTANCE, store.BEST, *store.PLOTS, "mappings")
+    say(f"Saved {out / store.TABLE}, and beside it: {', '.join(name for name in beside if (out / name).exists())}")
+    say_saved(saved_reports)
 
 
 app.command()(reports.report)
-app.add_typer(probe_commands)
+
+
+@app.command()
+@with_flag_groups
+def probe(
+    out: Annotated[Path, Flag(metavar="FILE", help="The .npz to write.")],
+    model: NetworkFlags,
+    inputs: DataFlags,
+    chip: ChipFlags,
+    mapper: MapperFlags,
+    layers: Annotated[
+        list[str] | None, Flag("--layer", metavar="NAME", help="May be repeated; by default all layers.")
+    ] = None,
+    numerics: Numerics = "chip",
+    overwrite: Overwrite = False,
+) -> None:
+    """Save the spikes and potentials of some layers, in every step."""
+    network, data = _load(model, inputs)
+    options: dict[str, Any] = {"layers": layers, "numerics": numerics}
+    arrays = neurosim.probe(network, data, chip.load(), out=out, overwrite=overwrite, **options, **keywords(mapper))
+    say_notes(arrays.notes)
+    say(f"Saved {len(arrays)} arrays in {out}")
+
+
+@app.command()
+@with_flag_groups
+def timeline(
+    out: Annotated[Path, Flag(metavar="FILE", help="The .json to write.")],
+    model: NetworkFlags,
+    inputs: DataFlags,
+    chip: ChipFlags,
+    mapper: MapperFlags,
+    sample: Annotated[int, Flag(help="Counted from 0.")] = 0,
+    window: Annotated[str, Flag(metavar="FIRST:STOP", help="The chip steps from FIRST to before STOP.")] = "0:10",
+    mapping: MappingPath = None,
+    numerics: Numerics = "chip",
+    overwrite: Overwrite = False,
+) -> None:
+    """Save what each core does in some chip steps, to the cycle, as a Chrome trace that Perfetto opens."""
+    network, data = _load(model, inputs)
+    options: dict[str, Any] = {"sample": sample, "window": window, "mapping": mapping, "numerics": numerics}
+    trace = neurosim.timeline(network, data, chip.load(), out=out, overwrite=overwrite, **options, **keywords(mapper))
+    say_notes(trace["otherData"]["notes"])
+    say(f"Saved {len(trace['traceEvents']):,} events in {out}")

@@ -1,4 +1,4 @@
-"""The terminal: notes and progress on standard error, streams whose reader may go away, and Ctrl-C."""
+"""The terminal: results on standard output, notes and progress on standard error, closed streams, and Ctrl-C."""
 
 import os
 import shlex
@@ -8,12 +8,30 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import timedelta
-from typing import Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TextIO
 
 from neurosim.common.files import remove_unfinished
 from neurosim.common.messages import Option, printable, respelt
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from neurosim.report.document import ReportTable
+
+QUIET_SECONDS = 1.0
+"""Work that ends sooner shows no progress bar."""
+LOG_SECONDS = 10.0
+"""The time between two lines of progress, where there is no terminal to draw a bar on."""
+_PACE_SECONDS = 3600
+"""The time that is left is estimated from the pace of so long a past, as batches finish in bursts."""
+
+GRACE_SECONDS = 1.0
+"""After Ctrl-C, a command has so long to save what it has."""
+_INTERRUPTED_STATUS = 128 + signal.SIGINT
+_SHOW_CURSOR = "\x1b[?25h"
+_STDERR = 2
 
 
 def as_flag(option: Option) -> str:
@@ -23,13 +41,29 @@ def as_flag(option: Option) -> str:
         return flag
     if isinstance(option.value, Mapping):
         values = [f"{key}={value}" for key, value in option.value.items()]
+    elif isinstance(option.value, list):
+        values = option.value
     else:
-        values = option.value if isinstance(option.value, list) else [option.value]
+        values = [option.value]
     return " ".join(f"{flag} {shlex.quote(str(value))}" for value in values)
 
 
+def show(*parts: "RenderableType", width: int | None = None) -> None:
+    """Print each part on standard output, below the one before."""
+    from rich.console import Console, Group
+
+    Console(width=width).print(Group(*parts))
+
+
+def show_table(table: "ReportTable", lines: Iterable[str] = (), justify: Literal["left", "right"] = "right") -> None:
+    """Print a table that has no row of totals, and some lines of text below it."""
+    from neurosim.report.terminal import plain, rich_table
+
+    show(rich_table(table, has_total=False, justify=justify), *map(plain, lines))
+
+
 def say(line: str) -> None:
-    """It may quote a user's file, control codes and line breaks included."""
+    """Print a line on standard error. It may quote a user's file, so control codes and line breaks are masked."""
     print(printable(line), file=sys.stderr, flush=True)
 
 
@@ -43,7 +77,38 @@ def say_saved(places: Iterable[object]) -> None:
         say(f"Saved {place}")
 
 
-class _Stream:
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that shows the work done and the total: as a bar on a terminal, or else a line now and then."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, redirect_stdout=False, speed_estimate_period=_PACE_SECONDS)
+    task = bar.add_task(label)
+    last_shown = time.monotonic()
+
+    def report_progress(done: int, total: int) -> None:
+        nonlocal last_shown
+        bar.update(task, completed=done, total=total)
+        waited = time.monotonic() - last_shown
+        if console.is_terminal and done and waited > QUIET_SECONDS:
+            bar.start()
+        elif not console.is_terminal and done and waited > LOG_SECONDS:
+            line = f"{label}: {done / total:.0%}"
+            if seconds_left := bar.tasks[0].time_remaining:
+                line += f", {timedelta(seconds=seconds_left)} left"
+            console.print(line)
+            last_shown = time.monotonic()
+
+    try:
+        yield report_progress
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+class _ForgivingStream:
     """A text stream that drops what nobody reads any more, as behind `| head`, so that the command still finishes."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -71,107 +136,68 @@ class _Stream:
 
 @contextmanager
 def surviving_closed_streams() -> Iterator[None]:
-    """Python sets a stream to None if the shell closed it, as `>&-` does."""
-    with ExitStack() as stack:
-        nowhere = stack.enter_context(open(os.devnull, "w"))  # noqa: PTH123
-        output: Any = _Stream(sys.stdout or nowhere)
-        errors: Any = _Stream(sys.stderr or nowhere)
+    """Within the block, a closed standard output or error does not stop the command."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        # Python sets a stream to None if the shell closed it, as `>&-` does.
+        output: Any = _ForgivingStream(sys.stdout or nowhere)
+        errors: Any = _ForgivingStream(sys.stderr or nowhere)
         # Units such as µJ are in no ASCII locale, and not all are in the one that Windows gives a redirected output.
         output.reconfigure(encoding="utf-8")
-        stack.enter_context(redirect_stdout(output))
-        stack.enter_context(redirect_stderr(errors))
-        yield
-
-
-QUIET_SECONDS = 1.0
-LOG_SECONDS = 10.0
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Where standard error is no terminal, a line now and then stands in for the bar."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, redirect_stdout=False, speed_estimate_period=3600)
-    task = bar.add_task(label)
-    last_shown = time.monotonic()
-
-    def show(done: int, total: int) -> None:
-        nonlocal last_shown
-        bar.update(task, completed=done, total=total)
-        waited = time.monotonic() - last_shown
-        if console.is_terminal and done and waited > QUIET_SECONDS:
-            bar.start()
-        elif not console.is_terminal and done and waited > LOG_SECONDS:
-            left = bar.tasks[0].time_remaining
-            console.print(f"{label}: {done / total:.0%}" + (f", {timedelta(seconds=left)} left" if left else ""))
-            last_shown = time.monotonic()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
-# Ctrl-C ends a command promptly and quietly, whatever it is doing.
-#
-# Python raises KeyboardInterrupt only between bytecodes of the main thread, and then waits for the other threads. So a
-# command gets a moment to save what it has, and after that a watching thread ends the process.
-
-
-GRACE_SECONDS = 1.0
-EXIT_STATUS = 128 + signal.SIGINT
-_SHOW_CURSOR = "\x1b[?25h"
+        with redirect_stdout(output), redirect_stderr(errors):
+            yield
 
 
 @contextmanager
 def stopping_promptly() -> Iterator[None]:
+    """Within the block, Ctrl-C ends the process promptly and quietly, whatever it is doing.
+
+    Python raises KeyboardInterrupt only between bytecodes of the main thread, and then waits for the other threads.
+    So the command gets `GRACE_SECONDS` to unwind, and after that a watching thread ends the process.
+    """
     # A job that a script starts in the background is meant to ignore Ctrl-C.
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    heard, told = socket.socketpair()
-    told.setblocking(False)
-    wakeup = signal.set_wakeup_fd(told.fileno())
-    threading.Thread(target=_watch, args=(heard,), daemon=True).start()
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    earlier_wakeup = signal.set_wakeup_fd(sender.fileno())
+    threading.Thread(target=_watch_for_interrupt, args=(receiver,), daemon=True).start()
     try:
-        signal.signal(signal.SIGINT, _interrupt)
+        signal.signal(signal.SIGINT, _raise_interrupt)
         yield
     finally:
-        # Whatever is being raised by now: an interrupted import or compilation turns it into other errors.
-        if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
-            _end()
+        # The exception does not tell, as an interrupted import or compilation turns it into other errors.
+        was_interrupted = signal.getsignal(signal.SIGINT) is signal.SIG_DFL
+        if was_interrupted:
+            _end_process()
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.set_wakeup_fd(wakeup)
-        told.close()
+        signal.set_wakeup_fd(earlier_wakeup)
+        sender.close()
 
 
-def _interrupt(*_: Any) -> NoReturn:
-    """A second Ctrl-C ends the process at once."""
+def _raise_interrupt(*_: Any) -> NoReturn:
+    # A second Ctrl-C ends the process at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Within a finaliser or a callback from C, the exception would be printed and then dropped.
     sys.unraisablehook = lambda _: None
     raise KeyboardInterrupt
 
 
-def _watch(heard: socket.socket) -> None:
-    """Python writes each signal's number to the socket as it arrives, even during compiled code."""
-    with heard:
-        while numbers := heard.recv(64):
-            if signal.SIGINT in numbers:
+def _watch_for_interrupt(receiver: socket.socket) -> None:
+    """End the process soon after Ctrl-C. Python sends each signal's number here at once, even in compiled code."""
+    with receiver:
+        while number := receiver.recv(1):
+            if number[0] == signal.SIGINT:
                 time.sleep(GRACE_SECONDS)
-                _end()
+                _end_process()
 
 
-def _end() -> NoReturn:
+def _end_process() -> NoReturn:
     with suppress(OSError):
         remove_unfinished()
-        if os.isatty(2):
-            os.write(2, f"{_SHOW_CURSOR}\n".encode())
+        if os.isatty(_STDERR):
+            os.write(_STDERR, f"{_SHOW_CURSOR}\n".encode())
     # Dying of the signal is what tells a shell to leave its loop.
     if os.name == "posix":
         signal.raise_signal(signal.SIGINT)
-    os._exit(EXIT_STATUS)
+    os._exit(_INTERRUPTED_STATUS)

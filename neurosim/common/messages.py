@@ -88,11 +88,17 @@ def _python_literal(value: Any) -> str:
 
 
 def yaml_literal(value: Any, if_none: str = "null") -> str:
-    """Return a value as a person would type it on one line of YAML, without quotes."""
+    """Return a value as a person would type it on one line of YAML."""
+
+    def nested(item: Any) -> str:
+        text = yaml_literal(item, if_none)
+        # A bare > would open a block of text.
+        return json.dumps(text, ensure_ascii=False) if text.startswith(">") else text
+
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {yaml_literal(item, if_none)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {nested(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(yaml_literal(item, if_none) for item in value) + "]"
+        return "[" + ", ".join(map(nested, value)) + "]"
     if isinstance(value, bool):
         return str(value).lower()
     return if_none if value is None else str(value)

@@ -226,11 +226,9 @@ def _dataset(name: str, found: FoundSamples, options: DataOptions, given_labels:
 
     labels = _class_numbers(found, given_labels, source)
     kept = kept_samples(options.samples, len(source), labels)
-    places_in_source = kept if found.kept is None else found.kept
-    if places_in_source[-1] >= len(places_in_source):
-        notes.append(
-            f"The data is sorted by class, so the {len(places_in_source):,} samples were drawn from all of it."
-        )
+    places = kept if found.kept is None else found.kept
+    if places[-1] >= len(places):
+        notes.append(f"The data is sorted by class, so the {len(places):,} samples were drawn from all of it.")
     if len(kept) < len(source):
         source = source.take(kept)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ValidationError, ValidationInfo
 from pydantic.dataclasses import dataclass
 
@@ -147,9 +148,12 @@ class DataOptions:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Return the options among `given`, as a user wrote them, checked. Other keys are passed over."""
-        names = [field.name for field in dataclasses.fields(cls) if given.get(field.name) is not None]
+        values = {}
+        for field in dataclasses.fields(cls):
+            if (value := given.get(field.name)) is not None:
+                values[field.name] = value.item() if isinstance(value, np.generic) else value
         try:
-            return cls(**{name: given[name] for name in names})
+            return cls(**values)
         except ValidationError as error:
             fault = ValidationFault.of(error)
             raise InputError(Option(fault.path[0], fault.value), f": {fault.reason}.") from None
