@@ -1,7 +1,8 @@
 import pytest
 
 from neurosim import InputError, load_hardware
-from neurosim.hardware.loader import COST_SECTIONS, presets
+from neurosim.hardware.chip import COST_SECTIONS
+from neurosim.hardware.loader import presets
 from tests.conftest import ROOT
 
 

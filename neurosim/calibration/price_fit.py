@@ -20,7 +20,7 @@ from neurosim.cost.energy import EventPrices
 from neurosim.errors import InputError, checked_choice, errors_at
 from neurosim.hardware.chip import Chip, SourcedFigure, Standing
 from neurosim.hardware.description import save_hardware, unknown_prices
-from neurosim.hardware.loader import at_ends_of_ranges, load_hardware, with_figures
+from neurosim.hardware.loader import load_hardware, with_figures
 
 # Non-negative least squares on relative errors, with what the data leaves open about each price.
 #
@@ -228,7 +228,7 @@ def without_double_counting(chip: Chip, replaced: set[str]) -> dict[str, Sourced
     off = {key: value for key, value in (off | {"sram.energy_per_bit": "0 J"}).items() if attrgetter(key)(chip)}
     source = "included in the energy and power sections since calibration"
     figures = {key: SourcedFigure(value=value, standing="specified", source=source) for key, value in off.items()}
-    low, high = at_ends_of_ranges(chip)
+    low, high = chip.at_ends_of_ranges()
     for key, *amounts in zip(whole_prices(chip), *(whole_prices(c).values() for c in (low, chip, high)), strict=True):
         if "sram.energy_per_bit" in off and key not in {*replaced, IDLE} and None not in amounts:
             own, sram = chip.figures[key], chip.figures["sram.energy_per_bit"]

@@ -9,7 +9,6 @@ import networkx as nx
 
 from neurosim.cost.ann_input import EACH_STEP, ONCE, AnnInput, Passes, PassRange
 from neurosim.hardware.chip import Chip
-from neurosim.hardware.loader import at_ends_of_ranges
 from neurosim.hardware.quantities import render
 from neurosim.hardware.sections import Accelerator
 from neurosim.network.model import Network, Operand, Population, TrainedLayer
@@ -164,7 +163,7 @@ class AnnWorkload:
     def _cheapest_and_dearest(self) -> tuple[Accelerator, Accelerator]:
         """Which end of a range is the cheaper differs: more reuse, for one, costs less."""
         ann = self.chip.ann
-        at_low, at_high = (dict(chip.ann) for chip in at_ends_of_ranges(self.chip))
+        at_low, at_high = (dict(chip.ann) for chip in self.chip.at_ends_of_ranges())
         cheap = {}
         dear = {}
         for key in (key for key in at_low if at_low[key] != at_high[key]):

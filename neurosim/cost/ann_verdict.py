@@ -13,7 +13,6 @@ from neurosim.cost.ann import CUSTOMARY_ADD_J, CUSTOMARY_MULTIPLY_J, AnnWorkload
 from neurosim.cost.energy import EventPrices, PriceValues
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.event_kinds import Component, kinds
-from neurosim.hardware.loader import at_ends_of_ranges
 from neurosim.hardware.topology import Topology
 from neurosim.results.schema import (
     ANN_WINS,
@@ -153,7 +152,7 @@ def _spare_idle_j(workload: AnnWorkload, cores_used: int, values: PriceValues | 
     """Return the most energy that the unused cores may take while a fixed tick keeps the chip waiting."""
     if not workload.paced_s:
         return 0.0
-    _, dearest_chip = at_ends_of_ranges(workload.chip)
+    _, dearest_chip = workload.chip.at_ends_of_ranges()
     core_power = EventPrices.of(dearest_chip, values=values).core_power
     spare_cores = Topology.of(workload.chip).n_cores - cores_used
     return 0.0 if core_power is None else core_power * spare_cores * workload.paced_s

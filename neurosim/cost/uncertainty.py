@@ -18,7 +18,6 @@ from neurosim.cost.energy import EventPrices, PriceValues
 from neurosim.engine.noc.simulator import NEURON_UNIT, SYNAPSE_UNIT, Timing
 from neurosim.hardware.chip import MOVING_TIMES, Chip
 from neurosim.hardware.event_kinds import Unit, kinds
-from neurosim.hardware.loader import at_ends_of_ranges
 from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.results.schema import Certainty, Trust
 
@@ -193,7 +192,7 @@ def assess_trust(time: TimeBreakdown, values: PriceValues) -> Trust:
         event_prices = EventPrices.of(priced_chip, mapping, prices)
         return event_prices.energy(events, time.draw.samples, mapping.n_cores, latency_s).total
 
-    low_chip, high_chip = at_ends_of_ranges(chip)
+    low_chip, high_chip = chip.at_ends_of_ranges()
     latency_s = time.draw.mean_cycles * chip.clock
     total = energy_j(chip, latency_s)
     least = energy_j(low_chip, latency.low)
@@ -215,7 +214,7 @@ def _latency_certainty(time: TimeBreakdown, assumed: set[str]) -> Certainty:
         widening = 1 if edge_of_interval == draw.mean_cycles else edge_of_interval / draw.mean_cycles
         return draw.per_sample(cycles) * chip.clock * widening
 
-    low_chip, high_chip = at_ends_of_ranges(chip)
+    low_chip, high_chip = chip.at_ends_of_ranges()
     low_edge, high_edge = draw.interval
     return Certainty(
         assumed_share=time.assumed_share(assumed),

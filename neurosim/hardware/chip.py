@@ -1,40 +1,37 @@
-"""A chip, checked as a whole."""
+"""A chip: its figures as they were written, and the sections that are parsed from them."""
 
 import math
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError
+from pydantic.fields import FieldInfo
 
-from neurosim.hardware.quantities import Duration, Evidence, Nanometres, OrUnknown, Period
-from neurosim.hardware.sections import (
-    Accelerator,
-    AreaSection,
-    BitsSection,
-    ChipSection,
-    ChipsSection,
-    CoreSection,
-    EnergySection,
-    IoSection,
-    LayerSection,
-    MeshSection,
-    NeuronSection,
-    NocSection,
-    PowerSection,
-    RowsSection,
-    SramSection,
-    SyncSection,
-    TimeSection,
-)
+from neurosim.errors import ValidationFault
+from neurosim.hardware import sections
+from neurosim.hardware.event_kinds import Component, Unit, kinds
+from neurosim.hardware.quantities import Duration
+from neurosim.hardware.value_types import Evidence, Nanometres, OrUnknown, Period
 
 FORMAT_VERSION = 1
 MAX_CORES = 2**20
 MAX_EVENT_CYCLES = 2**31
+COST_SECTIONS = ("energy.", "time.", "sync.", "power.", "sram.", "area.")
+MOVING_TIMES = (*(kind.key for kind in kinds(unit=Unit.LINK)), "link_x", "link_y", "chip_link", "inject", "eject")
+"""The times that a packet spends between its sender and its receiver."""
 Standing = Literal["measured", "simulated", "fitted", "specified", "assumed"]
-_BETWEEN_CHIPS = ("energy.chip_hop", "time.chip_hop", "time.chip_link")
+
+_OPERATION_TIMES = (*(kind.key for kind in kinds(component=Component.SYNAPSE)), "readout_op")
+_NEEDED_BETWEEN_CHIPS = ("energy.chip_hop", "time.chip_hop", "time.chip_link")
+_PRICES_AS_EVIDENCE = {
+    "evidence": ("energy.", "power.idle"),
+    "ann.evidence": ("ann.multiply", "ann.add", "ann.register_per_bit", "ann.sram_per_bit", "ann.idle"),
+}
+"""Where a file does not state the evidence, it follows from the standings of the keys that begin so."""
 
 
-class SourcedFigure(ChipSection):
+class SourcedFigure(sections.ChipSection):
     """A setting as it was written, and where it comes from."""
 
     value: Any
@@ -43,138 +40,219 @@ class SourcedFigure(ChipSection):
     range: tuple[Any, Any] | None = None
 
 
-class SettingError(ValueError):
-    """A fault that only shows when several keys are read together."""
+class FigureError(Exception):
+    """The figure of a key is wrong. Only the loader knows where it was written, and so makes the user's error."""
 
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, key: str, reason: str, end_of_range: SourcedFigure | None = None) -> None:
+        super().__init__(reason)
         self.key = key
+        self.end_of_range = end_of_range
 
 
-class Chip(ChipSection):
+class Chip(sections.ChipSection):
+    """A chip, or several tiled into one mesh. `load_hardware` makes one, and makes another with other settings."""
+
     name: str = Field(min_length=1)
+    """The chip's name; by default the file's."""
     description: str = ""
+    """One line about the chip."""
     caveat: str = ""
-    """Repeated in every result."""
+    """A warning that every result repeats."""
     evidence: Evidence = "model"
-    """Where a file leaves it out, it follows from the standings of the prices."""
+    """Whether the chip was built (silicon) or is a model; by default the standings of its prices tell."""
     process: OrUnknown[Nanometres] = None
-    clock: Period
-    """The length of a cycle in seconds."""
-    mesh: MeshSection
-    chips: ChipsSection = ChipsSection()
-    core: CoreSection
-    rows: RowsSection = RowsSection()
-    layer: LayerSection = LayerSection()
-    bits: BitsSection
-    neuron: NeuronSection
-    noc: NocSection
-    io: IoSection
-    sync: SyncSection
-    energy: EnergySection
-    time: TimeSection
-    power: PowerSection
-    sram: SramSection = SramSection()
-    area: AreaSection = AreaSection()
-    ann: Accelerator = Field(repr=False)
-    figures: dict[str, SourcedFigure] = Field(default_factory=dict, repr=False)
-    """Every setting that was given, by its dotted key."""
-    _ends: list[dict[str, Any]]
-    """Of the figures' ranges, the low and the high, as `load_hardware` parsed them."""
+    """The process node that its prices are for, such as 14 nm. It changes no price."""
+    clock: Period  # Once parsed, the length of a cycle in seconds.
+    """A frequency or a period. Take a fine one, such as 0.1 ns, for an asynchronous chip."""
+    mesh: sections.MeshSection
+    chips: sections.ChipsSection = sections.ChipsSection()
+    core: sections.CoreSection
+    rows: sections.RowsSection = sections.RowsSection()
+    layer: sections.LayerSection = sections.LayerSection()
+    bits: sections.BitsSection
+    neuron: sections.NeuronSection
+    noc: sections.NocSection
+    io: sections.IoSection
+    sync: sections.SyncSection
+    energy: sections.EnergySection
+    time: sections.TimeSection
+    power: sections.PowerSection
+    sram: sections.SramSection = sections.SramSection()
+    area: sections.AreaSection = sections.AreaSection()
+    ann: sections.Accelerator = Field(repr=False)
+    figures: dict[str, SourcedFigure] = Field(repr=False)
+    """Every setting that was given, by its dotted key. All the other fields follow from these."""
+    _at_ends: tuple["Chip", "Chip"]
 
-    @property
-    def system(self) -> MeshSection:
-        """The mesh of all the chips together."""
-        size = {"width": self.mesh.width * self.chips.width, "height": self.mesh.height * self.chips.height}
-        return self.mesh.model_copy(update=size)
+    @classmethod
+    def of(cls, figures: Mapping[str, SourcedFigure]) -> "Chip":
+        """Parse and check a complete set of figures, and their ranges."""
+        chip = _parsed(figures)
+        ranges = {
+            key: figure.range
+            for key, figure in figures.items()
+            if figure.range and key.startswith((*COST_SECTIONS, "ann."))
+        }
+        low = _with_ends(figures, {key: low for key, (low, _) in ranges.items()})
+        high = _with_ends(figures, {key: high for key, (_, high) in ranges.items()})
+        for key in ranges:
+            amounts = [_amount(own, key) for own in (low, chip, high)]
+            if None in amounts or amounts != sorted(amounts):
+                raise FigureError(key, "that is outside its range; write [low, high] around it")
+        chip._at_ends = low, high
+        return chip
+
+    def at_ends_of_ranges(self) -> tuple["Chip", "Chip"]:
+        """Return the chip with every cost at the low end of its range, and at the high end."""
+        return self._at_ends
 
     def value(self, key: str) -> Any:
         """Return the parsed value of a dotted key."""
         return attrgetter(key)(self)
 
+    @property
+    def system(self) -> sections.MeshSection:
+        """The mesh of all the chips together."""
+        size = {"width": self.mesh.width * self.chips.width, "height": self.mesh.height * self.chips.height}
+        return self.mesh.model_copy(update=size)
+
     def exact_cycles(self, duration: Duration) -> float:
+        # Rounding keeps a float's error from making 3 ns on a clock of 0.1 ns a little more than 30 cycles.
         return duration.amount if duration.in_cycles else round(duration.amount / self.clock, 6)
 
     def cycles(self, duration: Duration) -> int:
-        """An event that ends within a cycle takes all of it."""
+        """Return whole cycles. An event that ends within a cycle takes all of it."""
         return math.ceil(self.exact_cycles(duration))
 
     def event_cycles(self) -> dict[str, int]:
+        """Return the whole cycles of each key in the `time` section that was given."""
         return {key: self.cycles(duration) for key, duration in self.time if duration}
 
     def work_cycles(self) -> dict[str, float]:
-        """As `event_cycles`. But an op given in cycles keeps its fraction: only a packet's sum is rounded."""
-        exact = {key: time.amount for key, time in self.time if key in _OP_TIMES and time and time.in_cycles}
+        """As `event_cycles`, but an operation given in cycles keeps its fraction: only a packet's sum is rounded."""
+        operations = {key: duration for key, duration in self.time if duration and key in _OPERATION_TIMES}
+        exact = {key: duration.amount for key, duration in operations.items() if duration.in_cycles}
         return {**self.event_cycles(), **exact}
 
-    def rounded_times(self) -> list[str]:
-        """The keys whose times were rounded up to whole cycles."""
-        kept = {f"time.{key}" for key, cycles in self.work_cycles().items() if cycles % 1}
-        rounded = (key for key, duration in self.durations() if self.exact_cycles(duration) % 1 and key not in kept)
-        return list(dict.fromkeys(rounded))
-
     def barrier_cycles(self, tiles_in_use: int) -> int:
-        return self.cycles(self.sync.barrier[max(n for n in self.sync.barrier if n <= tiles_in_use)])
+        row = max(tiles for tiles in self.sync.barrier if tiles <= tiles_in_use)
+        return self.cycles(self.sync.barrier[row])
 
     def tick_cycles(self) -> int:
+        """Return the fixed length of a step, or 0 if it has none."""
         return self.cycles(self.sync.tick) if self.sync.tick else 0
 
     @property
     def tick_s(self) -> float:
-        """0 without a fixed tick."""
         return self.tick_cycles() * self.clock
 
-    def durations(self) -> list[tuple[str, Duration]]:
-        return [
-            *((f"time.{key}", duration) for key, duration in self.time if duration),
-            *(("sync.barrier", duration) for duration in self.sync.barrier.values()),
-            *([("sync.tick", self.sync.tick)] if self.sync.tick else []),
-        ]
+    def durations(self) -> Iterator[tuple[str, Duration]]:
+        """Yield every time with its dotted key. The barrier's key comes once for each row of its table."""
+        yield from ((f"time.{key}", duration) for key, duration in self.time if duration)
+        yield from (("sync.barrier", duration) for duration in self.sync.barrier.values())
+        if self.sync.tick:
+            yield "sync.tick", self.sync.tick
 
-    @model_validator(mode="after")
-    def _check_layout(self) -> Self:
-        system = self.system
-        if system.n_cores > MAX_CORES:
-            sides = {
-                f"{name}.{side}": getattr(getattr(self, name), side) for name in ("mesh", "chips") for side in _SIDES
-            }
-            key = max(sides, key=sides.__getitem__)
-            raise SettingError(key, f"that makes {system.n_cores:,} cores; keep it within {MAX_CORES:,}")
-        for key, tile in (("input_tile", self.io.input_tile), ("output_tile", self.io.output_tile)):
-            if tile and (tile[0] >= system.width or tile[1] >= system.height):
-                size = f"{system.width} x {system.height}"
-                raise SettingError(f"io.{key}", f"choose a tile inside the {size} mesh, counting from 0")
-        numbers = [number for variant in self.core.variants for number in variant.cores]
-        if len(set(numbers)) < len(numbers) or max(numbers, default=0) >= self.mesh.n_cores:
-            raise SettingError("core.variants", f"name each core at most once, from 0 to {self.mesh.n_cores - 1}")
-        return self
-
-    @model_validator(mode="after")
-    def _check_completeness(self) -> Self:
-        for side in _SIDES:
-            if getattr(self.chips, side) > 1 and (missing := [k for k in _BETWEEN_CHIPS if k not in self.figures]):
-                raise SettingError(f"chips.{side}", f"several chips also need {', '.join(missing)}")
-        given = [key for key, value in self.sram if value is not None]
-        if given and (missing := [f"sram.{key}" for key, value in self.sram if value is None]):
-            raise SettingError(f"sram.{given[0]}", f"the SRAM model also needs {', '.join(missing)}")
-        if given and self.core.synapse_memory is None:
-            raise SettingError("core.synapse_memory", "the SRAM model needs its size")
-        return self
-
-    @model_validator(mode="after")
-    def _check_times(self) -> Self:
-        if 1 not in self.sync.barrier:
-            raise SettingError("sync.barrier", "the table must start with the time for 1 tile")
-        for key, duration in self.durations():
-            if key != "sync.tick" and self.exact_cycles(duration) > MAX_EVENT_CYCLES:
-                raise SettingError(key, f"that is over {MAX_EVENT_CYCLES:,} cycles; check its unit and the clock")
-        # Every effect must land in a later cycle, or the order of events within one would matter.
-        for key, cycles in self.event_cycles().items():
-            if cycles == 0 and key in MOVING_TIMES:
-                raise SettingError(f"time.{key}", "a packet cannot move in no time; give at least '1 cycle'")
-        return self
+    def rounded_times(self) -> list[str]:
+        """Return the keys whose times were rounded up to whole cycles."""
+        kept_exact = {f"time.{key}" for key, cycles in self.work_cycles().items() if cycles % 1}
+        fractional = dict.fromkeys(key for key, duration in self.durations() if self.exact_cycles(duration) % 1)
+        return [key for key in fractional if key not in kept_exact]
 
 
-_SIDES = ("width", "height")
-_OP_TIMES = ("dense_op", "sparse_op", "conv_op", "mac", "readout_op")
-MOVING_TIMES = ("hop_x", "hop_y", "link_x", "link_y", "inject", "eject", "chip_hop", "chip_link")
+def _dotted_fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in Chip.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, sections.ChipSection):
+            yield from ((f"{name}.{key}", own) for key, own in field.annotation.model_fields.items())
+        elif name != "figures":
+            yield name, field
+
+
+FIELDS = dict(_dotted_fields())
+"""Each key that a hardware YAML may have, with its type and its meaning."""
+
+
+def _parsed(figures: Mapping[str, SourcedFigure]) -> Chip:
+    values = {key: _evidence(figures, prices) for key, prices in _PRICES_AS_EVIDENCE.items()}
+    values |= {key: figure.value for key, figure in figures.items()}
+    tree: dict[str, Any] = {"figures": {key: figures[key] for key in FIELDS if key in figures}}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        parent = tree.setdefault(section, {}) if section else tree
+        parent[name] = value
+    try:
+        chip = Chip.model_validate(tree)
+    except ValidationError as error:
+        fault = ValidationFault.of(error)
+        raise FigureError(".".join(fault.path[:2]), fault.reason) from None
+    _check_layout(chip)
+    _check_completeness(chip)
+    _check_times(chip)
+    return chip
+
+
+def _evidence(figures: Mapping[str, SourcedFigure], prices: tuple[str, ...]) -> str:
+    standings = [figure.standing for key, figure in figures.items() if key.startswith(prices)]
+    is_from_silicon = [standing in ("measured", "fitted") for standing in standings]
+    if all(is_from_silicon):
+        return "silicon"
+    return "mixed" if any(is_from_silicon) else "model"
+
+
+def _with_ends(figures: Mapping[str, SourcedFigure], ends: Mapping[str, Any]) -> Chip:
+    """Return the chip with some keys at an end of their range."""
+    moved = {key: SourcedFigure(value=end, standing=figures[key].standing) for key, end in ends.items()}
+    try:
+        return _parsed({**figures, **moved})
+    except FigureError as error:
+        raise FigureError(error.key, str(error), end_of_range=moved.get(error.key)) from None
+
+
+def _amount(chip: Chip, key: str) -> Any:
+    """Return a key's value as a number that can be compared. A time is in cycles, and a table is its longest time."""
+    value = chip.value(key)
+    if key == "sync.barrier":
+        return max(map(chip.exact_cycles, value.values()))
+    return chip.exact_cycles(value) if isinstance(value, Duration) else value
+
+
+def _check_layout(chip: Chip) -> None:
+    width = chip.mesh.width * chip.chips.width
+    height = chip.mesh.height * chip.chips.height
+    n_cores = width * height * chip.mesh.cores_per_tile
+    if n_cores > MAX_CORES:
+        longest_side = max(("mesh.width", "mesh.height", "chips.width", "chips.height"), key=chip.value)
+        raise FigureError(longest_side, f"that makes {n_cores:,} cores; keep it within {MAX_CORES:,}")
+    for key in ("io.input_tile", "io.output_tile"):
+        tile = chip.value(key)
+        if tile and (tile[0] >= width or tile[1] >= height):
+            raise FigureError(key, f"choose a tile inside the {width} x {height} mesh, counting from 0")
+    numbers = [number for variant in chip.core.variants for number in variant.cores]
+    if len(set(numbers)) < len(numbers) or max(numbers, default=0) >= chip.mesh.n_cores:
+        raise FigureError("core.variants", f"name each core at most once, from 0 to {chip.mesh.n_cores - 1}")
+
+
+def _check_completeness(chip: Chip) -> None:
+    """Refuse a key that only works together with others that are missing."""
+    missing = [key for key in _NEEDED_BETWEEN_CHIPS if key not in chip.figures]
+    for side in ("chips.width", "chips.height"):
+        if missing and chip.value(side) > 1:
+            raise FigureError(side, f"several chips also need {', '.join(missing)}")
+    given = [f"sram.{key}" for key, value in chip.sram if value is not None]
+    missing = [f"sram.{key}" for key, value in chip.sram if value is None]
+    if given and missing:
+        raise FigureError(given[0], f"the SRAM model also needs {', '.join(missing)}")
+    if given and chip.core.synapse_memory is None:
+        raise FigureError("core.synapse_memory", "the SRAM model needs its size")
+
+
+def _check_times(chip: Chip) -> None:
+    if 1 not in chip.sync.barrier:
+        raise FigureError("sync.barrier", "the table must start with the time for 1 tile")
+    for key, duration in chip.durations():
+        if key != "sync.tick" and chip.exact_cycles(duration) > MAX_EVENT_CYCLES:
+            raise FigureError(key, f"that is over {MAX_EVENT_CYCLES:,} cycles; check its unit and the clock")
+    # Every effect must land in a later cycle, or the order of events within one would matter.
+    for key, cycles in chip.event_cycles().items():
+        if cycles == 0 and key in MOVING_TIMES:
+            raise FigureError(f"time.{key}", "a packet cannot move in no time; give at least '1 cycle'")

@@ -1,22 +1,26 @@
-"""The sections of a hardware YAML. A key with a default may be left out; no price has one."""
+"""The sections of a hardware YAML. A key with a default may be left out.
+
+Each key's docstring is also its description in the JSON Schema, which users see in their editors.
+"""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from neurosim.hardware.event_kinds import kinds
-from neurosim.hardware.quantities import (
+from neurosim.hardware.value_types import (
+    Bits,
     Count,
     Evidence,
+    Fraction,
     Hertz,
     Index,
     Joules,
     Nanometres,
     OneOrMore,
-    Optional,
-    OrChips,
+    OrAsChip,
+    OrNone,
     OrUnknown,
-    Size,
     SquareMillimetres,
     Time,
     TimeByTiles,
@@ -28,16 +32,22 @@ from neurosim.hardware.quantities import (
 Overflow = Word[Literal["saturate", "wrap"]]
 SynapseStorage = Literal["cheapest", "smallest", "dense", "sparse", "written"]
 Feature = Literal["floor", "refractory", "adaptation", "late_reset", "bias_into_current"]
+_AnyWidth = Annotated[Width, Field(ge=1)]
+_Factor = Annotated[float, Field(ge=1, le=1e9)]
+_Exponent = Annotated[float, Field(ge=0, le=3)]
 
 
 class ChipSection(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
 class MeshSection(ChipSection):
     width: Count
+    """One chip's tiles from west to east."""
     height: Count
+    """One chip's tiles from north to south."""
     cores_per_tile: Annotated[Count, Field(le=32)]
+    """The cores that share a router."""
 
     @property
     def n_cores(self) -> int:
@@ -46,7 +56,9 @@ class MeshSection(ChipSection):
 
 class ChipsSection(ChipSection):
     width: Count = 1
+    """Chips side by side, tiled into one larger mesh."""
     height: Count = 1
+    """Rows of chips, tiled into one larger mesh."""
 
 
 class CoreVariant(ChipSection):
@@ -54,194 +66,314 @@ class CoreVariant(ChipSection):
 
     cores: OneOrMore[Index]
     max_neurons: Count | None = None
-    synapse_memory: Size | None = None
+    synapse_memory: Bits | None = None
     max_input_axons: Count | None = None
     max_output_axons: Count | None = None
 
 
 class CoreSection(ChipSection):
     max_neurons: Count
-    synapse_memory: Optional[Size]
-    max_input_axons: Optional[Count]
-    max_output_axons: Optional[Count]
-    max_delay_steps: Optional[Count]
+    """The neurons that a core holds."""
+    synapse_memory: OrNone[Bits]
+    """A core's memory for synapses."""
+    max_input_axons: OrNone[Count]
+    """The neurons that may send to a core."""
+    max_output_axons: OrNone[Count]
+    """A core's pairs of one of its neurons and a target core."""
+    max_delay_steps: OrNone[Count]
+    """The longest delay of a synapse."""
     shared_kernels: bool
+    """Whether a core stores a convolution as a kernel, and not as sparse synapses."""
     pooling: Word[Literal["source", "expand"]]
-    max_fan_in: Optional[Count] = None
-    max_fan_out: Optional[Count] = None
-    max_target_cores: Optional[Count] = None
+    """source: a layer behind a pool stores its trained weights. expand: one for each unpooled input."""
+    max_fan_in: OrNone[Count] = None
+    """The synapses into one neuron."""
+    max_fan_out: OrNone[Count] = None
+    """The synapses out of one neuron."""
+    max_target_cores: OrNone[Count] = None
+    """The cores that one neuron reaches."""
     synapses_read: Word[Literal["stored", "nonzero", "all"]] = "stored"
+    """What a packet costs: the stored synapses it reaches, the nonzero ones, or all neurons."""
     synapse_storage: Word[SynapseStorage] = "cheapest"
-    max_sparse_density: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """Whether weights are stored densely or as sparse lists, or which of the two is chosen."""
+    max_sparse_density: Fraction = 0.5
+    """The share of non-zero weights up to which a sparse list is the cheaper form."""
     shared_unit: bool = False
+    """Whether one unit serves both neurons and synapses."""
     whole_layers: bool = False
+    """Whether each layer takes exactly one core."""
     power_of_two: bool = False
+    """Whether maps, kernels and channels are rounded up to powers of two in memory."""
     variants: tuple[CoreVariant, ...] = ()
-    max_thresholds: Optional[Count] = None
-    max_decays: Optional[Count] = None
-    delay_slots: Optional[Count] = None
-    shared_axon_channels: Optional[Count] = None
+    """Cores with other limits, numbered by x, then y, then core."""
+    max_thresholds: OrNone[Count] = None
+    """The different thresholds that a core's neurons may have."""
+    max_decays: OrNone[Count] = None
+    """The different settings of decays and refractory period that a core's neurons may have."""
+    delay_slots: OrNone[Count] = None
+    """The steps of input that each neuron of a full core can hold. Longer delays cost neurons."""
+    shared_axon_channels: OrNone[Count] = None
+    """The channels that share one output axon into a convolution. More need two axons."""
     short_branches: Word[Literal["delayed", "early", "untimed"]] = "delayed"
+    """Whether a shortcut's spikes are delayed, arrive early, or are untimed, with no steps."""
     reservoir: bool = False
+    """Whether the readout is a layer apart, and its and the inputs' weights are full matrices."""
     aliases: bool = False
+    """Whether a hidden neuron's spikes can be copied onto the output of one other."""
     closed_loop: bool = False
+    """Whether every spiking neuron takes an input axon of its core, once any feeds another."""
     loops: bool = True
+    """Whether layers may be recurrent."""
     weight_signs: Word[Literal["free", "two_axons", "stronger"]] = "free"
+    """Whether a source's signs are free, take two axons, or are cut down to the stronger one."""
 
 
 class RowsSection(ChipSection):
     """A synapse memory that keeps a row for each input axon, in blocks that each start a new word."""
 
-    word: Optional[Annotated[Width, Field(ge=1)]] = None
-    block_synapses: Optional[Count] = None
+    word: OrNone[_AnyWidth] = None
+    """Keep a row of synapses for each input axon, in words of this width. With none, there are no rows."""
+    block_synapses: OrNone[Count] = None
+    """The most synapses in a block of a row. Each block starts a new word."""
     block_header: Annotated[Width, Field(ge=0)] = 0
-    min_index: Optional[Annotated[Width, Field(ge=0)]] = None
-    kernel_offsets: Optional[Count] = None
+    """The width of a block's header."""
+    min_index: OrNone[Annotated[Width, Field(ge=0)]] = None
+    """The narrowest index. It widens with the core's neurons, up to bits.synapse_index."""
+    kernel_offsets: OrNone[Count] = None
+    """The offsets that an axon may add to the indices of a kernel's row, to share that row."""
 
 
 class LayerSection(ChipSection):
-    max_channels: Optional[Count] = None
-    max_kernel_side: Optional[Count] = None
-    max_input_side: Optional[Count] = None
-    max_output_side: Optional[Count] = None
-    max_padding: Optional[Index] = None
-    max_dilation: Optional[Count] = None
-    strides: Optional[OneOrMore[Count]] = None
-    pool_sides: Optional[OneOrMore[Count]] = None
+    max_channels: OrNone[Count] = None
+    """The channels of a layer."""
+    max_kernel_side: OrNone[Count] = None
+    """The longer side of a kernel."""
+    max_input_side: OrNone[Count] = None
+    """The longer side of a convolution's input."""
+    max_output_side: OrNone[Count] = None
+    """The longer side of a convolution's output."""
+    max_padding: OrNone[Index] = None
+    """The padding of a convolution."""
+    max_dilation: OrNone[Count] = None
+    """The dilation of a convolution."""
+    strides: OrNone[OneOrMore[Count]] = None
+    """The strides that a convolution may have."""
+    pool_sides: OrNone[OneOrMore[Count]] = None
+    """The sides that a pooling window may have."""
     one_convolution: bool = False
+    """Whether each layer is one convolution, its neurons and then pools, even a dense layer."""
     square_windows: bool = False
+    """Whether kernels and pools must be square, and pools must tile the map."""
 
 
 class BitsSection(ChipSection):
     weight: Annotated[Width, Field(ge=2, le=32)]
+    """The width of a weight."""
     potential: Annotated[Width, Field(ge=2)]
+    """The width of a neuron's state."""
     synapse_index: Annotated[Width, Field(ge=0)]
+    """The width of the index that is stored with each sparse synapse."""
     fraction: Annotated[Width, Field(ge=0, le=16)] = 0
+    """The state's bits below a threshold's lowest."""
     weight_shift: Annotated[Width, Field(ge=0, le=24)] = 0
+    """How far a layer's weights may be shifted left into the state."""
     decay: Annotated[Width, Field(ge=1, le=24)] = 12
-    bias: Optional[Annotated[Width, Field(ge=2)]] = None
+    """The width of a decay factor."""
+    bias: OrNone[Annotated[Width, Field(ge=2)]] = None
+    """The width of a bias's mantissa."""
 
 
 class NeuronSection(ChipSection):
     arithmetic: Word[Literal["integer", "float"]]
+    """Whether the state is an integer or a float."""
     reset: Annotated[OneOrMore[Word[Literal["zero", "subtract"]]], Field(min_length=1)]
-    max_spikes: Optional[Count]
+    """What a spike does to the potential: one rule, or a list of those that the chip offers."""
+    max_spikes: OrNone[Count]
+    """The spikes of one neuron in one step."""
     real_values: bool
+    """Whether a packet can carry a real value."""
     graded_spikes: bool = False
-    max_refractory_steps: Optional[Count] = None
+    """Whether a neuron's spikes of one step travel as one packet."""
+    max_refractory_steps: OrNone[Count] = None
+    """The longest refractory period, on a chip that has one."""
     compare: Word[Literal["any", ">", ">="]] = "any"
+    """How the potential is compared with the threshold."""
     leak: Word[Literal["multiply", "shift", "constant"]] = "multiply"
+    """multiply and round towards zero; shift: subtract v >> k, and at least 1; or only a constant."""
     current: Word[Literal["none", "decays_before_input", "decays_after_input"]] = "decays_before_input"
+    """Whether there is a synaptic current, and when it decays."""
     overflow: Overflow = "saturate"
+    """What a potential does past its width."""
     current_overflow: Overflow = "saturate"
+    """What a synaptic current does past its width."""
     features: OneOrMore[Word[Feature]] = ()
+    """The further behaviours that the neuron has."""
     second_compartment: OneOrMore[Word[Literal["subtract", "adaptation"]]] = ()
+    """The behaviours that take two of a core's neurons and a synapse between them."""
     bias: bool = True
+    """Whether a neuron can have a constant input."""
     signed_potential: bool = True
+    """Whether a potential can fall below 0."""
     single_spikes: bool = True
+    """Whether a neuron can be held to one spike in a step."""
     loop_weights: Word[Literal["raised", "written"]] = "raised"
+    """Whether a bursting loop's weights make up for a current that decays before it acts."""
     max_pool: bool = True
+    """Whether a core can take a maximum over what arrives in a step."""
 
 
 class NocSection(ChipSection):
     buffer_packets: Count
+    """The size of each router input and of each core's inbox."""
     multicast: bool = False
+    """Whether a spike is one packet, which branches along its XY tree."""
 
 
 class IoSection(ChipSection):
     input_tile: tuple[Index, Index]
-    output_tile: Optional[tuple[Index, Index]]
-    max_inputs: Optional[Count] = None
-    max_outputs: Optional[Count] = None
-    max_input_spikes: Optional[Count] = None
-    max_output_spikes: Optional[Count] = None
+    """[x, y] of the input port."""
+    output_tile: OrNone[tuple[Index, Index]]
+    """[x, y] of the output port. With none, outputs send no packet."""
+    max_inputs: OrNone[Count] = None
+    """The input channels."""
+    max_outputs: OrNone[Count] = None
+    """The output channels."""
+    max_input_spikes: OrNone[Count] = None
+    """The spikes of one input channel in one step."""
+    max_output_spikes: OrNone[Count] = None
+    """The spikes of one output channel in one step."""
     input_currents: bool = True
+    """Whether the host can write a real input into the neurons' biases."""
     reads_potentials: bool = True
+    """Whether the host can read the potentials of a layer that does not spike."""
 
 
 class SyncSection(ChipSection):
     barrier: TimeByTiles
-    tick: Optional[Time]
+    """The time that ends each step, or a table from the number of tiles in use to that time."""
+    tick: OrNone[Time]
+    """A fixed length for each step, or none."""
 
 
-def _section_of_events(required_type: Any, optional_type: Any) -> Any:
-    """Return a section that has a key for each kind of event, with the optional ones last."""
-    required = {kind.key: (required_type, ...) for kind in kinds() if not kind.is_optional}
-    optional = {kind.key: (optional_type, None) for kind in kinds() if kind.is_optional}
-    fields: dict[str, Any] = required | optional
+def _key_for_each_event(what: str, required_type: Any, optional_type: Any) -> Any:
+    """Return a section that gives the energy or the time of each kind of event, with the optional keys last."""
+    fields: dict[str, Any] = {}
+    for kind in sorted(kinds(), key=lambda kind: kind.is_optional):
+        meaning = f"The {what} for {kind.meaning}."
+        if kind.is_optional:
+            fields[kind.key] = optional_type, Field(None, description=meaning)
+        else:
+            fields[kind.key] = required_type, Field(description=meaning)
     return create_model("EventSection", __base__=ChipSection, **fields)
 
 
-class EnergySection(_section_of_events(OrUnknown[Joules], OrUnknown[Joules])):  # type: ignore[misc]
+class EnergySection(_key_for_each_event("energy", OrUnknown[Joules], OrUnknown[Joules])):  # type: ignore[misc]
     """The energy of each kind of event."""
 
 
-class TimeSection(_section_of_events(Time, Time | None)):  # type: ignore[misc]
+class TimeSection(_key_for_each_event("time", Time, Time | None)):  # type: ignore[misc]
     """The time of each kind of event, and the times that have no energy of their own."""
 
     link_x: Time
+    """How long a packet keeps an east-west link busy."""
     link_y: Time
+    """How long a packet keeps a north-south link busy."""
     inject: Time
+    """The latency from a core to its router."""
     eject: Time
+    """The latency from a router to a core."""
     chip_link: Time | None = None
+    """How long a packet keeps a link between chips busy."""
     readout_op: Time | None = None
+    """With core.reservoir, the time for each readout weight that a spike reaches."""
     readout_update: Time | None = None
+    """With core.reservoir, the time for each readout neuron in each step, with its firing."""
     input_channel: Time | None = None
+    """The time to look at each input channel in each step."""
 
 
 class PowerSection(ChipSection):
     idle: OrUnknown[Watts]
-    per_cycle: Optional[Joules] = None
+    """One chip's idle power."""
+    per_cycle: OrNone[Joules] = None
+    """One chip's energy for each cycle of the clock."""
 
 
 class SramSection(ChipSection):
     """Costs that follow from the memories' sizes and widths, on top of `energy`, `power` and `area`."""
 
-    reference_size: Size | None = None
+    reference_size: Bits | None = None
+    """The size of the memory that energy_per_bit is given for."""
     energy_per_bit: Joules | None = None
+    """The energy to read or write a bit, on top of the energy section."""
     size_exponent: Annotated[float, Field(ge=0, le=2)] | None = None
+    """A bit's energy grows as its memory's size to this power."""
     leakage_per_bit: Watts | None = None
+    """The idle power of a stored bit, on top of power.idle."""
     area_per_bit: SquareMillimetres | None = None
-    packet_size: Size | None = None
+    """The area of a stored bit, on top of area.core."""
+    packet_size: Bits | None = None
+    """The size of a packet in a queue."""
 
 
 class AreaSection(ChipSection):
     core: OrUnknown[SquareMillimetres] = None
-
-
-_BitWidth = Annotated[Width, Field(ge=1)]
-_Fraction = Annotated[float, Field(ge=0, le=1)]
-Factor = Annotated[float, Field(ge=1, le=1e9)]
-Exponent = Annotated[float, Field(ge=0, le=3)]
+    """The area of a core, with its share of a router."""
 
 
 class Accelerator(ChipSection):
+    """The `ann` section: the accelerator on which the same network would run as an ANN."""
+
     evidence: Evidence = "model"
-    """Where a file leaves it out, it follows from the standings of the prices."""
+    """Whether the ANN accelerator was built (silicon) or is a model; by default its prices tell."""
     process: Nanometres
-    scaled_to: Optional[Nanometres] = None
-    process_exponent: Exponent
-    weight_bits: OrChips[_BitWidth]
-    activation_bits: OrChips[_BitWidth]
-    accumulator_bits: _BitWidth
+    """The process node that the ANN accelerator's prices are for."""
+    scaled_to: OrNone[Nanometres] = None
+    """Another node to scale its prices to."""
+    process_exponent: _Exponent
+    """Its dynamic energy scales as ann.scaled_to over ann.process, to this power."""
+    weight_bits: OrAsChip[_AnyWidth]
+    """The width of an ANN's weight, or chip for bits.weight."""
+    activation_bits: OrAsChip[_AnyWidth]
+    """The width of an ANN's activation, or chip for bits.weight."""
+    accumulator_bits: _AnyWidth
+    """The width of a partial sum."""
     multiply: Joules
+    """The energy of an 8-bit by 8-bit multiply. It scales with both widths."""
     add: Joules
+    """The energy of a 32-bit add. It scales with the accumulator's width."""
     register_per_bit: Joules
+    """The energy to read or write a bit of a register."""
     sram_per_bit: Joules
-    sram_reference_size: Size
-    sram_size_exponent: Exponent
-    overhead: Factor
-    weight_memory: OrChips[Size]
-    activation_memory: Size
-    weight_reuse: Factor
-    activation_reuse: Factor
+    """The energy to read or write a bit of an SRAM of the reference size."""
+    sram_reference_size: Bits
+    """The size of the memory that sram_per_bit is given for."""
+    sram_size_exponent: _Exponent
+    """A bit's energy grows as its memory's size to this power."""
+    overhead: _Factor
+    """A factor on the dynamic energy, for control and clock."""
+    weight_memory: OrAsChip[Bits]
+    """The size of a bank of weights, or chip for core.synapse_memory."""
+    activation_memory: Bits
+    """The size of a bank of activations."""
+    weight_reuse: _Factor
+    """The most MACs that one read of a weight serves."""
+    activation_reuse: _Factor
+    """The most MACs that one read of an activation serves."""
     skips_zeros: bool
-    nonzero_activations: _Fraction
-    nonzero_inputs: _Fraction
+    """Whether a zero activation costs no arithmetic and no weight."""
+    nonzero_activations: Fraction
+    """The share of the hidden activations that is not zero."""
+    nonzero_inputs: Fraction
+    """The share of the network's inputs that is not zero. If it is assumed, a run measures it."""
     idle: Watts
+    """The accelerator's idle power, charged while it works or waits for the chip's tick."""
     mac_rate: Hertz
+    """The MACs that it does in a second."""
     event_rate: Hertz
-    rate: Optional[Hertz] = None
+    """How often the ANN runs on steps of a known length, if nothing else tells."""
+    rate: OrNone[Hertz] = None
+    """How often the ANN runs on any input, whatever its kind."""
 
     @property
     def node(self) -> float:
