@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import neurosim
-from neurosim.engine.dynamics import windows
+from neurosim.engine.dynamics import populations
 from neurosim.engine.noc import simulator
 from tests.conftest import SOURCE, sources
 from tests.graphs import mlp
@@ -111,4 +111,4 @@ def test_each_kernel_is_compiled_once():
     for dtype in (bool, np.uint8, np.float64):
         for timing in ("cycle", "analytic"):
             neurosim.run(mlp(1, 1).load(), np.ones((1, 1, 1), dtype), timing=timing)
-    assert len(windows._advance.signatures) == len(simulator._time_frames.signatures) == 1
+    assert len(populations.run_frames.signatures) == len(simulator._time_frames.signatures) == 1

@@ -8,9 +8,9 @@ from neurosim.deploy.deployment import deploy
 from neurosim.deploy.forms import NetworkForm
 from neurosim.deploy.schedule import schedule
 from neurosim.engine.dynamics import windows
-from neurosim.engine.noc.analytic import busiest
-from neurosim.engine.noc.mesh import PACKET, build_mesh
-from neurosim.engine.noc.routers import route
+from neurosim.engine.noc.analytic import bottleneck_cycles
+from neurosim.engine.noc.mesh import Delivery, build_mesh
+from neurosim.engine.noc.routers import route_packets
 from tests.graphs import RandomGraph, chain, linear, neurons, placed, random_chip, random_mapping
 from tests.twins.chip import run_chip
 from tests.twins.interpreter import interpret
@@ -78,10 +78,12 @@ def test_routers_equal_the_twin_under_heavy_traffic(seed):
             jobs[sender].append((gap, [(endpoints[i], cycles) for i, cycles in zip(receivers, work, strict=True)]))
             own["busy"] += gap
             end = len(deliveries) + len(receivers)
-            deliveries += [(0, i, end, own["busy"], cycles, 0) for i, cycles in zip(receivers, work, strict=True)]
+            deliveries += [(i, end, own["busy"], cycles) for i, cycles in zip(receivers, work, strict=True)]
         own["end"] = len(deliveries)
-    bound = busiest(mesh, np.array(deliveries, PACKET))
-    finish, delivered = route(mesh, np.array(deliveries, PACKET))
+    target, end, time, work = np.transpose(deliveries)
+    records = Delivery.from_columns(target=target, end=end, time=time, work=work)
+    bound = bottleneck_cycles(mesh, records)
+    finish, delivered = route_packets(mesh, records)
     stalls = (mesh.endpoints["stalls"].sum(), mesh.endpoints["stalled"].sum())
     expected = run_step(jobs, chip)
     assert (finish, delivered, *stalls) == tuple(

@@ -4,213 +4,97 @@ Threads take whole batches while there are any, and then share the windows of th
 long sample keeps them all busy. Observers only add integers, so no result depends on who saw what.
 """
 
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from neurosim.common.arrays import Doubles, Floats, Indices, Ints
+from neurosim.common.arrays import Doubles, Indices, Ints
 from neurosim.common.messages import Option
 from neurosim.data.dataset import Inputs
 from neurosim.data.encodings import EventBatch, Frames
 from neurosim.deploy.schedule import DeployedNetwork
-from neurosim.engine.dynamics.neurons import ACTIVE
-from neurosim.engine.dynamics.populations import checkpoints
+from neurosim.engine.dynamics.populations import BatchTotals
 from neurosim.engine.dynamics.program import neuron_slots
-from neurosim.engine.dynamics.windows import Dynamics, Window, as_events
-from neurosim.engine.jit import compile_seconds, kernel
+from neurosim.engine.dynamics.windows import Dynamics, Window
+from neurosim.engine.jit import compile_seconds
 from neurosim.engine.noc.simulator import AnyNocModel, Timing
+from neurosim.engine.observers import (
+    ActivityCounter as ActivityCounter,  # WRAPPER
+    Observer as Observer,  # WRAPPER
+    TraceRecorder as TraceRecorder,  # WRAPPER
+    spread_frames as spread_frames,  # WRAPPER
+)
 from neurosim.errors import InputError
 
 Progress = Callable[[int, int], None]
 """Called now and then with the work done and the total."""
 
-MAX_THREADS = 1024
+MAX_THREADS = 1024  # More than any one machine has cores.
+_PROGRESS_SECONDS = 0.1
 
 
-class Observer(Protocol):
-    def add(self, window: Window) -> None: ...
-
-
-@dataclass
+@dataclass(frozen=True)
 class DynamicsOutcome:
-    outputs: Doubles
-    """[sample, output neuron]: spikes or potential, summed over the steps."""
-    peak_spikes: Ints
-    """Each population's spikes in the first of the steps that need the most spike memory."""
+    """What some samples put out, and their totals for each population."""
+
+    outputs: Doubles  # [sample, output neuron]: spikes or potential, after the network's readout.
+    early_classes: Indices  # [sample, checkpoint]: the class after each of `checkpoints(steps)`.
+    peak_bits: int  # The most spike memory that any step needs.
+    peak_spikes: Ints  # In the first step that needs so much.
     effective_acs: Ints
     overflows: Ints
-    early_classes: Indices
-    """[sample, checkpoint]: the class after each of `checkpoints(steps)`."""
 
+    @classmethod
+    def of_batch(cls, totals: BatchTotals, spike_bits: Ints) -> "DynamicsOutcome":
+        bits = totals.spikes @ spike_bits
+        peak_spikes = totals.spikes[bits.argmax()].copy()
+        return cls(
+            totals.outputs, totals.early_classes, int(bits.max()), peak_spikes, totals.effective_acs, totals.overflows
+        )
 
-def thread_count(requested: int | None) -> int:
-    if requested is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not 1 <= requested <= MAX_THREADS:
-        raise InputError(Option("threads"), f" is {requested}, but must be from 1 to {MAX_THREADS}.")
-    return requested
-
-
-def run_dynamics(
-    dynamics: Dynamics, inputs: Inputs, observers: Sequence[Sequence[Observer]], progress: Progress | None = None
-) -> DynamicsOutcome:
-    """Run every sample, on one thread for each group of `observers`."""
-    job = _Job(dynamics, inputs, len(observers))
-    with compile_seconds():
-        empty = dynamics.empty_window()
-        for observer in observers[0]:
-            observer.add(empty)
-    with ThreadPoolExecutor(len(observers)) as pool:
-        try:
-            pending = {pool.submit(job.work, own) for own in observers}
-            while pending:
-                done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                if progress:
-                    progress(job.frames_done, dynamics.index.n_frames)
-        finally:
-            job.cancelled = True
-    return DynamicsOutcome(job.outputs, job.peak[2], job.effective_acs, job.overflows, job.early_classes)
-
-
-class _Job:
-    def __init__(self, dynamics: Dynamics, inputs: Inputs, threads: int) -> None:
-        self.dynamics, self._window_frames = dynamics, dynamics.window_frames(threads)
-        self._batch_size = size = max(1, self._window_frames // dynamics.chip_steps)
-        self._waiting = zip(range(0, inputs.samples, size), inputs.compact_batches(size), strict=True)
-        self._running: list[tuple[threading.Lock, Iterator[Window]]] = []
-        self._lock = threading.Lock()
-        populations = dynamics.deployed.network.populations
-        self._spike_bits = dynamics.deployed.network.spike_bits
-        self.outputs = np.zeros((inputs.samples, dynamics.n_outputs))
-        self.early_classes = np.zeros((inputs.samples, len(checkpoints(dynamics.steps))), np.uint32)
-        self.peak = (-1, 0, np.zeros(len(populations), np.int64))
-        self.effective_acs, self.overflows = np.zeros((2, len(populations)), np.int64)
-        self.frames_done = 0
-        self.cancelled = False
-
-    def work(self, observers: Sequence[Observer]) -> None:
-        while not self.cancelled and (batch := self._take()):
-            turn, windows = batch
-            while not self.cancelled:
-                with turn:
-                    window = next(windows, None)
-                if window is None:
-                    break
-                for observer in observers:
-                    observer.add(window)
-                with self._lock:
-                    self.frames_done += len(window.activity)
-            with self._lock:
-                if batch in self._running:
-                    self._running.remove(batch)
-
-    def _take(self) -> tuple[threading.Lock, Iterator[Window]] | None:
-        with self._lock:
-            if waiting := next(self._waiting, None):
-                self._running.append((threading.Lock(), self._windows(*waiting)))
-            elif self._running:
-                self._running.append(self._running.pop(0))
-            return self._running[-1] if self._running else None
-
-    def _windows(self, first: int, encoded: Callable[[], EventBatch | Frames]) -> Iterator[Window]:
-        batch = as_events(encoded())
-        samples = slice(first, first + self._batch_size)
-        state = self.dynamics.new_state(samples)
-        yield from self.dynamics.windows(batch, first, state, self._window_frames)
-        self.outputs[samples] = state.outputs
-        self.early_classes[samples] = state.early_classes
-        bits = state.spikes @ self._spike_bits
-        with self._lock:
-            self.effective_acs += state.effective_acs
-            self.overflows += state.overflows
-            candidate = (int(bits.max()), -first, state.spikes[bits.argmax()].copy())
-            self.peak = max(self.peak, candidate, key=lambda peak: peak[:2])
-
-
-_Sums = NDArray[np.int32]
-
-
-def spread_frames(n_frames: int, n_kept: int) -> Ints:
-    """One at random from each stretch: a fixed stride could fall in step with the samples or the network's rhythm."""
-    edges = np.arange(n_kept + 1) * n_frames // n_kept
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-class ActivityCounter:
-    """Each slot's events, its active updates, and the steps in which it had any event.
-
-    Every count of work follows from these and the mapping.
-    """
-
-    def __init__(self, n_slots: int) -> None:
-        self.totals: Ints = np.zeros((3, n_slots), np.int64)
-        self._window = np.zeros((3, n_slots), np.int32)
-
-    def add(self, window: Window) -> None:
-        _count(window.activity, *self._window)
-        self.totals += self._window
-
-
-@kernel
-def _count(activity: NDArray[np.uint16], events: _Sums, active: _Sums, firing: _Sums) -> None:
-    events[:] = active[:] = firing[:] = 0
-    for frame in range(len(activity)):
-        for slot in range(len(events)):
-            events[slot] += activity[frame, slot] >> 1
-            active[slot] += activity[frame, slot] & ACTIVE
-            firing[slot] += activity[frame, slot] > ACTIVE
-
-
-class TraceRecorder:
-    """What each layer puts out in every step, or its potentials, as [sample, step, neuron].
-
-    The steps after the end of a shorter sample stay zero. Threads may share one recorder.
-    """
-
-    def __init__(self, dynamics: Dynamics, samples: int, names: list[str], potentials: bool = False) -> None:
-        self._dynamics, network = dynamics, dynamics.deployed.network
-        self._potentials, slot = potentials, neuron_slots(network)
-        self._slots = {name: slot[network.span(name)] for name in names}
-        self.traces: dict[str, Floats] = {
-            name: np.zeros((samples, dynamics.steps, network[name].size), np.float32) for name in names
-        }
-
-    def add(self, window: Window) -> None:
-        deployed = self._dynamics.deployed
-        sample, chip_step = self._dynamics.index.locate(window.frames)
-        for name, trace in self.traces.items():
-            step = chip_step - deployed.depths[name]
-            running = (step >= 0) & (step < self._dynamics.lengths[sample])
-            own = np.flatnonzero(running)[:, None], self._slots[name]
-            values = (
-                window.potentials[own] if self._potentials or deployed.sends_values(name) else window.activity[own] >> 1
-            )
-            trace[sample[running], step[running]] = values
+    def then(self, *later: "DynamicsOutcome") -> "DynamicsOutcome":
+        """Return the outcome of these samples and of the `later` ones."""
+        parts = (self, *later)
+        return replace(
+            max(parts, key=lambda part: part.peak_bits),
+            outputs=np.concatenate([part.outputs for part in parts]),
+            early_classes=np.concatenate([part.early_classes for part in parts]),
+            effective_acs=np.sum([part.effective_acs for part in parts], axis=0),
+            overflows=np.sum([part.overflows for part in parts], axis=0),
+        )
 
 
 @dataclass(frozen=True)
 class Activity:
-    """Nothing here depends on the mapping, the timing or the prices."""
+    """What a network did on a data set. Nothing here depends on the mapping, the timing or the prices."""
 
     deployed: DeployedNetwork
     outcome: DynamicsOutcome
-    frames: int
-    """The chip steps of all samples."""
-    steps: int
-    """Of the longest sample."""
-    events: Ints
-    """For each neuron of the network, its spikes or non-zero values."""
-    active: Ints
-    firing: Ints
-    """The steps in which it had any event."""
+    frames: int  # The chip steps of all samples.
+    steps: int  # Of the longest sample.
+    # For each neuron of the network
+    events: Ints  # Its spikes or non-zero values.
+    active: Ints  # The steps in which it had any state or input to work on.
+    firing: Ints  # The steps in which it had any event.
+
+    def then(self, later: "Activity") -> "Activity":
+        """Return the activity of these samples and of the `later` ones."""
+        return Activity(
+            deployed=self.deployed,
+            outcome=self.outcome.then(later.outcome),
+            frames=self.frames + later.frames,
+            steps=max(self.steps, later.steps),
+            events=self.events + later.events,
+            active=self.active + later.active,
+            firing=self.firing + later.firing,
+        )
 
     @property
     def samples(self) -> int:
@@ -230,46 +114,132 @@ class Activity:
         return (self.frames - self.samples * self.deployed.depth) / self.samples
 
     def layer_spikes(self) -> dict[str, int]:
+        """Return the spikes of each layer but the inputs. A layer that sends real values has none."""
         network = self.deployed.network
-        return {
-            layer.name: 0
-            if self.deployed.sends_values(layer.name)
-            else int(self.events[network.span(layer.name)].sum())
-            for layer in network.populations
-            if not layer.is_input
-        }
+        spikes = {}
+        for layer in network.populations:
+            if not layer.is_input:
+                n_events = int(self.events[network.span(layer.name)].sum())
+                spikes[layer.name] = 0 if self.deployed.sends_values(layer.name) else n_events
+        return spikes
 
     def trained_spikes(self) -> int:
-        """Those of all layers but the added ones."""
+        """Return the spikes of all layers but those that were added for the chip."""
         network = self.deployed.network
         return sum(spikes for name, spikes in self.layer_spikes().items() if not network[name].is_added)
 
     def is_silent(self) -> bool:
-        """Whether, over all the samples, the output stays at 0, or no neuron fires although some could."""
-        layers = [p for p in self.deployed.network.populations if p.neuron and p.neuron.threshold is not None]
+        """Return whether, over all the samples, the output stays at 0, or no neuron fires although some could."""
         spikes = self.layer_spikes()
-        never_fires = bool(layers) and not any(spikes[layer.name] for layer in layers)
+        can_fire = [p.name for p in self.deployed.network.populations if p.neuron and p.neuron.threshold is not None]
+        never_fires = bool(can_fire) and not any(spikes[name] for name in can_fire)
         return never_fires or not self.outcome.outputs.any()
 
     def classify(self) -> tuple[Ints, int, int]:
-        """Each sample's class by the first output, and the numbers of ties and of silent outputs."""
+        """Return each sample's class by the first output, and the numbers of ties and of silent outputs."""
         network = self.deployed.network
         scores = self.outcome.outputs[:, : network[network.outputs[0]].size]
-        silent = ~scores.any(axis=1)
-        tied = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
-        return scores.argmax(axis=1), int((tied & ~silent).sum()), int(silent.sum())
+        is_silent = ~scores.any(axis=1)
+        is_tied = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
+        return scores.argmax(axis=1), int((is_tied & ~is_silent).sum()), int(is_silent.sum())
+
+
+def thread_count(requested: int | None) -> int:
+    """Return the threads to use: those `requested`, or one for each core that this process may run on."""
+    if requested is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not 1 <= requested <= MAX_THREADS:
+        raise InputError(Option("threads"), f" is {requested}, but must be from 1 to {MAX_THREADS}.")
+    return requested
 
 
 def simulate(
     deployed: DeployedNetwork, inputs: Inputs, threads: int, progress: Progress | None = None, *nocs: AnyNocModel
 ) -> tuple[Activity, list[Timing]]:
-    """The spikes, and their timing on each of the `fabrics`."""
+    """Return the network's activity on all samples, and its timing on each of the `nocs`."""
     dynamics = Dynamics(deployed, inputs)
-    tallies = [ActivityCounter(dynamics.n_slots) for _ in range(threads)]
-    watches = [[noc.simulator(dynamics.index) for noc in nocs] for _ in range(threads)]
-    observers: list[list[Observer]] = [[tally, *own] for tally, own in zip(tallies, watches, strict=True)]
-    outcome = run_dynamics(dynamics, inputs, observers, progress)
-    events, active, firing = np.sum([tally.totals for tally in tallies], axis=0)[:, neuron_slots(deployed.network)]
-    timings = [sum((recorder.timing for recorder in rest), first.timing) for first, *rest in zip(*watches, strict=True)]
-    frames = dynamics.index.n_frames
-    return Activity(deployed, outcome, frames, inputs.steps, events, active, firing), timings
+    counters = [ActivityCounter(dynamics.n_slots) for _ in range(threads)]
+    simulators = [[noc.simulator(dynamics.index) for _ in range(threads)] for noc in nocs]
+    outcome = run_dynamics(dynamics, inputs, list(zip(counters, *simulators, strict=True)), progress)
+    by_slot = np.sum([counter.totals for counter in counters], axis=0)
+    events, active, firing = by_slot[:, neuron_slots(deployed.network)]
+    timings = [reduce(operator.add, (simulator.timing for simulator in of_noc)) for of_noc in simulators]
+    return Activity(deployed, outcome, dynamics.index.n_frames, inputs.steps, events, active, firing), timings
+
+
+def run_dynamics(
+    dynamics: Dynamics, inputs: Inputs, observers: Sequence[Sequence[Observer]], progress: Progress | None = None
+) -> DynamicsOutcome:
+    """Run every sample, on one thread for each group of `observers`."""
+    scheduler = _BatchScheduler(dynamics, inputs, threads=len(observers))
+    # Compile here, once, and not in threads that would wait for each other.
+    with compile_seconds():
+        empty = dynamics.empty_window()
+        for observer in observers[0]:
+            observer.add(empty)
+    with ThreadPoolExecutor(len(observers)) as pool:
+        try:
+            pending = {pool.submit(scheduler.work, group) for group in observers}
+            while pending:
+                done, pending = wait(pending, timeout=_PROGRESS_SECONDS, return_when=FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                if progress:
+                    progress(scheduler.frames_done, dynamics.index.n_frames)
+        finally:
+            scheduler.is_cancelled = True
+    first, *later = (outcome for _, outcome in sorted(scheduler.outcomes.items()))
+    return first.then(*later)
+
+
+class _RunningBatch(NamedTuple):
+    windows: Iterator[Window]
+    turn: threading.Lock  # Its windows are made one after another, but several threads may observe them at once.
+
+
+class _BatchScheduler:
+    """Hands the batches of a data set, and then their windows, to the threads that call `work`."""
+
+    def __init__(self, dynamics: Dynamics, inputs: Inputs, threads: int) -> None:
+        self._dynamics = dynamics
+        self._window_length = dynamics.window_length(threads)
+        self._batch_size = max(1, self._window_length // (dynamics.steps + dynamics.deployed.depth))
+        first_samples = range(0, inputs.samples, self._batch_size)
+        self._waiting = zip(first_samples, inputs.compact_batches(self._batch_size), strict=True)
+        self._running: list[_RunningBatch] = []
+        self._lock = threading.Lock()
+        self.outcomes: dict[int, DynamicsOutcome] = {}  # By each batch's first sample.
+        self.frames_done = 0
+        self.is_cancelled = False
+
+    def work(self, observers: Sequence[Observer]) -> None:
+        while not self.is_cancelled and (batch := self._next_batch()):
+            while not self.is_cancelled and (window := self._next_window(batch)):
+                for observer in observers:
+                    observer.add(window)
+                with self._lock:
+                    self.frames_done += len(window.activity)
+
+    def _next_batch(self) -> _RunningBatch | None:
+        """Return a new batch, or else the one that has gone longest without help."""
+        with self._lock:
+            if waiting := next(self._waiting, None):
+                self._running.append(_RunningBatch(self._run_batch(*waiting), threading.Lock()))
+            elif self._running:
+                self._running.append(self._running.pop(0))
+            return self._running[-1] if self._running else None
+
+    def _next_window(self, batch: _RunningBatch) -> Window | None:
+        with batch.turn:
+            window = next(batch.windows, None)
+        if window is None:
+            with self._lock:
+                if batch in self._running:
+                    self._running.remove(batch)
+        return window
+
+    def _run_batch(self, first_sample: int, encode: Callable[[], EventBatch | Frames]) -> Iterator[Window]:
+        dynamics = self._dynamics
+        state = dynamics.new_state(slice(first_sample, first_sample + self._batch_size))
+        yield from dynamics.windows(encode(), first_sample, state, self._window_length)
+        self.outcomes[first_sample] = DynamicsOutcome.of_batch(state.totals, dynamics.deployed.network.spike_bits)

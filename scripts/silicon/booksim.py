@@ -5,8 +5,8 @@ import csv
 import numpy as np
 
 import neurosim
-from neurosim.engine.noc.mesh import PACKET, build_mesh
-from neurosim.engine.noc.routers import route
+from neurosim.engine.noc.mesh import Delivery, build_mesh
+from neurosim.engine.noc.routers import route_packets
 
 from .page import error, paragraphs, table
 
@@ -28,12 +28,10 @@ def traffic(pattern, load, cycles):
         "transpose": sender % SIDE * SIDE + sender // SIDE,
         "bitcomp": len(nodes) - 1 - sender,
     }
-    packets = np.zeros(len(sender), PACKET)
-    packets["target"], packets["time"], packets["end"] = targets[pattern], made, np.arange(len(sender)) + 1
-    mesh.endpoints["first"], mesh.endpoints["end"] = (
-        np.searchsorted(sender, nodes, side) for side in ("left", "right")
-    )
-    route(mesh, packets)
+    packets = Delivery.from_columns(target=targets[pattern], time=made, end=np.arange(len(sender)) + 1)
+    mesh.endpoints["first"] = np.searchsorted(sender, nodes, "left")
+    mesh.endpoints["end"] = np.searchsorted(sender, nodes, "right")
+    route_packets(mesh, packets)
     return (packets["time"] - made)[made >= WARM_UP].mean(), mesh.endpoints["stalled"].max()
 
 

@@ -1,307 +1,319 @@
-"""One step of one population: its state, the events that arrive through its synapses, and those that it emits."""
+"""The dynamics kernel. In each chip step every population, in order, takes in its inputs, fires and sends.
+
+Events in flight wait in *rings*: each layer has one set of accumulators for every step of delay, used in turn.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurosim.common.arrays import Doubles, Floats, Indices, Ints
 from neurosim.data.encodings import EventBatch
 from neurosim.engine.dynamics.neurons import (
     ACTIVE,
-    UNTOUCHED,
-    advance_integers,
-    filter_current,
+    ONE_EVENT,
+    ActivityWords,
+    LayerRecord,
+    NeuronState,
     fire,
-    hold_refractory,
-    integrate,
-    relax_thresholds,
-    touched,
+    start_sample,
+    update_neurons,
 )
-from neurosim.engine.dynamics.program import (
-    ADAPTATION,
-    CHANNELS,
-    FIRST_COLUMN,
-    FIRST_ROW,
-    LAST_COLUMN,
-    LAST_ROW,
-    THRESHOLD,
-    UNIT,
-    V_START,
+from neurosim.engine.dynamics.program import MAX, NOT_AN_OUTPUT, SUM, Program
+from neurosim.engine.dynamics.synapses import (
+    UNTOUCHED,
     VECTOR,
-    Program,
+    DeliveryBuffers,
+    ProjectionRecord,
+    deliver,
+    deliver_largest,
 )
-from neurosim.engine.jit import i64, inlined, u64
+from neurosim.engine.jit import i64, inlined, kernel, u64
 from neurosim.engine.jit.arrays import empty_aligned
-from neurosim.engine.jit.vectors import add_scaled, first_lanes, list_above, load, store
+from neurosim.engine.jit.vectors import list_above
 
-CURRENT, RISE, SCRATCH, RESTING, HELD = range(5)
-_CHECKPOINTS = 12
+NONE_DIVERGED = -1
+_DIVERGED = -1  # In place of a number of events.
+_N_CHECKPOINTS = 12  # Enough points for a curve of accuracy against steps.
 
 
-class NeuronState(NamedTuple):
-    rings: Floats
-    """Each layer's accumulators, one set for every step of delay."""
-    potential: Floats
-    extra: Floats
-    """[CURRENT ... HELD, slot]: state that only some neurons use."""
-    fired: Indices
-    values: Floats
-    """With `fired`, the events of the layer in hand."""
-    units: Indices
-    pooled: Floats
-    pooled_values: Floats
-    outputs: Doubles
-    """[sample, output neuron]: spikes or potential, summed over the steps."""
-    spikes: Ints
-    """[step, population], with the steps of the samples in a row, as in an `EventBatch`."""
-    first_steps: Ints
-    """Where in that row each sample begins, and then the number of steps."""
-    effective_acs: Ints
-    """For each population, the non-zero weights through which a spike reached it within its steps."""
-    overflows: Ints
+class BatchTotals(NamedTuple):
+    """What is kept of a batch of samples. Their steps are numbered in a row, as in an `EventBatch`."""
+
+    first_steps: Ints  # Where each sample begins, and then the number of steps.
+    outputs: Doubles  # [sample, output neuron]: spikes or potential, after the network's readout.
+    spikes: Ints  # [step, population]
+    effective_acs: Ints  # For each population, the non-zero weights through which a spike reached it.
+    overflows: Ints  # For each population.
     checkpoints: Ints
-    early_classes: Indices
-    """[sample, checkpoint]: the first output's leading neuron after so many steps."""
+    early_classes: Indices  # [sample, checkpoint]: the first output's leading neuron after so many steps.
+
+
+class BatchState(NamedTuple):
+    """All that changes while a batch runs. Its samples use the same rings and neurons, one after another."""
+
+    rings: Floats
+    neurons: NeuronState
+    totals: BatchTotals
+    # The rest is room to work in, for the layer in hand.
+    event_neurons: Indices
+    event_values: Floats
+    all_values: Floats  # With the zeros, which make no events.
+    buffers: DeliveryBuffers
 
 
 def checkpoints(steps: int) -> Ints:
-    """Some numbers of steps, closer together at first, where accuracy changes most. The last is all of them."""
-    return np.unique(np.ceil(steps * (np.arange(1, _CHECKPOINTS + 1) / _CHECKPOINTS) ** 2).astype(np.int64))
+    """Return some numbers of steps, closer together at first, where accuracy changes most. The last is `steps`."""
+    shares = (np.arange(1, _N_CHECKPOINTS + 1) / _N_CHECKPOINTS) ** 2
+    return np.unique(np.ceil(steps * shares).astype(np.int64))
 
 
-def ring_values(program: Program) -> int:
+def ring_size(program: Program) -> int:
+    """Return the floats that all rings take, with room to round each set of accumulators up to whole vectors."""
     return int((program.layers["size"] + VECTOR) @ program.layers["ring_length"]) + VECTOR
 
 
-def new_state(program: Program, lengths: Ints, longest: int, n_outputs: int) -> NeuronState:
-    """For samples of the given `lengths`, from a data set whose `longest` sample has so many steps."""
-    samples = len(lengths)
-    n_layers, n_slots, widest = len(program.layers), len(program.neuron_of_slot), program.layers["size"].max()
-    rings = empty_aligned((ring_values(program),), np.float32)
+def new_batch_state(program: Program, lengths: Ints, longest: int, n_outputs: int) -> BatchState:
+    """Return the state for samples of the given `lengths`, from a data set whose `longest` has so many steps."""
+    n_layers = len(program.layers)
+    n_slots = len(program.neuron_of_slot)
+    widest = program.layers["size"].max()
+    rings = empty_aligned((ring_size(program),), np.float32)
     rings[:] = UNTOUCHED
     stops = checkpoints(longest)
-    return NeuronState(
-        rings=rings,
-        potential=np.zeros(n_slots, np.float32),
-        extra=np.zeros((HELD + 1, n_slots), np.float32),
-        fired=np.zeros(widest, np.uint32),
-        values=np.zeros(widest, np.float32),
-        units=np.zeros(widest, np.uint32),
-        pooled=np.zeros(widest, np.float32),
-        pooled_values=np.zeros(widest, np.float32),
-        outputs=np.zeros((samples, n_outputs)),
-        spikes=np.zeros((lengths.sum(), n_layers), np.int64),
+    totals = BatchTotals(
         first_steps=np.concatenate([[0], np.cumsum(lengths)]),
+        outputs=np.zeros((len(lengths), n_outputs)),
+        spikes=np.zeros((lengths.sum(), n_layers), np.int64),
         effective_acs=np.zeros(n_layers, np.int64),
         overflows=np.zeros(n_layers, np.int64),
         checkpoints=stops,
-        early_classes=np.zeros((samples, len(stops)), np.uint32),
+        early_classes=np.zeros((len(lengths), len(stops)), np.uint32),
+    )
+    return BatchState(
+        rings=rings,
+        neurons=NeuronState(*np.zeros((len(NeuronState._fields), n_slots), np.float32)),
+        totals=totals,
+        event_neurons=np.zeros(widest, np.uint32),
+        event_values=np.zeros(widest, np.float32),
+        all_values=np.zeros(widest, np.float32),
+        buffers=DeliveryBuffers(np.zeros(widest, np.uint32), *np.zeros((2, widest), np.float32)),
     )
 
 
-@inlined
-def accumulators(layer: np.void, chip_step: int) -> int:
-    """Where in the rings a layer's inputs for a step begin."""
-    return int(layer["ring"] + chip_step % layer["ring_length"] * ((layer["size"] + VECTOR - 1) // VECTOR * VECTOR))
+@kernel
+def run_frames(
+    program: Program,
+    state: BatchState,
+    inputs: EventBatch,
+    samples: Ints,
+    chip_steps: Ints,
+    activity: ActivityWords,
+    potentials: Floats,
+) -> int:
+    """Fill `activity` [frame, slot], given each frame's sample in the batch and its chip step.
 
-
-# Adding this turns -0.0, the mark of an untouched accumulator, into +0.0.
-_TOUCH = np.float32(0)
-
-
-@inlined
-def deliver(program: Program, route: np.void, state: NeuronState, count: int, sums: Floats, are_spikes: bool) -> None:
-    """`sums` must be followed by a vector's worth of memory, which is read and written back."""
-    neurons, values = state.fired[:count], state.values[:count]
-    if route["is_sparse"]:
-        _through_sparse(program, route, neurons, values, sums)
-        return
-    unit_of, units = program.unit_of[route["unit_of"] :], state.units
-    if route["n_units"] and are_spikes:
-        # The neurons of one pooling window have the same synapses, so their spikes go through together.
-        pooled, values = state.pooled[: route["n_units"]], state.pooled_values
-        for event in range(count):
-            pooled[unit_of[neurons[event]]] += state.values[event]
-        count = list_above(pooled, np.float32(0), units)
-        for event in range(count):
-            values[event], pooled[units[event]] = pooled[units[event]], 0
-    else:
-        for event in range(count):
-            units[event] = unit_of[neurons[event]]
-    _through_kernel(program, route, units[:count], values, sums, are_spikes)
-
-
-@inlined
-def _through_sparse(program: Program, route: np.void, neurons: Indices, values: Floats, sums: Floats) -> None:
-    spans, targets, weights = program.spans[route["spans"] :], program.sparse_targets, program.weights
-    offset = route["weights"]
-    for event in range(len(neurons)):
-        neuron, value = neurons[event], values[event]
-        for synapse in range(spans[neuron], spans[neuron + 1]):
-            sums[targets[u64(synapse)]] += weights[u64(offset + synapse)] * value + _TOUCH
-
-
-@inlined
-def _through_kernel(
-    program: Program, route: np.void, units: Indices, values: Floats, sums: Floats, are_spikes: bool
-) -> None:
-    """Neighbouring events of one pixel have the same targets, whose sums stay in registers for all of them."""
-    runs, weights = program.runs, program.weights[route["weights"] :]
-    place_of, weights_of = program.unit_places[route["units"] :], program.unit_weights[route["units"] :]
-    places = program.places[route["places"] :]
-    first, count = u64(0), u64(len(units))
-    while first < count:
-        place, end = place_of[units[first]], first
-        while end < count and place_of[units[end]] == place:
-            units[end] = weights_of[units[end]]
-            end += u64(1)
-        for column in range(places[place, FIRST_COLUMN], places[place, LAST_COLUMN]):
-            target, weight, length = places[place, CHANNELS] + runs[column, 0], runs[column, 1], runs[column, 2]
-            for row in range(places[place, FIRST_ROW], places[place, LAST_ROW]):
-                start = target + runs[row, 0]
-                _add_run(sums, start, weights, weight + runs[row, 1], length, units, values, first, end)
-                # A negative value times a zero weight is -0.0.
-                for n in range(start, start if are_spikes else start + length):
-                    sums[n] += _TOUCH
-        first = end
+    Fill `potentials` too, unless it has no frames. Return the number of a layer that diverged, or `NONE_DIVERGED`.
+    """
+    totals = state.totals
+    for frame in range(len(activity)):
+        sample = samples[frame]
+        chip_step = chip_steps[frame]
+        first_step = totals.first_steps[sample]
+        n_steps = totals.first_steps[sample + 1] - first_step
+        for index in range(len(program.layers)):
+            layer: LayerRecord = program.layers[index]
+            step = chip_step - layer.depth
+            if not 0 <= step < n_steps:
+                continue
+            start, end = layer.start, layer.start + layer.size
+            words = activity[frame][start:end]
+            if layer.is_input:
+                n_events = _take_input(layer, state, inputs, first_step + step, words)
+            else:
+                totals.overflows[index] += _update(program, layer, state, step, words)
+                n_events = _emit(program, layer, state, words)
+                # A potential that has overflowed stays so, and one look at the end finds it.
+                if n_events == _DIVERGED or (
+                    step == n_steps - 1 and not _are_finite(state.neurons.potential[start:end])
+                ):
+                    return index
+                if layer.on_host:
+                    _clear_active(words)
+                if len(potentials):
+                    for slot in range(start, end):
+                        potentials[frame, slot] = state.neurons.potential[slot] * program.parameters.unit[slot]
+            if not layer.sends_values:
+                totals.spikes[first_step + step, index] = _total_spikes(state.event_values[:n_events])
+            if layer.first_output != NOT_AN_OUTPUT:
+                _read_out(layer, state, n_events, totals.outputs[sample][layer.first_output :], step)
+            if layer.first_output == 0:
+                _note_leader(totals, sample, step + 1, n_steps, layer.size)
+            _send(program, layer, state, n_events, chip_step, n_steps)
+    return NONE_DIVERGED
 
 
 @inlined
-def _add_run(
-    sums: Floats,
-    target: int,
-    weights: Floats,
-    weight: int,
-    length: int,
-    offsets: Indices,
-    values: Floats,
-    first: int,
-    end: int,
-) -> None:
-    stop = target + length
-    while target + u64(64) <= stop:
-        wide = load(sums, target, 64)
-        for event in range(first, end):
-            wide = add_scaled(weights, weight + offsets[event], values[event], wide)
-        store(sums, target, wide)
-        target, weight = target + u64(64), weight + u64(64)
-    if target + u64(32) <= stop:
-        half = load(sums, target, 32)
-        for event in range(first, end):
-            half = add_scaled(weights, weight + offsets[event], values[event], half)
-        store(sums, target, half)
-        target, weight = target + u64(32), weight + u64(32)
-    while target < stop:
-        before = narrow = load(sums, target, 16)
-        for event in range(first, end):
-            narrow = add_scaled(weights, weight + offsets[event], values[event], narrow)
-        store(sums, target, first_lanes(stop - target, narrow, before))
-        target, weight = target + u64(16), weight + u64(16)
+def _first_accumulator(layer: LayerRecord, chip_step: int) -> int:
+    """Return where in the rings the layer's inputs for a chip step begin."""
+    padded_size = (layer.size + VECTOR - 1) // VECTOR * VECTOR
+    return layer.ring_start + chip_step % layer.ring_length * padded_size
 
 
 @inlined
-def keep_largest(program: Program, route: np.void, neurons: Indices, values: Floats, largest: Floats) -> None:
-    runs, place_of, places = program.runs, program.unit_places[route["units"] :], program.places[route["places"] :]
-    for event in range(len(neurons)):
-        place, value = places[place_of[program.unit_of[route["unit_of"] + neurons[event]]]], values[event]
-        for column in range(place[FIRST_COLUMN], place[LAST_COLUMN]):
-            for row in range(place[FIRST_ROW], place[LAST_ROW]):
-                start = place[CHANNELS] + runs[column, 0] + runs[row, 0]
-                for n in range(start, start + runs[column, 2]):
-                    largest[n] = max(largest[n], value) if touched(largest[n]) else value + _TOUCH
-
-
-@inlined
-def take_input(layer: np.void, state: NeuronState, batch: EventBatch, row: int, activity: NDArray[np.uint16]) -> int:
-    # Fields are read once, here and below: the compiler cannot know that the loop's stores leave them alone.
-    start, size, is_real, cap = (
-        u64(layer["start"]),
-        u64(layer["size"]),
-        layer["sends_values"],
-        np.float32(layer["max_spikes"]),
-    )
-    count, potential = u64(0), state.potential[layer["start"] :]
-    if is_real:
-        potential[: layer["size"]] = 0
-    for event in range(u64(batch.starts[row]), u64(batch.starts[row + 1])):
-        neuron, value = u64(batch.neuron[event] - start), batch.value[event]
+def _take_input(layer: LayerRecord, state: BatchState, inputs: EventBatch, step: int, activity: ActivityWords) -> int:
+    """List this input's events in a step of the batch, and return their number."""
+    start = u64(layer.start)
+    size = u64(layer.size)
+    sends_values = layer.sends_values
+    max_spikes = np.float32(layer.max_spikes)
+    potential = state.neurons.potential[layer.start :]
+    if sends_values:
+        potential[: layer.size] = 0
+    n_events = u64(0)
+    for event in range(u64(inputs.starts[step]), u64(inputs.starts[step + 1])):
+        neuron = u64(inputs.neuron[event] - start)
+        value = inputs.value[event]
+        # The event is another input's. For an earlier input, the unsigned difference has wrapped.
         if neuron >= size:
             continue
-        if is_real:
-            potential[neuron], activity[neuron] = value, 2
+        if sends_values:
+            potential[neuron] = value
+            activity[neuron] = ONE_EVENT
         else:
-            value = min(value, cap)
-            activity[neuron] = 2 * np.int32(value)
-        state.fired[count], state.values[count] = neuron, value
-        count += u64(1)
-    return i64(count)
+            value = min(value, max_spikes)
+            activity[neuron] = ONE_EVENT * np.int32(value)
+        state.event_neurons[n_events] = neuron
+        state.event_values[n_events] = value
+        n_events += u64(1)
+    return i64(n_events)
 
 
 @inlined
-def update(
-    program: Program, layer: np.void, state: NeuronState, step: int, chip_step: int, activity: NDArray[np.uint16]
-) -> int:
-    """Returns the number of overflows."""
-    start = layer["start"]
-    arrived, potential, current = (
-        state.rings[accumulators(layer, chip_step) :][: layer["size"]],
-        state.potential[start:],
-        state.extra[CURRENT][start:],
-    )
+def _update(program: Program, layer: LayerRecord, state: BatchState, step: int, activity: ActivityWords) -> int:
+    """Add the bias to what has arrived, and advance the neurons. Return the number of integer overflows."""
+    arrived = state.rings[_first_accumulator(layer, step + layer.depth) :][: layer.size]
     if step == 0:
-        v_start = program.parameters[V_START][start:]
-        for n in range(len(arrived)):
-            potential[n] = v_start[n]
-        if layer["has_current"] or layer["adapts"] or layer["refractory_steps"]:
-            state.extra[:, start : start + len(arrived)] = 0
-    for latest in range(layer["end_bias"] - 1, layer["first_bias"] - 1, -1):
-        if program.bias_starts[latest, 0] <= step:
-            bias = program.biases[program.bias_starts[latest, 1] :]
+        start_sample(layer, program.parameters, state.neurons)
+    for latest in range(layer.end_bias - 1, layer.first_bias - 1, -1):
+        if program.biases[latest].first_step <= step:
+            bias = program.bias_values[program.biases[latest].first_value :]
             for n in range(len(arrived)):
                 arrived[n] += bias[n]
             break
-    overflows = 0
-    if layer["is_integer"]:
-        overflows = advance_integers(layer, program.parameters, arrived, current, potential)
-    elif layer["has_current"]:
-        filter_current(layer, program.parameters, arrived, current)
-    threshold = program.parameters[THRESHOLD][start:]
-    if layer["adapts"]:
-        threshold = state.extra[SCRATCH][start:]
-        relax_thresholds(layer, program.parameters, state.extra[RISE][start:], threshold)
-    integrate(layer, program.parameters, arrived, potential, threshold, activity)
-    if layer["refractory_steps"]:
-        hold_refractory(state.extra[RESTING][start:], state.extra[HELD][start:], potential, activity)
-    return overflows
+    return update_neurons(layer, program.parameters, state.neurons, arrived, activity)
 
 
 @inlined
-def emit(program: Program, layer: np.void, state: NeuronState, activity: NDArray[np.uint16]) -> int:
-    """Put the layer's events in `state.fired` and `state.values`, and count them; -1 if it has diverged."""
-    start, parameters = layer["start"], program.parameters
-    potential, neuron_of_slot = state.potential[start:], program.neuron_of_slot[start:]
-    count = list_above(activity, np.uint16(ACTIVE), state.fired)
-    fired, values = state.fired[:count], state.values
-    if layer["sends_values"]:
-        for event in range(count):
-            values[event] = potential[fired[event]] * parameters[UNIT][start:][fired[event]]
-    else:
-        threshold = state.extra[SCRATCH][start:] if layer["adapts"] else parameters[THRESHOLD][start:]
-        if not fire(layer, parameters, potential, threshold, fired, values, activity):
-            return -1
-        for event in range(count if layer["adapts"] or layer["refractory_steps"] else 0):
-            slot = start + fired[event]
-            state.extra[RISE, slot] += values[event] * parameters[ADAPTATION, slot]
-            state.extra[RESTING, slot], state.extra[HELD, slot] = layer["refractory_steps"], state.potential[slot]
-    for event in range(count):
-        fired[event] = neuron_of_slot[fired[event]]
-    return count
+def _emit(program: Program, layer: LayerRecord, state: BatchState, activity: ActivityWords) -> int:
+    """List the layer's events, and return their number or `_DIVERGED`."""
+    n_events = list_above(activity, np.uint16(ACTIVE), state.event_neurons)
+    slots = state.event_neurons[:n_events]
+    if layer.sends_values:
+        potential = state.neurons.potential[layer.start :]
+        unit = program.parameters.unit[layer.start :]
+        for event in range(n_events):
+            state.event_values[event] = potential[slots[event]] * unit[slots[event]]
+    elif not fire(layer, program.parameters, state.neurons, slots, state.event_values, activity):
+        return _DIVERGED
+    neuron_of_slot = program.neuron_of_slot[layer.start :]
+    for event in range(n_events):
+        state.event_neurons[event] = neuron_of_slot[slots[event]]
+    return n_events
 
 
 @inlined
-def overflowed(potential: Floats) -> bool:
-    found = False
-    for n in range(len(potential)):
-        found |= not abs(potential[n]) < np.inf
-    return found
+def _send(program: Program, layer: LayerRecord, state: BatchState, n_events: int, chip_step: int, n_steps: int) -> None:
+    """Deliver the listed events through each projection that leaves the layer."""
+    synapses = program.synapses
+    neurons = state.event_neurons[:n_events]
+    values = state.event_values[:n_events]
+    for index in range(layer.first_projection, layer.end_projection):
+        projection: ProjectionRecord = synapses.projections[index]
+        target: LayerRecord = program.layers[projection.target]
+        arrival = chip_step + projection.delay
+        # What would arrive after the target's last step is dropped, so that the next sample starts clean.
+        if arrival >= target.depth + n_steps:
+            continue
+        if not layer.sends_values:
+            fan_outs = synapses.fan_outs[projection.first_fan_out :]
+            state.totals.effective_acs[projection.target] += _weights_reached(neurons, values, fan_outs)
+        sums = state.rings[_first_accumulator(target, arrival) :]
+        if not target.takes_max:
+            deliver(synapses, projection, neurons, values, not layer.sends_values, sums, state.buffers)
+        elif layer.sends_values:
+            # A zero makes no event, but may still be the largest value in its window.
+            every_neuron = program.neuron_of_slot[layer.start : layer.start + layer.size]
+            _list_all_values(program, layer, state)
+            deliver_largest(synapses, projection, every_neuron, state.all_values, sums)
+        else:
+            deliver_largest(synapses, projection, neurons, values, sums)
+
+
+@inlined
+def _list_all_values(program: Program, layer: LayerRecord, state: BatchState) -> None:
+    """Fill `all_values` with the real value that each of the layer's slots sends."""
+    potential = state.neurons.potential[layer.start :]
+    unit = program.parameters.unit[layer.start :]
+    for n in range(layer.size):
+        state.all_values[n] = potential[n] if layer.is_input else potential[n] * unit[n]
+
+
+@inlined
+def _read_out(layer: LayerRecord, state: BatchState, n_events: int, scores: Doubles, step: int) -> None:
+    """Fold an output's events into the sample's `scores`, by the network's readout."""
+    if layer.readout == SUM:
+        for event in range(n_events):
+            scores[state.event_neurons[event]] += state.event_values[event]
+        return
+    values = state.all_values[: layer.size]
+    values[:] = 0
+    for event in range(n_events):
+        values[state.event_neurons[event]] = state.event_values[event]
+    for neuron in range(layer.size):
+        if layer.readout != MAX or step == 0 or values[neuron] > scores[neuron]:
+            scores[neuron] = values[neuron]
+
+
+@inlined
+def _note_leader(totals: BatchTotals, sample: int, steps_done: int, n_steps: int, n_classes: int) -> None:
+    """At a checkpoint, keep the class that leads so far. A sample that ends before one keeps its last answer."""
+    scores = totals.outputs[sample]
+    for checkpoint in range(len(totals.checkpoints)):
+        if min(totals.checkpoints[checkpoint], n_steps) == steps_done:
+            leader = 0
+            for neuron in range(n_classes):
+                if scores[neuron] > scores[leader]:
+                    leader = neuron
+            totals.early_classes[sample, checkpoint] = leader
+
+
+@inlined
+def _clear_active(activity: ActivityWords) -> None:
+    """Mark no neuron as active: the host's updates are no work of the chip's."""
+    for n in range(len(activity)):
+        activity[n] -= activity[n] & ACTIVE
+
+
+@inlined
+def _total_spikes(spikes: Floats) -> int:
+    total = 0
+    for event in range(len(spikes)):
+        total += i64(np.int32(spikes[event]))
+    return total
+
+
+@inlined
+def _weights_reached(neurons: Indices, spikes: Floats, fan_outs: Indices) -> int:
+    total = 0
+    for event in range(len(neurons)):
+        total += i64(np.int32(spikes[event])) * i64(fan_outs[neurons[event]])
+    return total
+
+
+@inlined
+def _are_finite(values: Floats) -> bool:
+    are_finite = True
+    for n in range(len(values)):
+        are_finite &= abs(values[n]) < np.inf
+    return are_finite

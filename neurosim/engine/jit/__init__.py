@@ -37,7 +37,7 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a function into each kernel that calls it. Python cannot call it."""
+    """Compile a function into each kernel that calls it. Python cannot call it, and it cannot return an array."""
     return cast(Function, numba.njit(**_KERNEL_OPTIONS, **_INLINING_OPTIONS)(function))
 
 

@@ -3,24 +3,32 @@
 import inspect
 import math
 from operator import itemgetter
-from typing import Annotated, Any, ClassVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from neurosim.common.arrays import Records, Shape
 
 _CACHE_LINE_BYTES = 64
 
 UInt32 = Annotated[int, np.uint32]
+UInt64 = Annotated[int, np.uint64]
 Float32 = Annotated[np.float32, np.float32]
 
 
-class Record(np.void):  # type: ignore[misc]  # NumPy derives its own `record` in this way.
+# NumPy derives its own `record` from `void`, but its type stubs forbid that.
+if TYPE_CHECKING:
+    _Void = object
+else:
+    _Void = np.void
+
+
+class Record(_Void):
     """An item of a structured array. A subclass lists its fields, which kernels read and write as attributes.
 
-    A field is an `int` (int64), a `UInt32`, a `float` (float64), a `Float32` or a `bool`. Outside kernels, a field
-    of a whole array is `array["field"]`. With `padded=True` the size is a power of two, so that indexing is a shift.
+    A field has one of the types above, or is an `int` (int64), a `float` (float64) or a `bool`. A field of a whole
+    array is `array["field"]`. With `padded=True` the size is a power of two, so that indexing needs only a shift.
     """
 
     layout: ClassVar[np.dtype[np.void]]
@@ -43,6 +51,14 @@ class Record(np.void):  # type: ignore[misc]  # NumPy derives its own `record` i
     def zeros(cls, shape: int | Shape) -> Records:
         return np.zeros(shape, cls.layout)
 
+    @classmethod
+    def from_columns(cls, **columns: ArrayLike) -> Records:
+        """Return an array of records with the given fields, which are broadcast together. The others are zero."""
+        records = cls.zeros(np.broadcast_shapes(*map(np.shape, columns.values())))
+        for name, column in columns.items():
+            records[name] = column
+        return records
+
 
 def _field_property(name: str) -> property:
     """Return what lets Python reach a field as an attribute, as compiled code does by itself."""
@@ -61,14 +77,6 @@ def record_dtype(
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
-def padded(dtype: np.dtype[np.void]) -> np.dtype[np.void]:
-    """To a power of two, so that an index needs no multiplication."""
-    fields = {name: field[:2] for name, field in (dtype.fields or {}).items()}
-    formats, offsets = zip(*fields.values(), strict=True)
-    size = 1 << (dtype.itemsize - 1).bit_length()
-    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
-
-
 def empty_aligned(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     """Return an uninitialised array that starts on a cache line, so that vectors do not straddle two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -78,19 +86,18 @@ def empty_aligned(shape: Shape, dtype: DTypeLike) -> np.ndarray:
 
 
 class ArrayBuilder:
-    """An aligned array that is built by appending rows."""
+    """An aligned array that is built by appending."""
 
-    def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
+    def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = dtype
-        self._row_shape = row_shape
-        self._parts: list[np.ndarray] = [np.zeros((0, *row_shape), dtype)]
+        self._parts: list[np.ndarray] = [np.zeros(0, dtype)]
         self.length = 0
 
-    def append(self, rows: np.ndarray) -> int:
-        """Add the rows, and return the index of the first."""
-        self._parts.append(rows.astype(self._dtype, copy=False))
-        self.length += len(rows)
-        return self.length - len(rows)
+    def append(self, items: np.ndarray) -> int:
+        """Add the items, and return the index of the first."""
+        self._parts.append(items.astype(self._dtype, copy=False))
+        self.length += len(items)
+        return self.length - len(items)
 
     def array(self) -> np.ndarray:
-        return np.concatenate(self._parts, out=empty_aligned((self.length, *self._row_shape), self._dtype))
+        return np.concatenate(self._parts, out=empty_aligned((self.length,), self._dtype))

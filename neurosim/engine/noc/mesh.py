@@ -1,175 +1,212 @@
-"""The state of the routers and their endpoints, the agenda of their next events, and the queues at their inputs."""
+"""The mesh as kernels see it: its packets, ports and endpoints, and the XY route of a packet through it.
+
+An *endpoint* is a core, or the chip's input or output port. Only the routers of the smallest rectangle around the
+endpoints are built, as no XY route leaves it. Here, x and y count from that rectangle's corner.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from neurosim.common.arrays import Ints, Records
-from neurosim.engine.jit import i64, inlined, u32, u64
-from neurosim.engine.jit.arrays import padded, record_dtype
+from neurosim.common.arrays import Indices, Ints, Records
+from neurosim.engine.jit import i64, inlined, u64
+from neurosim.engine.jit.arrays import Record, UInt32
 from neurosim.engine.jit.vectors import select
 from neurosim.hardware.chip import Chip
+from neurosim.hardware.core_model import CoreModel
+from neurosim.hardware.topology import EAST, FIRST_LOCAL, NORTH, SOUTH, WEST, Topology
 
-EAST, WEST, NORTH, SOUTH, FIRST_LOCAL = range(5)
-"""A router's ports. An input is named by the way in which its packets travel."""
+_KEY_BITS = 62  # Of an int64, less the sign and one bit of headroom.
 
-PACKET = record_dtype("next target end", "time work left")
-"""One delivery. A multicast packet is the run of deliveries up to `end`, sorted by place, and travels as its first.
 
-`time` starts as the cycle in which the sender would be done with it, were there no stalls.
-"""
+class Delivery(Record):
+    """A packet for one target. A multicast packet is a run of deliveries, sorted by place, and travels as its first."""
 
-ENDPOINT = padded(
-    record_dtype(
-        "x y local port first end unsent sent head tail count stalls", "busy stalled received received_until made free"
-    )
-)
-"""Deliveries `first` to `end` are its own, and its walk keeps it `busy`; `head` to `tail` is its inbox.
+    target: UInt32  # An endpoint.
+    end: UInt32  # The end of its packet's run.
+    next: UInt32  # The packet behind it in a queue.
+    time: int  # The cycle in which it is made, were there no stalls; then the one in which it arrives in each queue.
+    work: int  # The cycles for which it keeps its target busy.
+    left_sender: int  # The cycle in which the packet of this number left its sender's queue.
 
-`received` is the work that reached it. `made` and `free` serve a unit that both sends and receives.
-"""
 
-PORT = padded(
-    record_dtype(
-        "x y router number endpoint upstream downstream head tail count first end branches turn load",
-        "latency interval eligible released open earliest requests",
-    )
-)
-"""An input, and the output of the same number.
+class Endpoint(Record, padded=True):
+    x: UInt32
+    y: UInt32
+    local: UInt32  # The number of its port on its router.
+    port: UInt32  # The index of that port in `RouterMesh.ports`.
+    # Sending
+    first: UInt32  # With the next, the deliveries that it sends in this step.
+    end: UInt32
+    unsent: UInt32  # The first of them that is still to go.
+    n_sent: UInt32  # In packets.
+    busy: int  # The cycles of its walk over its neurons, without stalls.
+    stalls: UInt32  # The packets that found its queue full.
+    stalled: int  # The cycles for which they waited.
+    # Receiving
+    head: UInt32  # With the next two, its inbox: a linked list of packets.
+    tail: UInt32
+    count: UInt32
+    received: int  # The cycles of work that have reached it.
+    received_until: int  # The cycle in which it is done with that work.
+    # Only for one unit that does both
+    next_made: int  # The cycle in which its next packet is ready.
+    free: int  # The cycle from which it can do something else.
 
-The input holds `count` packets. The oldest is the deliveries `first` to `end`, which from the cycle `eligible`
-await so many `branches`; the others are linked from `head` to `tail`. The output can grant from the cycle `open`.
-`requests` has a bit for each input that wants it, and the first of those is eligible in the cycle `earliest`.
-"""
+
+class Port(Record, padded=True):
+    """An input of a router, and its output of the same number."""
+
+    x: UInt32
+    y: UInt32
+    number: UInt32  # EAST ... SOUTH, or that of an endpoint from FIRST_LOCAL on.
+    router: UInt32  # The index of its router's first port.
+    # The input, which is a queue
+    upstream: UInt32  # The port whose output feeds it.
+    endpoint: UInt32  # Or the endpoint that does.
+    count: UInt32  # In packets.
+    first: UInt32  # With the next, the deliveries of the oldest packet.
+    end: UInt32
+    branches: UInt32  # The outputs that have yet to grant that packet.
+    eligible: int  # The cycle from which they may.
+    head: UInt32  # With the next, the linked list of the other packets.
+    tail: UInt32
+    released: int  # The cycle in which a packet last left.
+    # The output
+    downstream: UInt32  # The port whose input it feeds.
+    latency: int
+    interval: int
+    open: int  # The cycle from which it can grant.
+    requests: int  # A bit for each input that wants it.
+    earliest: int  # The cycle in which the first of them is eligible.
+    turn: UInt32  # The input that has priority.
 
 
 class RouterMesh(NamedTuple):
-    ports: Records
+    ports: Records  # By x, then y, then number.
     endpoints: Records
-    agenda: Ints
-    """A tournament tree over the outputs and then the endpoints. A key is a cycle, above an index."""
-    index_bits: int
-    capacity: int
-    inject: int
-    shared_unit: bool
+    link_loads: Ints  # [x, y, EAST ... SOUTH]: the packets that leave each tile.
+    chip_of_tile: Ints  # [x, y, 2]
+    agenda: Ints  # The next event of each output and shared unit; see `routers`.
+    index_bits: int  # Of an agenda's key.
+    never: int  # A cycle after all others.
+    capacity: int  # Of a queue, in packets.
+    inject_cycles: int
+    has_shared_unit: bool
 
 
 def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
-    """The routers of the smallest rectangle around `places`, which no XY route leaves.
-
-    `places` has an [x, y, number within the tile] row for each endpoint.
-    """
-    time, origin = chip.event_cycles(), places[:, :2].min(axis=0)
-    x, y, local = (places - (*origin, -FIRST_LOCAL)).T
+    """Return an empty mesh for endpoints at the given places."""
+    topology = Topology.of(chip)
+    cycles = chip.event_cycles()
+    origin = places[:, :2].min(axis=0)
+    x, y = (places[:, :2] - origin).T
+    local = FIRST_LOCAL + places[:, 2]
     shape = (x.max() + 1, y.max() + 1, local.max() + 1)
-    index = np.arange(np.prod(shape)).reshape(shape)
-    ports = np.zeros(shape, PORT)
-    ports["x"], ports["y"], ports["number"] = np.indices(shape)
-    ports["router"], ports["latency"], ports["interval"] = index[:, :, :1], time["eject"], 1
-    for way, axis, step in ((EAST, 0, 1), (WEST, 0, -1), (NORTH, 1, 1), (SOUTH, 1, -1)):
-        own, name, side = ports[:, :, way], "xy"[axis], (chip.mesh.width, chip.mesh.height)[axis]
-        # Rolling wraps at the edges, where no packet goes.
-        own["downstream"], own["upstream"] = (np.roll(index[:, :, way], shift, axis) for shift in (-step, step))
-        leaves_chip = (own[name] + origin[axis] + (step > 0)) % side == 0
-        own["latency"] = np.where(leaves_chip, time.get("chip_hop", 1), time[f"hop_{name}"])
-        own["interval"] = np.where(leaves_chip, time.get("chip_link", 1), time[f"link_{name}"])
-    endpoints = np.zeros(len(places), ENDPOINT)
-    endpoints["x"], endpoints["y"], endpoints["local"], endpoints["port"] = x, y, local, index[x, y, local]
-    shared = chip.core.shared_unit
-    index_bits = (index.size + len(places) * shared - 1).bit_length()
-    agenda = np.zeros(2 << index_bits, np.int64)
-    return RouterMesh(ports.ravel(), endpoints, agenda, index_bits, chip.noc.buffer_packets, time["inject"], shared)
+    port_index = np.arange(np.prod(shape)).reshape(shape)
+
+    port_x, port_y, number = np.indices(shape, sparse=True)
+    ports = Port.from_columns(
+        x=port_x, y=port_y, number=number, router=port_index[..., :1], latency=cycles["eject"], interval=1
+    )
+    links = topology.links(origin, shape[:2])
+    link_ports = ports[..., :FIRST_LOCAL]
+    link_ports["upstream"] = links.upstream * shape[2] + link_ports["number"]
+    link_ports["downstream"] = links.downstream * shape[2] + link_ports["number"]
+    link_ports["latency"] = links.latency
+    link_ports["interval"] = links.interval
+
+    tiles = origin + np.argwhere(np.ones(shape[:2]))
+    has_shared_unit = CoreModel.of(chip).has_shared_unit
+    n_agenda_entries = ports.size + (len(places) if has_shared_unit else 0)
+    index_bits = (n_agenda_entries - 1).bit_length()
+    return RouterMesh(
+        ports=ports.ravel(),
+        endpoints=Endpoint.from_columns(x=x, y=y, local=local, port=port_index[x, y, local]),
+        link_loads=np.zeros((*shape[:2], FIRST_LOCAL), np.int64),
+        chip_of_tile=np.ascontiguousarray(topology.chips_of(tiles)).reshape(*shape[:2], 2),
+        agenda=np.zeros(2 << index_bits, np.int64),
+        index_bits=index_bits,
+        never=(1 << (_KEY_BITS - index_bits)) - 1,
+        capacity=chip.noc.buffer_packets,
+        inject_cycles=cycles["inject"],
+        has_shared_unit=has_shared_unit,
+    )
 
 
 @inlined
-def never(mesh: RouterMesh) -> int:
-    return (1 << (62 - mesh.index_bits)) - 1
+def unit_load(mesh: RouterMesh, endpoint: Endpoint) -> int:
+    """Return the cycles for which an endpoint is busy in this step, if it never has to wait."""
+    if mesh.has_shared_unit:
+        return endpoint.busy + endpoint.received
+    return max(endpoint.busy, endpoint.received)
+
+
+# The XY route, hop by hop and as a whole. With `Topology`, the rest of this file is all that knows the mesh's shape.
 
 
 @inlined
-def bring_forward(mesh: RouterMesh, index: int, cycle: int) -> None:
-    agenda, key = mesh.agenda, min(cycle, never(mesh)) << mesh.index_bits | index
-    node = u64((1 << mesh.index_bits) + index)
-    # Stopping at the first earlier key would be a branch that no processor can foresee.
-    for _ in range(mesh.index_bits + 1):
-        agenda[node] = min(agenda[node], key)
-        node >>= u64(1)
+def output_towards(mesh: RouterMesh, here: Port, delivery: Delivery) -> int:
+    """Return the number of the output by which a delivery leaves a router."""
+    target: Endpoint = mesh.endpoints[delivery.target]
+    dx = i64(target.x) - i64(here.x)
+    dy = i64(target.y) - i64(here.y)
+    along_x = EAST + (dx < 0)  # WEST follows EAST, and SOUTH follows NORTH.
+    along_y = NORTH + (dy < 0)
+    return select(dx != 0, along_x, select(dy != 0, along_y, i64(target.local)))
 
 
 @inlined
-def reschedule(mesh: RouterMesh, index: int, cycle: int) -> None:
-    agenda, key = mesh.agenda, min(cycle, never(mesh)) << mesh.index_bits | index
-    node = u64((1 << mesh.index_bits) + index)
-    agenda[node] = key
-    for _ in range(mesh.index_bits):
-        key = min(key, agenda[node ^ u64(1)])
-        node >>= u64(1)
-        agenda[node] = key
+def mark_tree(mesh: RouterMesh, sender: Endpoint, targets: Indices, n_packets: int) -> tuple[int, int, int]:
+    """Put packets on the tree of XY routes to the `targets`, which are sorted by place.
+
+    Return the tree's links along x, along y, and between chips. Only the two ends of each straight stretch are marked
+    in `link_loads`; `sum_link_loads` fills in the links between.
+    """
+    loads = mesh.link_loads
+    row = i64(sender.y)
+    # The tree so far: a trunk along the sender's row, and the branch along its latest column.
+    west = east = column = i64(sender.x)
+    south = north = row
+    hops_x = hops_y = chip_hops = 0
+    for index in range(u64(len(targets))):
+        target: Endpoint = mesh.endpoints[targets[index]]
+        x = i64(target.x)
+        y = i64(target.y)
+        if x != column:
+            column = x
+            south = north = row
+        # The route leaves the tree at the nearest point that it has reached.
+        from_x = min(max(x, west), east)
+        from_y = min(max(y, south), north)
+        if x != from_x:
+            way = EAST if x > from_x else WEST
+            loads[u64(from_x), u64(row), way] += n_packets
+            loads[u64(x), u64(row), way] -= n_packets
+        if y != from_y:
+            way = NORTH if y > from_y else SOUTH
+            loads[u64(x), u64(from_y), way] += n_packets
+            loads[u64(x), u64(y), way] -= n_packets
+        borders_x = abs(mesh.chip_of_tile[x, y, 0] - mesh.chip_of_tile[from_x, y, 0])
+        borders_y = abs(mesh.chip_of_tile[x, y, 1] - mesh.chip_of_tile[x, from_y, 1])
+        hops_x += abs(x - from_x) - borders_x
+        hops_y += abs(y - from_y) - borders_y
+        chip_hops += borders_x + borders_y
+        west, east = min(west, x), max(east, x)
+        south, north = min(south, y), max(north, y)
+    return hops_x, hops_y, chip_hops
 
 
 @inlined
-def way_out(mesh: RouterMesh, queue: np.void, packet: np.void) -> int:
-    target = mesh.endpoints[packet["target"]]
-    dx, dy = i64(target["x"]) - i64(queue["x"]), i64(target["y"]) - i64(queue["y"])
-    return i64(select(dx != 0, EAST + (dx < 0), select(dy != 0, NORTH + (dy < 0), i64(target["local"]))))
-
-
-@inlined
-def advance_to_front(mesh: RouterMesh, packets: Records, queue: np.void, index: int, eligible: int) -> None:
-    queue["first"], queue["end"], queue["eligible"] = index, packets[index]["end"], eligible
-    branches, delivery, previous = 0, u32(index), -1
-    while True:
-        way = way_out(mesh, queue, packets[delivery])
-        if way != previous:
-            place = u32(queue["router"] + way)
-            output = mesh.ports[place]
-            output["requests"] |= 1 << i64(queue["number"])
-            output["earliest"] = min(output["earliest"], eligible)
-            bring_forward(mesh, place, max(output["open"], eligible))
-            branches, previous = branches + 1, way
-        delivery = u32(delivery + 1)
-        if delivery == queue["end"]:
-            break
-    queue["branches"] = branches
-
-
-@inlined
-def branch(mesh: RouterMesh, packets: Records, queue: np.void, way: int) -> int:
-    """The part of the oldest packet that leaves by one output."""
-    first = queue["first"]
-    if queue["end"] - first > 1:
-        while way_out(mesh, queue, packets[first]) != way:
-            first = u32(first + 1)
-        end = u32(first + 1)
-        while end < queue["end"] and way_out(mesh, queue, packets[end]) == way:
-            end = u32(end + 1)
-        packets[first]["end"] = end
-    return u32(first)
-
-
-@inlined
-def link(packets: Records, queue: np.void, index: int, is_first: bool) -> None:
-    queue["head"] = select(is_first, index, queue["head"])
-    packets[u32(select(is_first, index, queue["tail"]))]["next"] = index
-    queue["tail"] = index
-
-
-@inlined
-def enqueue(mesh: RouterMesh, packets: Records, queue: np.void, index: int) -> None:
-    if queue["count"]:
-        link(packets, queue, index, queue["count"] == 1)
-    else:
-        advance_to_front(mesh, packets, queue, index, packets[index]["time"])
-    queue["count"] += 1
-
-
-@inlined
-def shut_if(mesh: RouterMesh, output: np.void, is_full: bool) -> None:
-    output["open"] += select(is_full, never(mesh), 0)
-
-
-@inlined
-def reopen(mesh: RouterMesh, index: int, cycle: int) -> None:
-    output = mesh.ports[index]
-    output["open"] = max(output["open"] - never(mesh), cycle)
-    bring_forward(mesh, index, max(output["open"], output["earliest"]))
+def sum_link_loads(mesh: RouterMesh) -> None:
+    """Turn the marks in `link_loads` into the packets on each link, by running sums in the direction of travel."""
+    loads = mesh.link_loads
+    width, height, _ = loads.shape
+    for x in range(1, width):
+        for y in range(height):
+            loads[x, y, EAST] += loads[x - 1, y, EAST]
+            loads[width - 1 - x, y, WEST] += loads[width - x, y, WEST]
+    for x in range(width):
+        for y in range(1, height):
+            loads[x, y, NORTH] += loads[x, y - 1, NORTH]
+            loads[x, height - 1 - y, SOUTH] += loads[x, height - y, SOUTH]

@@ -1,201 +1,210 @@
-"""A step's activity as packets: the cycle in which a neuron unit makes each, and the hops and links that it travels."""
+"""A step's activity as packets: the cycle in which each is made, and the hops and links that it travels.
+
+In every step a core's neuron unit *walks* over its neurons in order. It updates each, and sends its packets at once.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from neurosim.common.arrays import Indices, Ints, Records
 from neurosim.deploy.fixed_layouts import readout_layers
-from neurosim.engine.dynamics.neurons import ACTIVE
+from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.dynamics.program import neuron_slots
 from neurosim.engine.jit import i64, inlined, kernel, u64
-from neurosim.engine.noc.mesh import EAST, NORTH, SOUTH, WEST
-from neurosim.mapping.axon_table import AxonTable, MappedNetwork
-from neurosim.network.model import Population
-
-
-class CoreTables(NamedTuple):
-    starts: Ints
-    """Where each endpoint begins in `slot` and `row`, which list its neurons in the order of its walk."""
-    slot: Indices
-    row: Indices
-    cycles_before: Ints
-    """For each place in that list and for its end, the cycles that all earlier neurons take in every step."""
-    unit_cycles: Ints
-    """[endpoint, 2]: the extra for an active update, and sending a packet."""
-    spike_cycles: Ints
-    """For each row of the axon table."""
-    axon_starts: Ints
-    axon_target: Indices
-    axon_work: Ints
-    """The cycles for which a packet keeps its receiver busy."""
-    multicast: bool
-    graded: bool
-
-
-def build_core_tables(mapped: MappedNetwork) -> CoreTables:
-    chip, deployed, tables = mapped.chip, mapped.deployed, mapped.axons
-    time = chip.event_cycles()
-    receive = np.full(mapped.n_endpoints, time["packet_receive"])
-    receive[mapped.output_port] = time["output_packet"]
-    unit_cycles = np.tile([time["active_update"], time["packet_send"]], (len(receive), 1))
-    unit_cycles[mapped.input_port] = 0, time["input_packet"]
-
-    op_times = chip.work_cycles()
-    work = sparse.vstack([_work_plus_one(axons, op_times) for axons in tables.values()], format="csr")
-    work.data += receive[work.indices] - 1
-    # Targets go in the order of their places, which makes each branch of a multicast tree one run of them.
-    by_place = np.lexsort(mapped.places.T[::-1])
-    work = sparse.csr_array((work.data, np.argsort(by_place)[work.indices], work.indptr), work.shape)
-    work.sort_indices()
-    n_rows = [axons.targets.shape[0] for axons in tables.values()]
-    first_rows = np.cumsum(n_rows) - n_rows
-    row = np.concatenate([axons.row + first for axons, first in zip(tables.values(), first_rows, strict=True)])
-    populations = deployed.network.populations
-    updates, spikes = np.transpose([_neuron_cycles(mapped, population, time) for population in populations])
-
-    endpoint = np.concatenate([axons.endpoint for axons in tables.values()])
-    walk = np.argsort(endpoint, kind="stable")
-    walk = walk[(endpoint[walk] != mapped.input_port) | (np.diff(work.indptr)[row[walk]] > 0)]
-    update_cycles = np.repeat(updates, [p.size for p in populations])[walk]
-    # The first core looks at every input channel before it updates its first neuron.
-    update_cycles[0] += time.get("input_channel", 0) * sum(source.size for source in deployed.entering)
-    return CoreTables(
-        starts=np.searchsorted(endpoint[walk], np.arange(mapped.n_endpoints + 1)),
-        slot=neuron_slots(deployed.network)[walk].astype(np.uint32),
-        row=row[walk].astype(np.uint32),
-        cycles_before=np.concatenate([[0], np.cumsum(update_cycles)]),
-        unit_cycles=unit_cycles,
-        spike_cycles=np.repeat(spikes, n_rows),
-        axon_starts=work.indptr.astype(np.int64),
-        axon_target=by_place[work.indices].astype(np.uint32),
-        axon_work=work.data,
-        multicast=chip.noc.multicast,
-        graded=chip.neuron.graded_spikes,
-    )
-
-
-def _neuron_cycles(mapped: MappedNetwork, population: Population, time: dict[str, int]) -> tuple[int, int]:
-    """What one of its neurons takes in every step, and for each spike."""
-    deployed = mapped.deployed
-    if population.off_chip:
-        return 0, 0
-    if "readout_update" in time and population in readout_layers(deployed, mapped.chip):
-        return time["readout_update"], 0
-    spike = 0 if deployed.sends_values(population.name) else time["spike"]
-    return population.compartments * time["neuron_update"], spike
-
-
-def _work_plus_one(axons: AxonTable, times: dict[str, float]) -> "sparse.csr_array[np.int64]":
-    """The extra cycle keeps an axon in the sparse matrix when its synapses take no time."""
-    return sum((fan.cycles(times) for fan in axons.fans), axons.targets)
-
-
-@kernel
-def make_packets(cores: CoreTables, activity: NDArray[np.uint16], endpoints: Records, packets: Records) -> int:
-    """Walk every core through one frame. Returns the number of deliveries; any past the buffer are not written."""
-    slot, axon_starts, count = cores.slot, cores.axon_starts, 0
-    for index in range(len(endpoints)):
-        active, send = cores.unit_cycles[index, 0], cores.unit_cycles[index, 1]
-        endpoints[index]["first"] = count
-        now, neuron, last = 0, u64(cores.starts[index]), u64(cores.starts[index + 1])
-        while neuron < last:
-            before, (neuron, n_active) = neuron, _to_next_event(activity, slot, neuron, last)
-            now += cores.cycles_before[neuron] - cores.cycles_before[before] + n_active * active
-            state, row = activity[slot[neuron - u64(1)]], cores.row[neuron - u64(1)]
-            first, end = u64(axon_starts[row]), u64(axon_starts[row + 1])
-            for _ in range(min(state >> 1, 1) if cores.graded else state >> 1):
-                now += cores.spike_cycles[row]
-                if count + i64(end - first) > len(packets):
-                    count += i64(end - first)
-                    continue
-                for axon in range(first, end):
-                    now += send if axon == first or not cores.multicast else 0
-                    packet = packets[u64(count)]
-                    packet["time"], packet["work"] = now, cores.axon_work[axon]
-                    packet["target"] = cores.axon_target[axon]
-                    count += 1
-                    packet["end"] = count + i64(end - axon) - 1 if cores.multicast else count
-        endpoints[index]["end"], endpoints[index]["busy"] = count, now
-    return count
-
-
-@inlined
-def _to_next_event(activity: NDArray[np.uint16], slot: Indices, neuron: int, end: int) -> tuple[int, int]:
-    """The neuron after the next that has an event, or `end`; and how many on the way were active."""
-    n_active = 0
-    while neuron + u64(4) < end:
-        a, b = activity[slot[neuron]], activity[slot[neuron + u64(1)]]
-        c, d = activity[slot[neuron + u64(2)]], activity[slot[neuron + u64(3)]]
-        if a | b | c | d > ACTIVE:
-            break
-        neuron, n_active = neuron + u64(4), n_active + i64(a + b + c + d)
-    while True:
-        state = activity[slot[neuron]]
-        neuron, n_active = neuron + u64(1), n_active + i64(state & ACTIVE)
-        if state > ACTIVE or neuron == end:
-            return neuron, n_active
-
+from neurosim.engine.noc.mesh import Delivery, Endpoint, RouterMesh, build_mesh, mark_tree, sum_link_loads
+from neurosim.mapping.axon_table import MappedNetwork
+from neurosim.network.connectivity import CountMatrix
 
 HOP_X, HOP_Y, CHIP_HOP = range(3)
 
 
-def count_hops(mapped: MappedNetwork, cores: CoreTables, sent: Ints) -> tuple[Ints, Ints]:
-    """From each slot's events: the hops of one of them, as [slot, HOP_X ... CHIP_HOP], and the packets that leave
-    each tile, as [EAST ... SOUTH, x, y]."""
-    places, mesh = mapped.places, mapped.chip.mesh
-    hops, marks = np.zeros((len(sent), 3), np.int64), np.zeros((4, *(places[:, :2].max(axis=0) + 1)), np.int64)
-    _walk(cores, np.ascontiguousarray(places, np.int64), mesh.width, mesh.height, sent, hops, marks)
-    links = [marks[EAST].cumsum(0), marks[WEST, ::-1].cumsum(0)[::-1]]
-    return hops, np.stack([*links, marks[NORTH].cumsum(1), marks[SOUTH, :, ::-1].cumsum(1)[:, ::-1]])
+class CoreTables(NamedTuple):
+    """The walks of all endpoints, one after another, and the axon tables of all populations."""
+
+    # For each endpoint
+    walk_starts: Ints  # Where its walk begins, and then where the last ends.
+    active_cycles: Ints  # The extra for an active update.
+    send_cycles: Ints  # For each packet.
+    # For each neuron of the walks
+    slot: Indices
+    row: Indices
+    cycles_before: Ints  # What all earlier neurons take in every step; and then the total.
+    # For each row of the axon tables
+    spike_cycles: Ints
+    axon_starts: Ints  # Where its axons begin, and then where the last end.
+    # For each axon
+    axon_target: Indices
+    axon_work: Ints  # The cycles for which a packet keeps that endpoint busy.
+
+    has_multicast: bool
+    has_graded_spikes: bool
+
+
+def build_core_tables(mapped: MappedNetwork) -> CoreTables:
+    core = mapped.core
+    deployed = mapped.deployed
+    populations = deployed.network.populations
+    tables = [mapped.axons[population.name] for population in populations]
+    n_rows = [table.targets.shape[0] for table in tables]
+    first_rows = np.cumsum(n_rows) - n_rows
+    row = np.concatenate([table.row + first for table, first in zip(tables, first_rows, strict=True)])
+    axon_starts, axon_target, axon_work = _axons(mapped)
+
+    endpoint = np.concatenate([table.endpoint for table in tables])
+    # The input port does not walk over the inputs that send nothing.
+    has_axons = np.diff(axon_starts)[row] > 0
+    walked = np.flatnonzero((endpoint != mapped.input_port) | has_axons)
+    walk = walked[np.argsort(endpoint[walked], kind="stable")]
+
+    readouts = readout_layers(deployed, mapped.chip)
+    step_cycles, spike_cycles = np.transpose(
+        [core.neuron_cycles(layer, deployed.sends_values(layer.name), layer in readouts) for layer in populations]
+    )
+    walk_cycles = np.repeat(step_cycles, [population.size for population in populations])[walk]
+    # The first core looks at every input channel before it updates its first neuron.
+    walk_cycles[0] += int(core.cycles("input_channel")) * sum(source.size for source in deployed.entering)
+    is_input_port = np.arange(mapped.n_endpoints) == mapped.input_port
+    return CoreTables(
+        walk_starts=np.searchsorted(endpoint[walk], np.arange(mapped.n_endpoints + 1)),
+        active_cycles=np.where(is_input_port, 0, int(core.cycles("active_update"))),
+        send_cycles=np.where(is_input_port, int(core.cycles("input_packet")), int(core.cycles("packet_send"))),
+        slot=neuron_slots(deployed.network)[walk].astype(np.uint32),
+        row=row[walk].astype(np.uint32),
+        cycles_before=np.concatenate([[0], np.cumsum(walk_cycles)]),
+        spike_cycles=np.repeat(spike_cycles, n_rows),
+        axon_starts=axon_starts,
+        axon_target=axon_target,
+        axon_work=axon_work,
+        has_multicast=core.has_multicast,
+        has_graded_spikes=core.has_graded_spikes,
+    )
+
+
+def _axons(mapped: MappedNetwork) -> tuple[Ints, Indices, Ints]:
+    """Return the `axon_starts`, `axon_target` and `axon_work` of `CoreTables`."""
+    core = mapped.core
+    # Each target starts with one cycle, which keeps it in the sparse matrix even if its synapses take no time.
+    by_population: list[CountMatrix] = [
+        sum((fan.whole_cycles(core) for fan in table.fans), start=table.targets) for table in mapped.axons.values()
+    ]
+    work = sparse.vstack(by_population, format="csr")
+    receive_cycles = np.full(mapped.n_endpoints, int(core.cycles("packet_receive")))
+    receive_cycles[mapped.output_port] = core.cycles("output_packet")
+    cycles = work.data - 1 + receive_cycles[work.indices]
+    # Targets go in the order of their places, which makes each branch of a multicast tree one run of them.
+    by_place = np.lexsort(mapped.places.T[::-1])
+    ranked = sparse.csr_array((cycles, np.argsort(by_place)[work.indices], work.indptr), work.shape)
+    ranked.sort_indices()
+    return ranked.indptr.astype(np.int64), by_place[ranked.indices].astype(np.uint32), ranked.data
 
 
 @kernel
-def _walk(cores: CoreTables, places: Ints, width: int, height: int, sent: Ints, hops: Ints, marks: Ints) -> None:
-    for sender in range(len(places)):
-        first, end = cores.starts[sender], cores.starts[sender + 1]
-        packets = 0
-        # Neighbours with the same targets, as in a dense layer, share one walk.
-        for neuron in range(first, end):
-            packets += sent[cores.slot[neuron]]
-            if neuron + 1 < end and cores.row[neuron + 1] == cores.row[neuron]:
-                continue
-            own = _tree(cores, places, sender, cores.row[neuron], width, height, packets, marks)
-            for alike in range(first, neuron + 1):
-                slot = cores.slot[alike]
-                hops[slot, HOP_X], hops[slot, HOP_Y], hops[slot, CHIP_HOP] = own
-            first, packets = neuron + 1, 0
+def make_packets(cores: CoreTables, activity: ActivityWords, endpoints: Records, deliveries: Records) -> int:
+    """Walk every endpoint through one frame. Return the number of deliveries; any past the buffer are not written."""
+    n_deliveries = 0
+    for index in range(len(endpoints)):
+        endpoint: Endpoint = endpoints[index]
+        endpoint.first = n_deliveries
+        active_cycles = cores.active_cycles[index]
+        send_cycles = cores.send_cycles[index]
+        now = 0
+        position = u64(cores.walk_starts[index])
+        walk_end = u64(cores.walk_starts[index + 1])
+        while position < walk_end:
+            before = position
+            position, n_active = _walk_past_next_event(activity, cores.slot, position, walk_end)
+            now += cores.cycles_before[position] - cores.cycles_before[before] + n_active * active_cycles
+            neuron = position - u64(1)
+            row = cores.row[neuron]
+            n_events = i64(activity[cores.slot[neuron]]) // ONE_EVENT
+            if cores.has_graded_spikes:
+                n_events = min(n_events, 1)
+            n_axons = cores.axon_starts[row + 1] - cores.axon_starts[row]
+            for _ in range(n_events):
+                now += cores.spike_cycles[row]
+                if n_deliveries + n_axons <= len(deliveries):
+                    now = _send_event(cores, row, send_cycles, now, deliveries, n_deliveries)
+                n_deliveries += n_axons
+        endpoint.end = n_deliveries
+        endpoint.busy = now
+    return n_deliveries
 
 
 @inlined
-def _tree(
-    cores: CoreTables, places: Ints, sender: int, row: int, width: int, height: int, packets: int, marks: Ints
-) -> tuple[int, int, int]:
-    west = east = column = own_x = places[sender, 0]
-    south = north = own_y = places[sender, 1]
-    hops_x = hops_y = borders = 0
-    for axon in range(cores.axon_starts[row], cores.axon_starts[row + 1]):
-        x, y = places[cores.axon_target[axon], 0], places[cores.axon_target[axon], 1]
-        if not cores.multicast:
-            west = east = own_x
-        if not cores.multicast or x != column:
-            column, south, north = x, own_y, own_y
-        # Each branch starts from the nearest point that the tree has reached.
-        from_x, from_y = min(max(x, west), east), min(max(y, south), north)
-        _run(marks[EAST if x > from_x else WEST, :, own_y], from_x, x, packets)
-        _run(marks[NORTH if y > from_y else SOUTH, x, :], from_y, y, packets)
-        borders_x, borders_y = abs(x // width - from_x // width), abs(y // height - from_y // height)
-        hops_x += abs(x - from_x) - borders_x
-        hops_y += abs(y - from_y) - borders_y
-        borders += borders_x + borders_y
-        west, east, south, north = min(west, x), max(east, x), min(south, y), max(north, y)
-    return hops_x, hops_y, borders
+def _walk_past_next_event(activity: ActivityWords, slot: Indices, position: int, end: int) -> tuple[int, int]:
+    """Return the position after the next neuron that has an event, or `end`; and the active neurons on the way."""
+    n_active = 0
+    # Most neurons are silent, so four are tested at a time.
+    while position + u64(4) < end:
+        first = activity[slot[position]]
+        second = activity[slot[position + u64(1)]]
+        third = activity[slot[position + u64(2)]]
+        fourth = activity[slot[position + u64(3)]]
+        if (first | second | third | fourth) >= ONE_EVENT:
+            break
+        n_active += i64(first + second + third + fourth)
+        position += u64(4)
+    while True:
+        word = activity[slot[position]]
+        n_active += i64(word & ACTIVE)
+        position += u64(1)
+        if word >= ONE_EVENT or position == end:
+            return position, n_active
 
 
 @inlined
-def _run(line: Ints, start: int, end: int, packets: int) -> None:
-    """The links between follow by a running sum in the direction of travel."""
-    line[start] += packets
-    line[end] -= packets
+def _send_event(cores: CoreTables, row: int, send_cycles: int, now: int, deliveries: Records, first: int) -> int:
+    """Write one event's deliveries from index `first` on, and return the cycle in which the last is made."""
+    first_axon = cores.axon_starts[row]
+    n_axons = cores.axon_starts[row + 1] - first_axon
+    for axon in range(n_axons):
+        if axon == 0 or not cores.has_multicast:
+            now += send_cycles
+        delivery: Delivery = deliveries[u64(first + axon)]
+        delivery.time = now
+        delivery.target = cores.axon_target[u64(first_axon + axon)]
+        delivery.work = cores.axon_work[u64(first_axon + axon)]
+        delivery.end = first + (n_axons if cores.has_multicast else axon + 1)
+    return now
+
+
+def count_hops(mapped: MappedNetwork, cores: CoreTables, n_events: Ints) -> tuple[Ints, Ints]:
+    """Given the events that each slot sends, return the hops of one and the packets on each link.
+
+    The hops are [slot, HOP_X ... CHIP_HOP], and the links are [EAST ... SOUTH, x, y] by the tile that they leave.
+    """
+    mesh = build_mesh(mapped.places, mapped.chip)
+    hops = np.zeros((len(n_events), CHIP_HOP + 1), np.int64)
+    _trace_routes(cores, mesh, n_events, hops)
+    left, bottom = mapped.places[:, :2].min(axis=0)
+    return hops, np.pad(np.moveaxis(mesh.link_loads, 2, 0), ((0, 0), (left, 0), (bottom, 0)))
+
+
+@kernel
+def _trace_routes(cores: CoreTables, mesh: RouterMesh, n_events: Ints, hops: Ints) -> None:
+    for index in range(len(mesh.endpoints)):
+        first = cores.walk_starts[index]
+        walk_end = cores.walk_starts[index + 1]
+        while first < walk_end:
+            # Neighbours with the same targets, as in a dense layer, are traced once.
+            row = cores.row[first]
+            end = first
+            n_packets = 0
+            while end < walk_end and cores.row[end] == row:
+                n_packets += n_events[cores.slot[end]]
+                end += 1
+            targets = cores.axon_target[cores.axon_starts[row] : cores.axon_starts[row + 1]]
+            targets_per_packet = max(len(targets), 1) if cores.has_multicast else 1
+            hops_x = hops_y = chip_hops = 0
+            for target in range(0, len(targets), targets_per_packet):
+                tree = mark_tree(mesh, mesh.endpoints[index], targets[target : target + targets_per_packet], n_packets)
+                hops_x += tree[HOP_X]
+                hops_y += tree[HOP_Y]
+                chip_hops += tree[CHIP_HOP]
+            for neuron in range(first, end):
+                slot = cores.slot[neuron]
+                hops[slot, HOP_X], hops[slot, HOP_Y], hops[slot, CHIP_HOP] = hops_x, hops_y, chip_hops
+            first = end
+    sum_link_loads(mesh)

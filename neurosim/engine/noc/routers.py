@@ -13,207 +13,340 @@ The rules, which a cycle-by-cycle twin in the tests follows literally:
   sends does so only when its walk is stalled or done.
 
 Every effect lands in a later cycle than its cause, so the order of events within a cycle cannot matter.
+A `packet` below is the index of its first delivery.
 """
 
-import numpy as np
-
 from neurosim.common.arrays import Records
-from neurosim.engine.jit import inlined, kernel, trailing_zeros, u32
+from neurosim.engine.jit import i64, inlined, kernel, trailing_zeros, u32, u64
 from neurosim.engine.jit.vectors import select
-from neurosim.engine.noc.mesh import (
-    FIRST_LOCAL,
-    RouterMesh,
-    advance_to_front,
-    branch,
-    bring_forward,
-    enqueue,
-    link,
-    never,
-    reopen,
-    reschedule,
-    shut_if,
-)
+from neurosim.engine.noc.mesh import Delivery, Endpoint, Port, RouterMesh, output_towards
+from neurosim.hardware.topology import FIRST_LOCAL
 
-# The ends of the mesh: a core's sending and receiving.
-#
-# With two units, both sides' times follow by arithmetic and need no events. One shared unit has events of its own.
-
-
-@inlined
-def send_next(mesh: RouterMesh, packets: Records, sender: np.void, now: int) -> None:
-    """Put a separate neuron unit's next packet at the front of its queue, which the one before left `now`."""
-    index, sent = sender["unsent"], sender["sent"]
-    if sent:
-        # Counted by packet, not by delivery, so that the one a whole queue back can be found.
-        packets[u32(sender["first"] + sent - 1)]["left"] = now
-    if index == sender["end"]:
-        return
-    made = packets[index]["time"] + sender["stalled"]
-    if sent >= mesh.capacity:
-        wait = max(0, packets[u32(sender["first"] + sent - mesh.capacity)]["left"] + 1 - made)
-        sender["stalled"] += wait
-        sender["stalls"] += wait > 0
-        made += wait
-    sender["unsent"], sender["sent"] = packets[index]["end"], sent + 1
-    advance_to_front(mesh, packets, mesh.ports[sender["port"]], index, max(made + mesh.inject, now + 1))
-
-
-@inlined
-def receive(mesh: RouterMesh, packets: Records, output: np.void, index: int) -> None:
-    packet = packets[index]
-    receiver = mesh.endpoints[packet["target"]]
-    link(packets, receiver, index, receiver["count"] == 0)
-    receiver["count"] += 1
-    receiver["received"] += packet["work"]
-    if mesh.shared_unit:
-        wake(mesh, packet["target"], packet["time"])
-        shut_if(mesh, output, receiver["count"] == mesh.capacity)
-        return
-    packet["time"] = max(packet["time"], receiver["received_until"])
-    receiver["received_until"] = packet["time"] + packet["work"]
-    if receiver["count"] == mesh.capacity:
-        oldest = packets[receiver["head"]]
-        output["open"] = max(output["open"], oldest["time"] + 1)
-        receiver["head"] = oldest["next"]
-        receiver["count"] -= 1
-
-
-@inlined
-def wake(mesh: RouterMesh, endpoint: int, cycle: int) -> None:
-    bring_forward(mesh, len(mesh.ports) + endpoint, max(cycle, mesh.endpoints[endpoint]["free"]))
-
-
-@inlined
-def work(mesh: RouterMesh, packets: Records, unit: np.void, now: int) -> int:
-    """A shared unit sends if it can, and else serves an arrival. Returns the cycle of its next event."""
-    queue = mesh.ports[unit["port"]]
-    while unit["free"] <= now:
-        just_released = queue["released"] == now
-        if unit["unsent"] < unit["end"] and queue["count"] + just_released < mesh.capacity:
-            _send(mesh, packets, unit, now)
-        elif unit["count"] and packets[unit["head"]]["time"] <= now:
-            oldest = packets[unit["head"]]
-            if unit["count"] == mesh.capacity:
-                reopen(mesh, unit["port"], now + 1)
-            oldest["time"], unit["head"], unit["count"] = now, oldest["next"], unit["count"] - 1
-            unit["free"] = unit["received_until"] = now + oldest["work"]
-        elif just_released and unit["unsent"] < unit["end"]:
-            return now + 1
-        else:
-            return int(packets[unit["head"]]["time"]) if unit["count"] else never(mesh)
-    return int(unit["free"])
-
-
-@inlined
-def _send(mesh: RouterMesh, packets: Records, unit: np.void, now: int) -> None:
-    index = unit["unsent"]
-    unit["stalls"] += now > unit["made"]
-    unit["stalled"] += now - unit["made"]
-    unit["unsent"] = packets[index]["end"]
-    next_made = packets[unit["unsent"]]["time"] if unit["unsent"] < unit["end"] else unit["busy"]
-    unit["free"] = unit["made"] = next_made + unit["stalled"]
-    packets[index]["time"] = now + mesh.inject
-    enqueue(mesh, packets, mesh.ports[unit["port"]], index)
+_ROOT = 1  # Of the agenda's tree. The children of node n are 2n and 2n + 1.
 
 
 @kernel
-def route(mesh: RouterMesh, packets: Records) -> tuple[int, int]:
-    """Carry one step's packets. Returns the cycle in which the last unit finishes, and the deliveries made.
+def route_packets(mesh: RouterMesh, deliveries: Records) -> tuple[int, int]:
+    """Carry one step's packets. Return the cycle in which the last unit finishes, and the deliveries made.
 
     Afterwards a delivery's `time` is the cycle in which its receiver took it.
     """
-    _start(mesh, packets)
-    delivered = 0
-    while mesh.agenda[1] >> mesh.index_bits < never(mesh):
-        now, index = mesh.agenda[1] >> mesh.index_bits, u32(mesh.agenda[1] & ((1 << mesh.index_bits) - 1))
-        if index < len(mesh.ports):
-            output = mesh.ports[index]
-            _grant(mesh, packets, output, now)
-            delivered += output["number"] >= FIRST_LOCAL
-            next_event = max(output["open"], output["earliest"])
+    _start_step(mesh, deliveries)
+    n_delivered = 0
+    while True:
+        now, entry = _first_event(mesh)
+        if now >= mesh.never:
+            break
+        if entry < len(mesh.ports):
+            output: Port = mesh.ports[entry]
+            _grant(mesh, deliveries, output, now)
+            n_delivered += output.number >= FIRST_LOCAL
+            next_event = max(output.open, output.earliest)
         else:
-            next_event = work(mesh, packets, mesh.endpoints[index - len(mesh.ports)], now)
-        reschedule(mesh, index, next_event)
+            next_event = _run_shared_unit(mesh, deliveries, mesh.endpoints[entry - len(mesh.ports)], now)
+        _reschedule(mesh, entry, next_event)
     finish = 0
     for index in range(len(mesh.endpoints)):
-        endpoint = mesh.endpoints[index]
-        finish = max(finish, endpoint["busy"] + endpoint["stalled"], endpoint["received_until"])
-    return finish, delivered
+        endpoint: Endpoint = mesh.endpoints[index]
+        finish = max(finish, endpoint.busy + endpoint.stalled, endpoint.received_until)
+    return finish, n_delivered
 
 
 @inlined
-def _start(mesh: RouterMesh, packets: Records) -> None:
-    """Empty the mesh and reset its arbiters, so that no step depends on another."""
-    mesh.agenda[:] = never(mesh) << mesh.index_bits
+def _start_step(mesh: RouterMesh, deliveries: Records) -> None:
+    """Empty the mesh and reset its arbiters, so that no step depends on another. Then let each sender begin."""
+    mesh.agenda[:] = _key(mesh, 0, mesh.never)
     for index in range(len(mesh.ports)):
-        port = mesh.ports[index]
-        port["count"] = port["turn"] = port["open"] = port["requests"] = 0
-        port["earliest"], port["released"] = never(mesh), -1
+        port: Port = mesh.ports[index]
+        port.count = port.turn = port.open = port.requests = 0
+        port.earliest = mesh.never
+        port.released = -1
     for index in range(len(mesh.endpoints)):
-        unit = mesh.endpoints[index]
-        unit["count"] = unit["sent"] = unit["stalls"] = unit["stalled"] = unit["received"] = unit["received_until"] = 0
-        unit["unsent"], unit["free"] = unit["first"], unit["busy"]
-        if unit["end"] > unit["first"]:
-            mesh.ports[unit["port"]]["endpoint"] = index
-            if mesh.shared_unit:
-                unit["free"] = unit["made"] = packets[unit["first"]]["time"]
-                wake(mesh, index, 0)
-            else:
-                send_next(mesh, packets, unit, -1)
+        endpoint: Endpoint = mesh.endpoints[index]
+        endpoint.n_sent = endpoint.stalls = endpoint.stalled = 0
+        endpoint.count = endpoint.received = endpoint.received_until = 0
+        endpoint.unsent = endpoint.first
+        endpoint.free = endpoint.busy
+        if endpoint.first == endpoint.end:
+            continue
+        mesh.ports[endpoint.port].endpoint = index
+        if mesh.has_shared_unit:
+            endpoint.free = endpoint.next_made = deliveries[endpoint.first].time
+            _wake(mesh, index, 0)
+        else:
+            _send_next(mesh, deliveries, endpoint, -1)
+
+
+# The agenda is a tournament tree. It has a leaf for each output and then for each shared unit, which holds the key of
+# that entry's next event. Every other node holds the lesser key of its two children.
 
 
 @inlined
-def _grant(mesh: RouterMesh, packets: Records, output: np.void, now: int) -> None:
-    queue = mesh.ports[_arbitrate(mesh, output, now)]
-    packet = branch(mesh, packets, queue, output["number"])
-    output["open"] = now + output["interval"]
-    packets[packet]["time"] = now + output["latency"]
-    queue["branches"] -= 1
-    if not queue["branches"]:
-        _release(mesh, packets, queue, now)
-    if output["number"] >= FIRST_LOCAL:
-        receive(mesh, packets, output, packet)
-        return
-    downstream = mesh.ports[output["downstream"]]
-    enqueue(mesh, packets, downstream, packet)
-    shut_if(mesh, output, downstream["count"] == mesh.capacity)
+def _key(mesh: RouterMesh, entry: int, cycle: int) -> int:
+    return min(cycle, mesh.never) << mesh.index_bits | i64(entry)
 
 
 @inlined
-def _arbitrate(mesh: RouterMesh, output: np.void, now: int) -> int:
-    """Choose an input, and withdraw its request."""
-    winners = requests = output["requests"]
-    earliest = never(mesh)
-    if requests & (requests - 1):
-        winners, others = 0, requests
-        while others:
-            number = trailing_zeros(others)
-            others &= others - 1
-            eligible = mesh.ports[u32(output["router"] + number)]["eligible"]
-            winners |= (eligible <= now) << number
-            earliest = min(earliest, select(eligible > now, eligible, never(mesh)))
-        earliest = select(winners & (winners - 1) != 0, now, earliest)
-        next_in_turn = winners >> output["turn"] << output["turn"]
-        winners = select(next_in_turn != 0, next_in_turn, winners)
-    number, output["earliest"] = trailing_zeros(winners), earliest
-    output["requests"], output["turn"] = requests ^ (1 << number), number + 1
-    return u32(output["router"] + number)
+def _first_event(mesh: RouterMesh) -> tuple[int, int]:
+    """Return the cycle and the entry of the earliest event."""
+    key = mesh.agenda[_ROOT]
+    return key >> mesh.index_bits, u32(key & ((1 << mesh.index_bits) - 1))
 
 
 @inlined
-def _release(mesh: RouterMesh, packets: Records, queue: np.void, now: int) -> None:
-    """The oldest packet has left a router's input."""
-    if queue["number"] < FIRST_LOCAL:
-        if queue["count"] == mesh.capacity:
-            reopen(mesh, queue["upstream"], now + 1)
-    elif mesh.shared_unit:
-        queue["released"] = now
-        wake(mesh, queue["endpoint"], now + 1)
+def _bring_forward(mesh: RouterMesh, entry: int, cycle: int) -> None:
+    """Move an entry's next event to the `cycle`, unless it is earlier already."""
+    key = _key(mesh, entry, cycle)
+    node = u64((1 << mesh.index_bits) + entry)
+    # Stopping at the first earlier key would be a branch that no processor can foresee.
+    for _ in range(mesh.index_bits + 1):
+        mesh.agenda[node] = min(mesh.agenda[node], key)
+        node >>= u64(1)
+
+
+@inlined
+def _reschedule(mesh: RouterMesh, entry: int, cycle: int) -> None:
+    key = _key(mesh, entry, cycle)
+    node = u64((1 << mesh.index_bits) + entry)
+    mesh.agenda[node] = key
+    for _ in range(mesh.index_bits):
+        sibling = node ^ u64(1)
+        key = min(key, mesh.agenda[sibling])
+        node >>= u64(1)
+        mesh.agenda[node] = key
+
+
+# The routers' outputs
+
+
+@inlined
+def _grant(mesh: RouterMesh, deliveries: Records, output: Port, now: int) -> None:
+    """Move one packet, or one branch of it, through an output."""
+    queue: Port = mesh.ports[_arbitrate(mesh, output, now)]
+    packet = _split_off_branch(mesh, deliveries, queue, output.number)
+    output.open = now + output.interval
+    deliveries[packet].time = now + output.latency
+    queue.branches -= 1
+    if not queue.branches:
+        _release(mesh, deliveries, queue, now)
+    if output.number >= FIRST_LOCAL:
+        _receive(mesh, deliveries, output, packet)
     else:
-        send_next(mesh, packets, mesh.endpoints[queue["endpoint"]], now)
+        downstream: Port = mesh.ports[output.downstream]
+        _enqueue(mesh, deliveries, downstream, packet)
+        _shut_if(mesh, output, downstream.count == mesh.capacity)
+
+
+@inlined
+def _arbitrate(mesh: RouterMesh, output: Port, now: int) -> int:
+    """Return the input that the output grants, and withdraw its request."""
+    requests = output.requests
+    candidates = requests
+    earliest_left = mesh.never
+    if _has_several_bits(requests):
+        candidates = 0
+        unseen = requests
+        while unseen:
+            number = trailing_zeros(unseen)
+            unseen &= unseen - 1
+            eligible = mesh.ports[u32(output.router + number)].eligible
+            candidates |= (eligible <= now) << number
+            earliest_left = min(earliest_left, select(eligible > now, eligible, mesh.never))
+        earliest_left = select(_has_several_bits(candidates), now, earliest_left)
+        from_turn_on = candidates >> output.turn << output.turn
+        candidates = select(from_turn_on != 0, from_turn_on, candidates)
+    winner = trailing_zeros(candidates)
+    output.requests = requests ^ (1 << winner)
+    output.earliest = earliest_left
+    output.turn = winner + 1
+    return u32(output.router + winner)
+
+
+@inlined
+def _has_several_bits(bits: int) -> bool:
+    return bits & (bits - 1) != 0
+
+
+@inlined
+def _split_off_branch(mesh: RouterMesh, deliveries: Records, queue: Port, output_number: int) -> int:
+    """Return the part of the queue's oldest packet that leaves by one output, as a packet of its own."""
+    first = queue.first
+    if queue.end - first > 1:
+        while output_towards(mesh, queue, deliveries[first]) != output_number:
+            first = u32(first + 1)
+        end = u32(first + 1)
+        while end < queue.end and output_towards(mesh, queue, deliveries[end]) == output_number:
+            end = u32(end + 1)
+        deliveries[first].end = end
+    return u32(first)
+
+
+@inlined
+def _shut_if(mesh: RouterMesh, output: Port, is_full: bool) -> None:
+    """Shut an output whose queue downstream is full. Adding `never` keeps the cycle in which its link is free."""
+    output.open += select(is_full, mesh.never, 0)
+
+
+@inlined
+def _reopen(mesh: RouterMesh, port: int, cycle: int) -> None:
+    output: Port = mesh.ports[port]
+    output.open = max(output.open - mesh.never, cycle)
+    _bring_forward(mesh, port, max(output.open, output.earliest))
+
+
+# The queues at the routers' inputs
+
+
+@inlined
+def _enqueue(mesh: RouterMesh, deliveries: Records, queue: Port, packet: int) -> None:
+    if queue.count:
+        _append(deliveries, queue, packet, is_first=queue.count == 1)
+    else:
+        _move_to_front(mesh, deliveries, queue, packet, deliveries[packet].time)
+    queue.count += 1
+
+
+@inlined
+def _append(deliveries: Records, owner: Port | Endpoint, packet: int, is_first: bool) -> None:
+    """Add a packet to a linked list. The first is linked to itself, which needs no branch and is never followed."""
+    owner.head = select(is_first, packet, owner.head)
+    deliveries[u32(select(is_first, packet, owner.tail))].next = packet
+    owner.tail = packet
+
+
+@inlined
+def _move_to_front(mesh: RouterMesh, deliveries: Records, queue: Port, packet: int, eligible: int) -> None:
+    """Make a packet the queue's oldest, and have it request each output that it needs."""
+    queue.first = packet
+    queue.end = deliveries[packet].end
+    queue.eligible = eligible
+    n_branches = 0
+    previous_number = -1
+    delivery = u32(packet)
+    while True:
+        number = output_towards(mesh, queue, deliveries[delivery])
+        if number != previous_number:
+            port = u32(queue.router + number)
+            output: Port = mesh.ports[port]
+            output.requests |= 1 << i64(queue.number)
+            output.earliest = min(output.earliest, eligible)
+            _bring_forward(mesh, port, max(output.open, eligible))
+            n_branches += 1
+            previous_number = number
+        delivery = u32(delivery + 1)
+        if delivery == queue.end:
+            break
+    queue.branches = n_branches
+
+
+@inlined
+def _release(mesh: RouterMesh, deliveries: Records, queue: Port, now: int) -> None:
+    """Free the slot of the oldest packet, which has left, and bring the next to the front."""
+    if queue.number < FIRST_LOCAL:
+        if queue.count == mesh.capacity:
+            _reopen(mesh, queue.upstream, now + 1)
+    elif mesh.has_shared_unit:
+        queue.released = now
+        _wake(mesh, queue.endpoint, now + 1)
+    else:
+        _send_next(mesh, deliveries, mesh.endpoints[queue.endpoint], now)
         return
-    queue["count"] -= 1
-    if queue["count"]:
-        oldest = queue["head"]
-        queue["head"] = packets[oldest]["next"]
-        advance_to_front(mesh, packets, queue, oldest, max(packets[oldest]["time"], now + 1))
+    queue.count -= 1
+    if queue.count:
+        oldest = queue.head
+        queue.head = deliveries[oldest].next
+        _move_to_front(mesh, deliveries, queue, oldest, max(deliveries[oldest].time, now + 1))
+
+
+# The endpoints. With separate units, the times of sending and receiving follow by arithmetic, and need no events.
+
+
+@inlined
+def _send_next(mesh: RouterMesh, deliveries: Records, sender: Endpoint, now: int) -> None:
+    """Put a separate neuron unit's next packet at the front of its queue, which the one before left `now`."""
+    packet = sender.unsent
+    n_sent = sender.n_sent
+    if n_sent:
+        deliveries[u32(sender.first + n_sent - 1)].left_sender = now
+    if packet == sender.end:
+        return
+    made = deliveries[packet].time + sender.stalled
+    if n_sent >= mesh.capacity:
+        # It found a slot only after the packet that was a whole queue ahead of it had left.
+        slot_free = deliveries[u32(sender.first + n_sent - mesh.capacity)].left_sender + 1
+        wait = max(0, slot_free - made)
+        sender.stalled += wait
+        sender.stalls += wait > 0
+        made += wait
+    sender.unsent = deliveries[packet].end
+    sender.n_sent = n_sent + 1
+    _move_to_front(mesh, deliveries, mesh.ports[sender.port], packet, max(made + mesh.inject_cycles, now + 1))
+
+
+@inlined
+def _receive(mesh: RouterMesh, deliveries: Records, output: Port, packet: int) -> None:
+    """Put a packet in the inbox of its target, which the `output` feeds."""
+    delivery: Delivery = deliveries[packet]
+    receiver: Endpoint = mesh.endpoints[delivery.target]
+    _append(deliveries, receiver, packet, is_first=receiver.count == 0)
+    receiver.count += 1
+    receiver.received += delivery.work
+    if mesh.has_shared_unit:
+        _wake(mesh, delivery.target, delivery.time)
+        _shut_if(mesh, output, receiver.count == mesh.capacity)
+        return
+    delivery.time = max(delivery.time, receiver.received_until)
+    receiver.received_until = delivery.time + delivery.work
+    if receiver.count == mesh.capacity:
+        # The next packet must wait until the oldest is taken, and that cycle is known already.
+        oldest: Delivery = deliveries[receiver.head]
+        output.open = max(output.open, oldest.time + 1)
+        receiver.head = oldest.next
+        receiver.count -= 1
+
+
+@inlined
+def _wake(mesh: RouterMesh, endpoint: int, cycle: int) -> None:
+    """Let a shared unit look for work in the `cycle`, or as soon after as it is free."""
+    _bring_forward(mesh, len(mesh.ports) + endpoint, max(cycle, mesh.endpoints[endpoint].free))
+
+
+@inlined
+def _run_shared_unit(mesh: RouterMesh, deliveries: Records, unit: Endpoint, now: int) -> int:
+    """Let a shared unit send if it can, and else serve an arrival. Return the cycle of its next event."""
+    queue: Port = mesh.ports[unit.port]
+    while unit.free <= now:
+        has_unsent = unit.unsent < unit.end
+        slot_just_freed = queue.released == now
+        if has_unsent and queue.count + slot_just_freed < mesh.capacity:
+            _send_shared(mesh, deliveries, unit, now)
+        elif unit.count and deliveries[unit.head].time <= now:
+            _serve_shared(mesh, deliveries, unit, now)
+        elif has_unsent and slot_just_freed:
+            return now + 1
+        else:
+            return i64(deliveries[unit.head].time) if unit.count else mesh.never
+    return unit.free
+
+
+@inlined
+def _send_shared(mesh: RouterMesh, deliveries: Records, unit: Endpoint, now: int) -> None:
+    packet = unit.unsent
+    unit.stalls += now > unit.next_made
+    unit.stalled += now - unit.next_made
+    unit.unsent = deliveries[packet].end
+    walks_until = deliveries[unit.unsent].time if unit.unsent < unit.end else unit.busy
+    unit.free = unit.next_made = walks_until + unit.stalled
+    deliveries[packet].time = now + mesh.inject_cycles
+    _enqueue(mesh, deliveries, mesh.ports[unit.port], packet)
+
+
+@inlined
+def _serve_shared(mesh: RouterMesh, deliveries: Records, unit: Endpoint, now: int) -> None:
+    oldest: Delivery = deliveries[unit.head]
+    if unit.count == mesh.capacity:
+        _reopen(mesh, unit.port, now + 1)
+    oldest.time = now
+    unit.head = oldest.next
+    unit.count -= 1
+    unit.free = unit.received_until = now + oldest.work

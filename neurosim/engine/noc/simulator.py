@@ -1,63 +1,92 @@
 """How long each step takes on a mapped chip. Behind the barrier steps are independent, so any thread may time any."""
 
 import copy
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from neurosim.common.arrays import Indices, Ints, Records
+from neurosim.common.arrays import Indices, Ints, Records, ceil_div
 from neurosim.common.messages import with_options
-from neurosim.engine.dynamics.neurons import ACTIVE
+from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.dynamics.windows import FrameIndex, Window
-from neurosim.engine.jit import i64, inlined, kernel, u32, u64
-from neurosim.engine.noc.analytic import busiest
-from neurosim.engine.noc.mesh import PACKET, RouterMesh, build_mesh
+from neurosim.engine.jit import i64, inlined, kernel
+from neurosim.engine.jit.vectors import list_above
+from neurosim.engine.noc.analytic import bottleneck_cycles
+from neurosim.engine.noc.mesh import Delivery, Endpoint, RouterMesh, build_mesh, unit_load
 from neurosim.engine.noc.packets import CoreTables, build_core_tables, make_packets
-from neurosim.engine.noc.routers import route
+from neurosim.engine.noc.routers import route_packets
+from neurosim.engine.observers import FrameKeeper
 from neurosim.errors import InputError
 from neurosim.mapping.axon_table import MappedNetwork
 
 TimingModel = Literal["cycle", "analytic"]
-MAX_PACKETS_PER_STEP = 2**27
+MAX_PACKETS_PER_STEP = 2**27  # Their records take 5 GB.
+RASTER_COLUMNS = 125  # As many as a report's page can tell apart.
+_FIRST_BUFFER_SIZE = 4096  # In deliveries. The buffer grows to what a step needs.
 _UNDELIVERED = -1
 
-
+# The columns of `Timing.endpoints`: the packets that found an endpoint's queue full, and the cycles that they waited;
+# and the cycles of each unit's work in the steps in which the endpoint was the busiest on the chip.
 STALLS, STALL_CYCLES, NEURON_UNIT, SYNAPSE_UNIT = range(4)
+
+JoinSamples = Callable[[Ints, Ints], Ints]
 
 
 @dataclass
 class Timing:
+    """The time that some samples take on one chip, in cycles."""
+
     sample_cycles: Ints
     sample_frames: Ints
-    """The chip steps of each sample."""
-    endpoints: Ints
-    """[endpoint, STALLS ... SYNAPSE_UNIT]: the packets that found its queue full and the cycles that they waited;
-    and the cycles of each unit's work in the steps in which it was the busiest on the chip."""
-    idle_cycles: int = 0
-    """Spent waiting for a fixed tick."""
-    overruns: int = 0
-    """Steps that outlasted a fixed tick."""
+    endpoints: Ints  # [endpoint, STALLS ... SYNAPSE_UNIT]
+    idle_cycles: int = 0  # Spent waiting for a fixed tick.
+    overruns: int = 0  # The steps that outlasted a fixed tick.
 
     def __add__(self, other: Self) -> Self:
-        """With another thread's share of the same samples."""
-        return type(self)(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+        """Return the sum with another thread's share of the same samples."""
+        return self._merged(other, np.add)
 
     def then(self, later: Self) -> Self:
-        """With that of further samples."""
-        joined: dict[str, Any] = {}
-        for name, mine in vars(self).items():
-            theirs = getattr(later, name)
-            joined[name] = np.concatenate([mine, theirs]) if name.startswith("sample_") else mine + theirs
-        return replace(self, **joined)
+        """Return the timing of these samples and of the `later` ones."""
+        return self._merged(later, lambda first, second: np.concatenate([first, second]))
+
+    def _merged(self, other: Self, join_samples: JoinSamples) -> Self:
+        return replace(
+            self,
+            sample_cycles=join_samples(self.sample_cycles, other.sample_cycles),
+            sample_frames=join_samples(self.sample_frames, other.sample_frames),
+            endpoints=self.endpoints + other.endpoints,
+            idle_cycles=self.idle_cycles + other.idle_cycles,
+            overruns=self.overruns + other.overruns,
+        )
+
+
+class StepCycles(NamedTuple):
+    """The length of each of some steps, and three parts of it. The rest is the barrier and the network."""
+
+    total: Ints
+    neuron_unit: Ints  # With the next, the work of the step's busiest endpoint.
+    synapse_unit: Ints
+    idle: Ints
+
+
+class FrameTrace(NamedTuple):
+    """All that happened in one frame. The arrays hold only until the next frame is traced."""
+
+    cycles: int
+    idle_cycles: int
+    endpoints: Records  # Of `Endpoint`.
+    deliveries: Records  # Of `Delivery`, whose `time` is the cycle in which its target took it.
 
 
 class NocModel:
-    """What all threads share."""
+    """A mapped network, compiled for timing. All threads share it."""
 
     def __init__(self, mapped: MappedNetwork, model: TimingModel) -> None:
-        self.mapped, self.model = mapped, model
+        self.mapped = mapped
+        self.model = model
         self.cores = build_core_tables(mapped)
         self.barrier = mapped.chip.barrier_cycles(mapped.mapping.n_tiles)
         self.tick = mapped.chip.tick_cycles()
@@ -66,8 +95,21 @@ class NocModel:
         return NocSimulator(self, index)
 
     def from_sample(self, first: int) -> Self:
-        """For a share of the data set that starts at this sample."""
+        """Return the model for a share of the data set that starts at this sample."""
         return self
+
+    def time_frames(self, activity: ActivityWords) -> Timing:
+        """Return the timing of some frames, each of which counts as one sample."""
+        simulator = NocSimulator(self, FrameIndex(np.ones(len(activity), np.int64)))
+        simulator.add(Window(0, activity))
+        return simulator.timing
+
+    def trace_frames(self, activity: ActivityWords) -> Iterator[FrameTrace]:
+        """Time some frames one by one, and yield what each left in the mesh."""
+        simulator = NocSimulator(self, FrameIndex.of_one_sample(len(activity)))
+        for frame in range(len(activity)):
+            cycles = simulator.time_window(Window(frame, activity[frame : frame + 1]))
+            yield FrameTrace(int(cycles.total[0]), int(cycles.idle[0]), simulator.mesh.endpoints, simulator.deliveries)
 
 
 class NocSimulator:
@@ -77,121 +119,186 @@ class NocSimulator:
         self._noc = noc
         self._index = index
         self.mesh = build_mesh(noc.mapped.places, noc.mapped.chip)
-        self.packets = np.zeros(4096, PACKET)
-        """With `mesh`, as the last frame left them."""
+        self.deliveries = Delivery.zeros(_FIRST_BUFFER_SIZE)
         self.timing = Timing(
             sample_cycles=np.zeros(index.n_samples, np.int64),
             sample_frames=np.zeros(index.n_samples, np.int64),
-            endpoints=np.zeros((noc.mapped.n_endpoints, 4), np.int64),
+            endpoints=np.zeros((noc.mapped.n_endpoints, SYNAPSE_UNIT + 1), np.int64),
         )
 
     def add(self, window: Window) -> None:
-        self.time(window)
+        self.time_window(window)
 
-    def time(self, window: Window) -> tuple[Ints, Ints, Ints]:
-        """Add the frames, and give the cycles of each: all, its busiest neuron or synapse unit's, and the idle."""
-        busy, tick = self._busy_cycles(window.activity), self._noc.tick
-        cycles = busy[:, 0] + self._noc.barrier
-        idle = np.maximum(tick - cycles, 0)
+    def time(self, window: Window) -> tuple[Ints, Ints, Ints]:  # WRAPPER
+        cycles = self.time_window(window)
+        return cycles.total, cycles.total, cycles.idle
+
+    @property
+    def packets(self) -> Records:  # WRAPPER
+        return self.deliveries
+
+    def time_window(self, window: Window) -> StepCycles:
+        """Add the window's frames to the timing, and return the cycles of each."""
+        tick = self._noc.tick
+        until_done, neuron_unit, synapse_unit = self._run(window.activity).T
+        busy = until_done + self._noc.barrier
+        idle = np.maximum(tick - busy, 0)
         if tick:
-            self.timing.overruns += int((cycles > tick).sum())
+            self.timing.overruns += int((busy > tick).sum())
             self.timing.idle_cycles += int(idle.sum())
         sample, _ = self._index.locate(window.frames)
         np.add.at(self.timing.sample_frames, sample, 1)
-        np.add.at(self.timing.sample_cycles, sample, cycles + idle)
-        return cycles + idle, busy[:, 1:], idle
+        np.add.at(self.timing.sample_cycles, sample, busy + idle)
+        return StepCycles(busy + idle, neuron_unit, synapse_unit, idle)
 
-    def _busy_cycles(self, activity: NDArray[np.uint16]) -> Ints:
-        cycles, done = np.zeros((len(activity), 3), np.int64), 0
-        exact = self._noc.model == "cycle"
+    def _run(self, activity: ActivityWords) -> Ints:
+        """Return the `cycles` of `_time_frames`. The kernel stops whenever it needs a larger buffer."""
+        cycles = np.zeros((len(activity), 3), np.int64)
+        is_exact = self._noc.model == "cycle"
+        done = 0
         while True:
-            frames, needed = _time_frames(
-                self._noc.cores, self.mesh, self.packets, activity[done:], exact, cycles[done:], self.timing.endpoints
+            n_timed, room_needed = _time_frames(
+                self._noc.cores,
+                self.mesh,
+                self.deliveries,
+                activity[done:],
+                is_exact,
+                cycles[done:],
+                self.timing.endpoints,
             )
-            done += frames
-            if needed == _UNDELIVERED:
+            done += n_timed
+            if not room_needed:
+                return cycles
+            if room_needed == _UNDELIVERED:
                 raise InputError("a step outlasts the cycle counter. Check the units of the times, and the clock.")
-            if needed > MAX_PACKETS_PER_STEP:
+            if room_needed > MAX_PACKETS_PER_STEP:
                 raise InputError(
-                    f"one step sends {needed:,} packets, past the limit of {MAX_PACKETS_PER_STEP:,}. ",
+                    f"one step sends {room_needed:,} packets, past the limit of {MAX_PACKETS_PER_STEP:,}. ",
                     with_options("Check {encoding}, {framework} and {dt}."),
                 )
-            if not needed:
-                return cycles
-            self.packets = np.zeros(needed + needed // 2, PACKET)
+            self.deliveries = Delivery.zeros(room_needed + room_needed // 2)
 
 
 @kernel
 def _time_frames(
     cores: CoreTables,
     mesh: RouterMesh,
-    packets: Records,
-    activity: NDArray[np.uint16],
-    exact: bool,
+    deliveries: Records,
+    activity: ActivityWords,
+    is_exact: bool,
     cycles: Ints,
     totals: Ints,
 ) -> tuple[int, int]:
-    """Returns the frames timed, and 0, `_UNDELIVERED` or the room that the next frame needs."""
+    """Fill `cycles` [frame, 3] with each frame's length before the barrier, and its busiest endpoint's two units' work.
+
+    Return the frames timed, and why it stopped: 0 at the end, `_UNDELIVERED`, or the deliveries of the next frame.
+    """
     for frame in range(len(activity)):
-        sent = make_packets(cores, activity[frame], mesh.endpoints, packets)
-        if sent > len(packets):
-            return frame, sent
-        cycles[frame, 0], delivered = route(mesh, packets) if exact else (busiest(mesh, packets), sent)
-        if delivered != sent:
-            return frame, _UNDELIVERED
-        cycles[frame, 1], cycles[frame, 2] = _add_step(mesh, totals)
+        n_sent = make_packets(cores, activity[frame], mesh.endpoints, deliveries)
+        if n_sent > len(deliveries):
+            return frame, n_sent
+        if is_exact:
+            cycles[frame, 0], n_delivered = route_packets(mesh, deliveries)
+            if n_delivered != n_sent:
+                return frame, _UNDELIVERED
+        else:
+            cycles[frame, 0] = bottleneck_cycles(mesh, deliveries)
+        cycles[frame, 1], cycles[frame, 2] = _add_to_totals(mesh, totals)
     return len(activity), 0
 
 
 @inlined
-def _add_step(mesh: RouterMesh, totals: Ints) -> tuple[int, int]:
-    bottleneck, most = 0, -1
+def _add_to_totals(mesh: RouterMesh, totals: Ints) -> tuple[int, int]:
+    """Add a step to `Timing.endpoints`. Return the cycles for which the busiest endpoint's two units bound it."""
+    busiest = 0
+    highest_load = -1
     for index in range(len(totals)):
-        unit = mesh.endpoints[index]
-        totals[index, STALLS] += unit["stalls"]
-        totals[index, STALL_CYCLES] += unit["stalled"]
-        load = unit["busy"] + unit["received"] if mesh.shared_unit else max(unit["busy"], unit["received"])
-        if load > most:
-            bottleneck, most = index, load
-    busy, received = mesh.endpoints[bottleneck]["busy"], mesh.endpoints[bottleneck]["received"]
-    neurons = busy if mesh.shared_unit or busy >= received else 0
-    synapses = received if mesh.shared_unit or busy < received else 0
-    totals[bottleneck, NEURON_UNIT] += neurons
-    totals[bottleneck, SYNAPSE_UNIT] += synapses
-    return neurons, synapses
+        endpoint: Endpoint = mesh.endpoints[index]
+        totals[index, STALLS] += endpoint.stalls
+        totals[index, STALL_CYCLES] += endpoint.stalled
+        load = unit_load(mesh, endpoint)
+        if load > highest_load:
+            busiest = index
+            highest_load = load
+    endpoint = mesh.endpoints[busiest]
+    neuron_cycles = endpoint.busy if mesh.has_shared_unit or endpoint.busy >= endpoint.received else 0
+    synapse_cycles = highest_load - neuron_cycles
+    totals[busiest, NEURON_UNIT] += neuron_cycles
+    totals[busiest, SYNAPSE_UNIT] += synapse_cycles
+    return neuron_cycles, synapse_cycles
 
 
-RASTER_COLUMNS = 125
-FRAMES, CYCLES, PRICE, ACTIVE_UPDATES, NEURON_CYCLES, SYNAPSE_CYCLES, IDLE_CYCLES = range(7)
+class EventAmounts(NamedTuple):
+    """What one event of each neuron sets off. Neurons on one endpoint with one row of its axon table share a class."""
+
+    class_of_slot: Indices
+    amounts: Ints  # [class, kind], for any kinds that the caller wants counted.
 
 
 @dataclass(kw_only=True)
 class TimingHistory(Timing):
-    steps: Ints
-    """[chip step, FRAMES ... IDLE_CYCLES], summed over the samples."""
-    sample_costs: Ints
-    """[sample, FRAMES ... ACTIVE_UPDATES]"""
-    raster: Ints
-    """[column, watched slot]: the first sample's events."""
-    frames: list[tuple[int, NDArray[np.uint16]]] = field(default_factory=list)
-    """The numbers and the activity of the frames that were asked for, in no order."""
+    """A timing that also keeps what a report shows. What is by chip step is summed over the samples."""
+
+    step_frames: Ints  # The samples that last until each chip step.
+    step_cycles: StepCycles
+    step_counts: Ints  # [chip step, kind]: the kinds of the `EventAmounts`, and last the active updates.
+    sample_counts: Ints  # [sample, kind]
+    raster: Ints  # [column, watched slot]: the first sample's events.
+    kept: FrameKeeper
+
+    def _merged(self, other: Self, join_samples: JoinSamples) -> Self:
+        return replace(
+            super()._merged(other, join_samples),
+            step_frames=self.step_frames + other.step_frames,
+            step_cycles=StepCycles(*np.add(self.step_cycles, other.step_cycles)),
+            step_counts=self.step_counts + other.step_counts,
+            sample_counts=join_samples(self.sample_counts, other.sample_counts),
+            raster=self.raster + other.raster,
+            kept=self.kept | other.kept,
+        )
+
+    @property
+    def frames(self) -> list[tuple[int, ActivityWords]]:  # WRAPPER
+        return list(self.kept.frames.items())
+
+    @property
+    def steps(self) -> Ints:  # WRAPPER
+        return np.column_stack([self.step_frames, self.step_cycles.total, self.step_counts, *self.step_cycles[1:]])
+
+    @property
+    def sample_costs(self) -> Ints:  # WRAPPER
+        return np.column_stack([self.sample_frames, self.sample_cycles, self.sample_counts])
+
+
+FRAMES, CYCLES, PRICE, ACTIVE_UPDATES, NEURON_CYCLES, SYNAPSE_CYCLES, IDLE_CYCLES = range(7)  # WRAPPER
 
 
 class RecordingNocModel(NocModel):
-    """Its timing is a `TimingHistory`."""
+    """A model whose timing is a `TimingHistory`."""
 
     def __init__(
-        self, mapped: MappedNetwork, model: TimingModel, timed: FrameIndex, chip_steps: int, watched: Ints, wanted: Ints
+        self,
+        mapped: MappedNetwork,
+        model: TimingModel,
+        timed: FrameIndex,
+        chip_steps: int,
+        raster_slots: Ints,
+        kept_frames: Ints,
+        events: EventAmounts | None = None,  # WRAPPER
     ) -> None:
         """`timed` numbers the frames of all the samples that will be timed, and `chip_steps` is the longest of any."""
         super().__init__(mapped, model)
         self.timed = timed
         self.chip_steps = chip_steps
-        self.watched = watched
-        self.wanted = wanted
+        self.raster_slots = raster_slots
+        self.kept_frames = kept_frames
+        n = mapped.deployed.network.starts[-1]  # WRAPPER
+        self.events = events or EventAmounts(np.arange(n, dtype=np.uint32), np.zeros((n, 1), np.int64))
         self.first_frame = 0
-        self.prices: Indices = np.zeros(mapped.deployed.network.starts[-1], np.uint32)
-        """Of one event of each slot, in any unit. Whole numbers add up to the same in any order."""
+
+    @property
+    def prices(self) -> Ints:  # WRAPPER
+        return self.events.amounts[:, 0]
 
     def simulator(self, index: FrameIndex) -> NocSimulator:
         return _RecordingSimulator(self, index)
@@ -203,89 +310,109 @@ class RecordingNocModel(NocModel):
 
 
 def raster_width(chip_steps: int) -> int:
-    """The chip steps in a column."""
-    return -(-chip_steps // RASTER_COLUMNS)
+    """Return the chip steps in one column of a raster."""
+    return ceil_div(chip_steps, RASTER_COLUMNS)
 
 
 class _RecordingSimulator(NocSimulator):
+    _noc: RecordingNocModel
     timing: TimingHistory
 
     def __init__(self, noc: RecordingNocModel, index: FrameIndex) -> None:
         super().__init__(noc, index)
-        self._watching = noc
-        chip_steps = noc.chip_steps
+        n_kinds = noc.events.amounts.shape[1] + 1
+        n_columns = ceil_div(noc.chip_steps, raster_width(noc.chip_steps))
+        self._firing_slots = np.zeros(len(noc.events.class_of_slot), np.uint32)
         self.timing = TimingHistory(
-            **vars(self.timing),
-            steps=np.zeros((chip_steps, IDLE_CYCLES + 1), np.int64),
-            sample_costs=np.zeros((index.n_samples, ACTIVE_UPDATES + 1), np.int64),
-            raster=np.zeros((-(-chip_steps // raster_width(chip_steps)), len(noc.watched)), np.int64),
+            sample_cycles=self.timing.sample_cycles,
+            sample_frames=self.timing.sample_frames,
+            endpoints=self.timing.endpoints,
+            step_frames=np.zeros(noc.chip_steps, np.int64),
+            step_cycles=StepCycles(*np.zeros((len(StepCycles._fields), noc.chip_steps), np.int64)),
+            step_counts=np.zeros((noc.chip_steps, n_kinds), np.int64),
+            sample_counts=np.zeros((index.n_samples, n_kinds), np.int64),
+            raster=np.zeros((n_columns, len(noc.raster_slots)), np.int64),
+            kept=FrameKeeper(noc.kept_frames),
         )
 
     def add(self, window: Window) -> None:
-        noc, history, activity = self._watching, self.timing, window.activity
-        cycles, work, idle = self.time(window)
-        costs = np.zeros((len(activity), 2), np.int64)
-        _price(activity, noc.prices, noc.cores.graded, costs)
-        rows = np.column_stack([np.ones_like(cycles), cycles, costs, work, idle])
+        noc = self._noc
+        history = self.timing
         sample, step = self._index.locate(window.frames)
-        np.add.at(history.steps, step, rows)
-        np.add.at(history.sample_costs, sample, rows[:, : ACTIVE_UPDATES + 1])
+        np.add.at(history.step_frames, step, 1)
+        for by_step, by_frame in zip(history.step_cycles, self.time_window(window), strict=True):
+            np.add.at(by_step, step, by_frame)
+        counts = np.zeros((len(step), history.step_counts.shape[1]), np.int64)
+        _count_events(window.activity, noc.events, noc.cores.has_graded_spikes, self._firing_slots, counts)
+        np.add.at(history.step_counts, step, counts)
+        np.add.at(history.sample_counts, sample, counts)
 
-        first = window.first_frame + noc.first_frame
-        left_of_first_sample = noc.timed.chip_steps[0] - first
+        first_frame = noc.first_frame + window.first_frame
+        history.kept.add(Window(first_frame, window.activity))
+        left_of_first_sample = noc.timed.chip_steps[0] - first_frame
         if left_of_first_sample > 0:
-            events = activity[:left_of_first_sample, noc.watched].astype(np.int64) >> 1
+            events = window.activity[:left_of_first_sample, noc.raster_slots].astype(np.int64) // ONE_EVENT
             np.add.at(history.raster, step[: len(events)] // raster_width(noc.chip_steps), events)
-        wanted = noc.wanted[(noc.wanted >= first) & (noc.wanted < first + len(activity))]
-        history.frames += [(frame, activity[frame - first].copy()) for frame in wanted.tolist()]
 
 
 @kernel
-def _price(activity: NDArray[np.uint16], prices: Indices, graded: bool, costs: Ints) -> None:
-    most = u32(1 if graded else 0xFFFF)
+def _count_events(
+    activity: ActivityWords, events: EventAmounts, has_graded_spikes: bool, firing_slots: Indices, counts: Ints
+) -> None:
+    """Fill `counts` [frame, kind] with what each frame's events set off, and last with its active updates."""
+    n_kinds = events.amounts.shape[1]
     for frame in range(len(activity)):
-        price, active = u64(0), u64(0)
-        for slot in range(len(prices)):
-            price += u64(min(u32(activity[frame, slot] >> 1), most)) * u64(prices[slot])
-            active += u64(activity[frame, slot] & ACTIVE)
-        costs[frame, 0], costs[frame, 1] = i64(price), i64(active)
+        words = activity[frame]
+        n_active = 0
+        for slot in range(len(words)):
+            n_active += i64(words[slot] & ACTIVE)
+        counts[frame, n_kinds] = n_active
+
+        n_firing = list_above(words, np.uint16(ACTIVE), firing_slots)
+        n_events = 0
+        for index in range(n_firing):
+            slot = firing_slots[index]
+            n_events += 1 if has_graded_spikes else i64(words[slot]) // ONE_EVENT
+            # Neighbours are mostly of one class, and are then counted together.
+            own_class = events.class_of_slot[slot]
+            if index + 1 == n_firing or events.class_of_slot[firing_slots[index + 1]] != own_class:
+                for kind in range(n_kinds):
+                    counts[frame, kind] += n_events * events.amounts[own_class, kind]
+                n_events = 0
 
 
 @dataclass(frozen=True)
 class SampledNocModel:
-    """Its timing is that of a data set which holds only the `chosen` samples."""
+    """A model whose timing is that of a data set which holds only the `chosen` samples."""
 
     noc: NocModel
-    chosen: Ints
-    """Their numbers, in order."""
+    chosen: Ints  # Their numbers, in order.
 
     def simulator(self, index: FrameIndex) -> "_SampledSimulator":
-        own = self.chosen[self.chosen < index.n_samples]
-        chosen_index = FrameIndex(index.chip_steps[own])
-        return _SampledSimulator(self.noc.simulator(chosen_index), own, index, chosen_index)
+        return _SampledSimulator(self.noc, self.chosen[self.chosen < index.n_samples], index)
 
     def from_sample(self, first: int) -> "SampledNocModel":
-        earlier = int(np.searchsorted(self.chosen, first))
-        return SampledNocModel(self.noc.from_sample(earlier), self.chosen[earlier:] - first)
+        n_earlier = int(np.searchsorted(self.chosen, first))
+        return SampledNocModel(self.noc.from_sample(n_earlier), self.chosen[n_earlier:] - first)
 
 
-@dataclass(frozen=True)
 class _SampledSimulator:
-    simulator: NocSimulator
-    chosen: Ints
-    index: FrameIndex
-    chosen_index: FrameIndex
+    """Passes on the frames of the chosen samples, numbered as if there were no others."""
 
-    @property
-    def timing(self) -> Timing:
-        return self.simulator.timing
+    def __init__(self, noc: NocModel, chosen: Ints, index: FrameIndex) -> None:
+        self._chosen = chosen
+        self._index = index
+        self._chosen_index = FrameIndex(index.chip_steps[chosen])
+        self._simulator = noc.simulator(self._chosen_index)
+        self.timing = self._simulator.timing
 
     def add(self, window: Window) -> None:
-        sample, step = self.index.locate(window.frames)
-        rank = np.searchsorted(self.chosen, sample)
-        kept = np.flatnonzero(np.searchsorted(self.chosen, sample, "right") > rank)
-        first_frame = int(self.chosen_index.starts[rank[kept[0]]] + step[kept[0]]) if len(kept) else 0
-        self.simulator.add(Window(first_frame, window.activity[kept], window.potentials))
+        sample, step = self._index.locate(window.frames)
+        rank = np.searchsorted(self._chosen, sample)
+        is_chosen = np.searchsorted(self._chosen, sample, "right") > rank
+        new_numbers = self._chosen_index.starts[rank[is_chosen]] + step[is_chosen]
+        first_frame = int(new_numbers[0]) if len(new_numbers) else 0
+        self._simulator.add(Window(first_frame, window.activity[is_chosen]))
 
 
 AnyNocModel = NocModel | SampledNocModel

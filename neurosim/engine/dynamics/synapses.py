@@ -1,0 +1,353 @@
+"""Projections as flat tables, and the delivery of events through them into the targets' accumulators.
+
+A sparse projection is a list of synapses for each source. A kernel is never expanded. Three ideas describe it:
+
+- A *sender* is a set of source neurons that have the same synapses, such as those of one pooling window.
+- A *footprint* is the set of targets that a sender reaches. The channels of one pixel share it.
+- A *run* is a stretch of neighbouring targets whose weights are neighbours too. A footprint lists runs along the rows
+  and along the columns of the image; the offsets of a row run and a column run add up to those of one stretch.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from neurosim.common.arrays import Floats, Indices, Ints, Records
+from neurosim.engine.jit import inlined, u64
+from neurosim.engine.jit.arrays import ArrayBuilder, Record, UInt32, UInt64
+from neurosim.engine.jit.vectors import add_scaled, first_lanes, list_above, load, store
+from neurosim.network.connectivity import Kernel, Sparse, Taps
+from neurosim.network.model import Projection
+
+# An accumulator holds -0.0 until something reaches it, which tells an idle neuron from one whose inputs cancel.
+# Adding +0.0 turns that mark into +0.0, and changes no other value.
+UNTOUCHED = np.float32(-0.0)
+TOUCH = np.float32(0.0)
+UNTOUCHED_BITS = UNTOUCHED.view(np.int32)
+
+VECTOR = 16  # The floats in the narrowest vector. So many may be read past the end of a run.
+_MEDIUM_VECTOR = 2 * VECTOR
+_WIDE_VECTOR = 4 * VECTOR  # As many sums as fit the registers of a processor with AVX2.
+
+
+class ProjectionRecord(Record):
+    """One projection. The fields named `first_...` say where it begins in the `SynapseTables`."""
+
+    target: int  # The number of a population.
+    delay: int  # In chip steps.
+    is_sparse: bool
+    first_weight: int
+    first_fan_out: int
+    first_sparse_source: int
+    first_kernel_source: int
+    first_sender: int
+    first_footprint: int
+    n_pooled_senders: int  # 0 unless so many neurons share a sender that it pays to add up their spikes first.
+
+
+class Footprint(Record):
+    target: UInt32  # The first channel of its group.
+    first_row_run: UInt32
+    end_row_run: UInt32
+    first_column_run: UInt32
+    end_column_run: UInt32
+
+
+class WeightRun(Record):
+    target: UInt64
+    weight: UInt64
+    length: UInt64  # Only a column run has one.
+
+
+class SynapseTables(NamedTuple):
+    projections: Records
+    weights: Floats
+    fan_outs: Indices  # For each source neuron, its trained weights that are not zero.
+    sparse_starts: Ints  # Where each source neuron begins in `sparse_targets`.
+    sparse_targets: Indices
+    sender_of_source: Indices
+    footprint_of_sender: Indices
+    weight_of_sender: Indices  # Where the weights of its channel begin.
+    footprints: Records
+    runs: Records
+
+
+class DeliveryBuffers(NamedTuple):
+    """Room to work in, as long as the largest population."""
+
+    senders: Indices
+    spikes_of_sender: Floats  # All zero between deliveries.
+    pooled_values: Floats
+
+
+class SynapseTableBuilder:
+    def __init__(self) -> None:
+        self.projections = ArrayBuilder(ProjectionRecord.layout)
+        self.weights = ArrayBuilder(np.float32)
+        self.fan_outs = ArrayBuilder(np.uint32)
+        self.sparse_starts = ArrayBuilder(np.int64)
+        self.sparse_targets = ArrayBuilder(np.uint32)
+        self.sender_of_source = ArrayBuilder(np.uint32)
+        self.footprint_of_sender = ArrayBuilder(np.uint32)
+        self.weight_of_sender = ArrayBuilder(np.uint32)
+        self.footprints = ArrayBuilder(Footprint.layout)
+        self.runs = ArrayBuilder(WeightRun.layout)
+
+    def tables(self) -> SynapseTables:
+        return SynapseTables(*(getattr(self, name).array() for name in SynapseTables._fields))
+
+    def add(self, projection: Projection, target: int, delay: int, target_slots: Ints) -> None:
+        """Add a projection. `target_slots` has the slot of each target neuron, counted within its population."""
+        connectivity = projection.connectivity
+        records = ProjectionRecord.zeros(1)
+        record: ProjectionRecord = records[0]
+        record.target = target
+        record.delay = delay
+        record.first_fan_out = self.fan_outs.append(connectivity.nonzero_fan_out() * (not projection.is_added))
+        if isinstance(connectivity, Sparse):
+            self._add_sparse(record, connectivity, target_slots)
+        else:
+            self._add_kernel(record, connectivity, target_slots)
+        # Leave room to read past the last run, and start the next projection on a whole vector.
+        self.weights.append(np.zeros(VECTOR + -self.weights.length % VECTOR))
+        self.projections.append(records)
+
+    def _add_sparse(self, record: ProjectionRecord, connectivity: Sparse, target_slots: Ints) -> None:
+        matrix = connectivity.matrix
+        first_synapse = self.sparse_targets.append(target_slots[matrix.indices])
+        record.is_sparse = True
+        record.first_sparse_source = self.sparse_starts.append(first_synapse + matrix.indptr.astype(np.int64))
+        # Shifted, so that a synapse's index in `sparse_targets` also finds its weight.
+        record.first_weight = self.weights.append(connectivity.weights) - first_synapse
+
+    def _add_kernel(self, record: ProjectionRecord, kernel: Kernel, target_slots: Ints) -> None:
+        # With groups, other groups' channels lie between the targets of neighbouring pixels.
+        column_entries, columns, run_lengths = _merge_taps(kernel.columns, may_merge=kernel.groups == 1)
+        weights = _weights_in_run_order(kernel, column_entries, target_slots)
+        record.first_weight = self.weights.append(weights.ravel())
+
+        n_channels, _, _, group_size = weights.shape
+        target_channels, _, target_width = kernel.target_shape
+        row_runs = WeightRun.from_columns(
+            target=kernel.rows.target * target_width * target_channels,
+            weight=kernel.rows.entry * len(column_entries) * group_size,
+        )
+        column_runs = WeightRun.from_columns(
+            target=columns.target * target_channels, weight=columns.entry * group_size, length=run_lengths * group_size
+        )
+        pooled_row, row_spans = self._add_runs(row_runs, kernel.rows)
+        pooled_column, column_spans = self._add_runs(column_runs, columns)
+
+        # Footprints are numbered by pooled pixel and then group, and senders by pooled pixel and then channel.
+        row, column, group = np.indices((len(row_spans), len(column_spans), kernel.groups)).reshape(3, -1)
+        footprints = Footprint.from_columns(
+            target=group * group_size,
+            first_row_run=row_spans[row, 0],
+            end_row_run=row_spans[row, 1],
+            first_column_run=column_spans[column, 0],
+            end_column_run=column_spans[column, 1],
+        )
+        record.first_footprint = self.footprints.append(footprints)
+        # One more sender, with an empty footprint, stands for the sources that have no synapses.
+        self.footprints.append(Footprint.zeros(1))
+        senders = np.arange(len(row_spans) * len(column_spans) * n_channels + 1)
+        record.first_sender = self.footprint_of_sender.append(senders // (n_channels // kernel.groups))
+        self.weight_of_sender.append(senders % n_channels * weights[0].size)
+
+        pooled_pixel = (pooled_row[:, None] * len(column_spans) + pooled_column).ravel()
+        sender_of_source = (pooled_pixel * n_channels + np.arange(n_channels)[:, None]).ravel()
+        record.first_kernel_source = self.sender_of_source.append(
+            kernel.over_all_sources(sender_of_source, fill=senders[-1])
+        )
+        if len(senders) <= len(sender_of_source) // 2:
+            record.n_pooled_senders = len(senders)
+
+    def _add_runs(self, runs: Records, taps: Taps) -> tuple[Ints, Ints]:
+        """Add one axis's runs, one for each tap. Neighbouring sources with equal runs pool into one position.
+
+        Return the pooled position of each source, and [pooled position, 2]: the first and the end of its runs.
+        """
+        bounds = np.searchsorted(taps.source, np.arange(taps.n_source + 1))
+        runs_by_source = [runs[first:end].tobytes() for first, end in pairwise(bounds)]
+        is_new = np.array([True, *(before != after for before, after in pairwise(runs_by_source))])
+        spans = self.runs.append(runs) + np.column_stack([bounds[:-1], bounds[1:]])
+        return np.cumsum(is_new) - 1, spans[is_new]
+
+
+def _merge_taps(taps: Taps, may_merge: bool) -> tuple[list[int], Taps, Ints]:
+    """Merge the taps from one source onto neighbouring targets into runs.
+
+    Return an order of the kernel's entries, with repeats, in which each run's entries are neighbours too; the first
+    tap of each run, with its entry counted in that order; and each run's length.
+    """
+    continues_run = (np.diff(taps.source) == 0) & (np.diff(taps.target) == 1) & may_merge
+    firsts = np.flatnonzero(np.concatenate([[True], ~continues_run]))
+    patterns = [tuple(entries.tolist()) for entries in np.split(taps.entry, firsts[1:])]
+    order: list[int] = []
+    position = {}
+    # The short patterns at an image's edges are mostly parts of the long ones.
+    for pattern in sorted(dict.fromkeys(patterns), key=len, reverse=True):
+        matches = (i for i in range(len(order)) if tuple(order[i : i + len(pattern)]) == pattern)
+        position[pattern] = next(matches, len(order))
+        if position[pattern] == len(order):
+            order += pattern
+    first_entries = np.array([position[pattern] for pattern in patterns])
+    first_taps = Taps(taps.source[firsts], taps.target[firsts], first_entries, taps.n_source, taps.n_target)
+    return order, first_taps, np.diff(firsts, append=len(taps))
+
+
+def _weights_in_run_order(kernel: Kernel, column_entries: list[int], target_slots: Ints) -> Floats:
+    weights = kernel.weights
+    if not weights.shape[2] == len(column_entries) == 1:
+        weights = weights.take(column_entries, axis=2)
+    # A convolution may have laid out the target of a dense layer as an image.
+    if kernel.is_dense and (np.diff(target_slots) < 0).any():
+        weights = weights.take(np.argsort(target_slots), axis=3)
+    # A weight of +0.0 touches its target. Where zeros are no synapses, they become -0.0, which does not.
+    return np.where(weights == 0, UNTOUCHED, weights) if kernel.is_listed else weights + TOUCH
+
+
+@inlined
+def float_bits(value: np.float32) -> np.int32:
+    return np.float32(value).view(np.int32)
+
+
+@inlined
+def is_touched(accumulator: np.float32) -> bool:
+    return bool(float_bits(accumulator) != UNTOUCHED_BITS)
+
+
+@inlined
+def deliver(
+    tables: SynapseTables,
+    projection: ProjectionRecord,
+    neurons: Indices,
+    values: Floats,
+    are_spikes: bool,
+    sums: Floats,
+    buffers: DeliveryBuffers,
+) -> None:
+    """Add the events of the source `neurons`, times their weights, to the target's `sums`.
+
+    The sums must be followed by a vector's worth of memory, which is read and written back.
+    """
+    if projection.is_sparse:
+        _deliver_sparse(tables, projection, neurons, values, sums)
+        return
+    sender_of_source = tables.sender_of_source[projection.first_kernel_source :]
+    senders = buffers.senders
+    # Only spikes are pooled: a sum of real values would round in another way.
+    if projection.n_pooled_senders and are_spikes:
+        spikes_of_sender = buffers.spikes_of_sender[: projection.n_pooled_senders]
+        for event in range(len(neurons)):
+            spikes_of_sender[sender_of_source[neurons[event]]] += values[event]
+        n_senders = list_above(spikes_of_sender, np.float32(0), senders)
+        values = buffers.pooled_values
+        for event in range(n_senders):
+            values[event] = spikes_of_sender[senders[event]]
+            spikes_of_sender[senders[event]] = 0
+    else:
+        n_senders = len(neurons)
+        for event in range(n_senders):
+            senders[event] = sender_of_source[neurons[event]]
+    _deliver_kernel(tables, projection, senders[:n_senders], values, are_spikes, sums)
+
+
+@inlined
+def _deliver_sparse(
+    tables: SynapseTables, projection: ProjectionRecord, neurons: Indices, values: Floats, sums: Floats
+) -> None:
+    starts = tables.sparse_starts[projection.first_sparse_source :]
+    first_weight = projection.first_weight
+    for event in range(len(neurons)):
+        neuron = neurons[event]
+        value = values[event]
+        for synapse in range(starts[neuron], starts[neuron + 1]):
+            weight = tables.weights[u64(first_weight + synapse)]
+            sums[tables.sparse_targets[u64(synapse)]] += weight * value + TOUCH
+
+
+@inlined
+def _deliver_kernel(
+    tables: SynapseTables,
+    projection: ProjectionRecord,
+    senders: Indices,
+    values: Floats,
+    are_spikes: bool,
+    sums: Floats,
+) -> None:
+    """Deliver neighbouring events with one footprint together, so that their targets' sums stay in registers."""
+    weights = tables.weights[projection.first_weight :]
+    footprints = tables.footprints[projection.first_footprint :]
+    footprint_of_sender = tables.footprint_of_sender[projection.first_sender :]
+    weight_of_sender = tables.weight_of_sender[projection.first_sender :]
+    # Once an event's footprint is known, the offset of its weights takes the place of its sender.
+    offsets = senders
+    n_events = u64(len(senders))
+    first = end = u64(0)
+    while first < n_events:
+        shared = footprint_of_sender[senders[first]]
+        while end < n_events and footprint_of_sender[senders[end]] == shared:
+            offsets[end] = weight_of_sender[senders[end]]
+            end += u64(1)
+        footprint: Footprint = footprints[shared]
+        for column in range(footprint.first_column_run, footprint.end_column_run):
+            column_target = footprint.target + tables.runs[column].target
+            column_weight = tables.runs[column].weight
+            length = tables.runs[column].length
+            for row in range(footprint.first_row_run, footprint.end_row_run):
+                target = column_target + tables.runs[row].target
+                weight = column_weight + tables.runs[row].weight
+                _add_run(sums, target, length, weights, weight, offsets[first:end], values[first:end])
+                # A negative value times a zero weight is -0.0, which would leave the sum untouched.
+                if not are_spikes:
+                    for slot in range(target, target + length):
+                        sums[slot] += TOUCH
+        first = end
+
+
+@inlined
+def _add_run(
+    sums: Floats, target: int, length: int, weights: Floats, weight: int, offsets: Indices, values: Floats
+) -> None:
+    """For each event, add its value times `length` weights from `weight + offset` to the sums from `target`."""
+    end = target + length
+    while target + u64(_WIDE_VECTOR) <= end:
+        store(sums, target, _add_events(load(sums, target, _WIDE_VECTOR), weights, weight, offsets, values))
+        target += u64(_WIDE_VECTOR)
+        weight += u64(_WIDE_VECTOR)
+    if target + u64(_MEDIUM_VECTOR) <= end:
+        store(sums, target, _add_events(load(sums, target, _MEDIUM_VECTOR), weights, weight, offsets, values))
+        target += u64(_MEDIUM_VECTOR)
+        weight += u64(_MEDIUM_VECTOR)
+    while target < end:
+        before = load(sums, target, VECTOR)
+        after = _add_events(before, weights, weight, offsets, values)
+        store(sums, target, first_lanes(end - target, after, before))
+        target += u64(VECTOR)
+        weight += u64(VECTOR)
+
+
+@inlined
+def _add_events(lanes: Floats, weights: Floats, weight: int, offsets: Indices, values: Floats) -> Floats:
+    for event in range(u64(len(offsets))):
+        lanes = add_scaled(weights, weight + offsets[event], values[event], lanes)
+    return lanes
+
+
+@inlined
+def deliver_largest(
+    tables: SynapseTables, projection: ProjectionRecord, neurons: Indices, values: Floats, largest: Floats
+) -> None:
+    """Deliver events to a max pool, each of whose accumulators keeps the largest value that reaches it."""
+    for event in range(len(neurons)):
+        value = values[event]
+        sender = tables.sender_of_source[projection.first_kernel_source + neurons[event]]
+        index = projection.first_footprint + tables.footprint_of_sender[projection.first_sender + sender]
+        footprint: Footprint = tables.footprints[index]
+        for column in range(footprint.first_column_run, footprint.end_column_run):
+            for row in range(footprint.first_row_run, footprint.end_row_run):
+                target = footprint.target + tables.runs[column].target + tables.runs[row].target
+                for slot in range(target, target + tables.runs[column].length):
+                    largest[slot] = max(largest[slot], value) if is_touched(largest[slot]) else value + TOUCH

@@ -1,0 +1,108 @@
+"""What can watch the windows of a run: counting each neuron's activity, keeping some frames, and recording traces."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosim.common.arrays import Floats, Ints
+from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
+from neurosim.engine.dynamics.program import neuron_slots
+from neurosim.engine.dynamics.windows import Dynamics, Window
+from neurosim.engine.jit import kernel
+
+_WindowSums = NDArray[np.int32]
+
+
+class Observer(Protocol):
+    """Sees some of a run's windows, in any order."""
+
+    def add(self, window: Window) -> None: ...
+
+
+class ActivityCounter:
+    """Counts each slot's events, its active updates, and the steps in which it had any event.
+
+    Every count of work follows from these three rows of `totals` and the mapping.
+    """
+
+    def __init__(self, n_slots: int) -> None:
+        self.totals: Ints = np.zeros((3, n_slots), np.int64)
+        self._of_window = np.zeros((3, n_slots), np.int32)  # Narrow, so that a vector holds more of them.
+
+    def add(self, window: Window) -> None:
+        _count_activity(window.activity, *self._of_window)
+        self.totals += self._of_window
+
+
+@kernel
+def _count_activity(activity: ActivityWords, events: _WindowSums, active: _WindowSums, firing: _WindowSums) -> None:
+    events[:] = active[:] = firing[:] = 0
+    for frame in range(len(activity)):
+        for slot in range(len(events)):
+            word = activity[frame, slot]
+            events[slot] += word // ONE_EVENT
+            active[slot] += word & ACTIVE
+            firing[slot] += word >= ONE_EVENT
+
+
+def spread_frames(n_frames: int, n_kept: int) -> Ints:
+    """Return one frame at random from each stretch: a fixed stride could fall in step with the network's rhythm."""
+    edges = np.arange(n_kept + 1) * n_frames // n_kept
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def evenly_spaced(n_all: int, n_chosen: int) -> Ints:
+    """Return the middle of each of `n_chosen` equal stretches of the numbers below `n_all`."""
+    return (2 * np.arange(n_chosen) + 1) * n_all // (2 * n_chosen)
+
+
+class FrameKeeper:
+    """Keeps the activity of the frames whose numbers are `wanted`."""
+
+    def __init__(self, wanted: Ints) -> None:
+        self._wanted = wanted
+        self.frames: dict[int, ActivityWords] = {}
+
+    def add(self, window: Window) -> None:
+        rows = self._wanted - window.first_frame
+        for row in rows[(rows >= 0) & (rows < len(window.activity))].tolist():
+            self.frames[window.first_frame + row] = window.activity[row].copy()
+
+    def __or__(self, other: "FrameKeeper") -> "FrameKeeper":
+        both = FrameKeeper(self._wanted)
+        both.frames = self.frames | other.frames
+        return both
+
+    def activity(self) -> ActivityWords:
+        """Return the kept frames in order, as [frame, slot]."""
+        return np.stack([self.frames[number] for number in sorted(self.frames)])
+
+
+class TraceRecorder:
+    """Records what some layers put out in every step, or their potentials, as [sample, step, neuron].
+
+    The steps after the end of a shorter sample stay zero. Threads may share one recorder.
+    """
+
+    def __init__(self, dynamics: Dynamics, samples: int, names: list[str], potentials: bool = False) -> None:
+        network = dynamics.deployed.network
+        slots = neuron_slots(network)
+        self._dynamics = dynamics
+        self._records_potentials = potentials
+        self._slots = {name: slots[network.span(name)] for name in names}
+        self.traces: dict[str, Floats] = {
+            name: np.zeros((samples, dynamics.steps, network[name].size), np.float32) for name in names
+        }
+
+    def add(self, window: Window) -> None:
+        deployed = self._dynamics.deployed
+        sample, chip_step = self._dynamics.index.locate(window.frames)
+        for name, trace in self.traces.items():
+            step = chip_step - deployed.depths[name]
+            is_running = (step >= 0) & (step < self._dynamics.lengths[sample])
+            cells = (np.flatnonzero(is_running)[:, None], self._slots[name])
+            if self._records_potentials or deployed.sends_values(name):
+                trace[sample[is_running], step[is_running]] = window.potentials[cells]
+            else:
+                trace[sample[is_running], step[is_running]] = window.activity[cells] // ONE_EVENT
