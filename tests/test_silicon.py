@@ -100,6 +100,9 @@ def test_the_torus_follows_booksim(cases, pattern):
     points = [point for point in booksim.stable_points(cases, "torus") if point[0] == pattern]
     for _, load, latency in (points[1], points[-1]):
         assert booksim.traffic(pattern, load, 5000, "torus")[0] == pytest.approx(latency, rel=0.05)
+    limit, _ = booksim.SATURATION["torus"][pattern]
+    held_up = [booksim.traffic(pattern, load, 5000, "torus")[1] for load in (0.9 * limit, 1.1 * limit)]
+    assert held_up[0] <= 50 < held_up[1]
 
 
 @pytest.mark.parametrize("case", accuracy.CASES, ids=lambda case: case.chip)

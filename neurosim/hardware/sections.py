@@ -336,11 +336,11 @@ class NocSection(ChipSection):
     multicast: bool = False
     """Whether a spike is one packet, which branches along its XY tree."""
     topology: Literal["mesh", "torus"] = "mesh"
-    """A torus also links opposite edges, and each of its links has two virtual channels with a buffer each."""
+    """A torus also links opposite edges, and each router input has two virtual channels with a buffer each."""
 
     @property
     def channels(self) -> int:
-        """The virtual channels of a link. A ring needs a second, or its full buffers could wait for each other."""
+        """The virtual channels of a port. A ring needs a second, or its full buffers could wait for each other."""
         return 2 if self.topology == "torus" else 1
 
 

@@ -18,8 +18,8 @@ SATURATION = {
 }
 """BookSim's, as the loads between which it lies."""
 FILES = {"mesh": "booksim/mesh8x8.csv", "torus": "design/torus8x8.csv"}
-SHARE_COMPARED = {"mesh": 0.85, "torus": 0.7}
-"""Of the saturating load. BookSim's torus loses cycles in its allocators, which tells sooner."""
+SHARE_COMPARED = 0.85
+"""Of the saturating load."""
 # BookSim takes 3 cycles for each router crossed, the last included, and 2 more.
 ROUTER = {"time.hop_x": "3 cycles", "time.hop_y": "3 cycles", "time.eject": "3 cycles", "time.inject": "2 cycles"}
 ROUTER |= {"time.link_x": "1 cycle", "time.link_y": "1 cycle", "noc.buffer_packets": 16}
@@ -59,7 +59,7 @@ def stable_points(cases, topology="mesh"):
     """BookSim's pattern, load and latency, up to a share of the highest load at which it may saturate."""
     with (cases / FILES[topology]).open() as file:
         rows = [(row["pattern"], float(row["offered"]), row["mean_latency_cycles"]) for row in csv.DictReader(file)]
-    highest = {pattern: SHARE_COMPARED[topology] * high for pattern, (_, high) in SATURATION[topology].items()}
+    highest = {pattern: SHARE_COMPARED * high for pattern, (_, high) in SATURATION[topology].items()}
     return [(pattern, load, float(latency)) for pattern, load, latency in rows if load <= highest[pattern]]
 
 
@@ -93,15 +93,14 @@ def section(cases):
     return paragraphs(
         """The routers that `run` uses are compared with BookSim 2 on an 8 × 8 mesh and torus, with XY routing, buffers
         of 16 packets and random single-flit packets. Their times are set to give BookSim's latency without load. A load
-        is in packets per node and cycle, and the loads go up to 85 % of saturation on the mesh and 70 % on the torus.
-        A latency is the mean over 50,000 cycles, and is given in cycles.""",
+        is in packets per node and cycle, and the loads go up to 85 % of saturation. A latency is the mean
+        over 50,000 cycles, and is given in cycles.""",
         table(header, latencies),
         """BookSim's senders queue without limit, whereas a core stalls. So neurosim's saturation is taken to be the
         highest load at which no sender is held up for more than 1 % of 20,000 cycles.""",
         table(("Topology", "Traffic", "BookSim saturates at", "neurosim saturates at"), limits),
-        """The torus bears 17 % more `bitcomp` traffic than BookSim's, whose routers lose cycles there by allocating the
-        switch and a virtual channel apart. Where BookSim gives the channel to whichever packet wins the switch
-        (`vc_allocator=piggyback`), as neurosim does, it saturates at about 0.65, 0.27 and 0.49. The rule for choosing a
-        channel has no part in this, as `bitcomp` uses only one channel of each link. The busiest links carry two flows,
-        so no router could pass 0.5.""",
+        """The busiest links of the torus carry two `bitcomp` flows, which would allow a load of 0.5. Both simulators
+        stay well below that, because their routers lose a cycle whenever an output's channel and its switch go to
+        different packets. neurosim's packets change channel on the link that closes a ring, whereas BookSim's keep one
+        channel for the whole ring.""",
     )

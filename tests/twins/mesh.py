@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 
 WAYS = [(1, 0), (-1, 0), (0, 1), (0, -1)]
 SECOND = 100
-"""Added to the number of a link's port, for its second channel."""
+"""Added to the number of a port, for its second channel."""
 
 
 def direction(here, there, ring, ties_go_down):
@@ -35,6 +35,7 @@ class _Step:
         self.sides = (chip.mesh.width * chip.chips.width, chip.mesh.height * chip.chips.height)
         self.rings = self.sides if chip.noc.topology == "torus" else (0, 0)
         self.last_channel = defaultdict(lambda: SECOND)
+        self.last_winner, self.n_sent = defaultdict(lambda: (-1, 0)), Counter()
 
     def _output_for(self, x, y, number, target):
         neuron = target[3] if target[3:] else 0
@@ -68,13 +69,15 @@ class _Step:
         }
 
     def _send(self, unit, taken):
-        job, entry = self.jobs.get(unit), (*unit[:2], 4 + unit[2])
+        job = self.jobs.get(unit)
         if self._shares(unit) and self.receiver_free[unit] > self.now:
             return
         while job and (due := self.began[unit] + job[0][0]) <= self.now:
             if job[0][1]:
+                entry = (*unit[:2], 4 + unit[2] + SECOND * (self.n_sent[unit] % self.chip.noc.channels))
                 if taken[entry] == self.capacity:
                     return
+                self.n_sent[unit] += 1
                 taken[entry] += 1
                 self.queues[entry].append((self.now + self.time["inject"], list(job[0][1])))
                 self.counts.update(stalls=int(self.now > due), stall_cycles=self.now - due)
@@ -114,13 +117,18 @@ class _Step:
             queue, used, latency, interval = self.inboxes[x, y, way - 4], waiting[x, y, way - 4], self.time["eject"], 1
         if self.link_free[link] > self.now or used == self.capacity:
             return
-        winner = min(inputs, key=lambda number: (number < self.turn[output], number))
+        # The channel goes round the queues, port by port, and the switch round the ports.
+        queues = {(number % SECOND, number // SECOND): number for number in inputs}
+        self.last_winner[output] = min(queues, key=lambda queue: (queue <= self.last_winner[output], queue))
+        winner = queues[self.last_winner[output]]
+        switch_winner = min((own for own, _ in queues), key=lambda own: (own < self.turn[output], own))
+        crossing = self.now + (winner % SECOND != switch_winner)
         packet = self.queues[x, y, winner][0][1]
-        queue.append((self.now + latency, [part for part in packet if self._output_for(x, y, winner, part[0]) == port]))
+        queue.append((crossing + latency, [part for part in packet if self._output_for(x, y, winner, part[0]) == port]))
         packet[:] = [part for part in packet if self._output_for(x, y, winner, part[0]) != port]
         if not packet:
             self.queues[x, y, winner].popleft()
-        self.link_free[link], self.turn[output] = self.now + interval, winner + 1
+        self.link_free[link], self.turn[output] = crossing + interval, winner % SECOND + 1
         self.last_channel[link] = port - way
         if way < 4:
             self.counts.update(hops=1, chip_hops=int(crosses))

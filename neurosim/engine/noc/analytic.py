@@ -194,7 +194,7 @@ def _mark_routes(cores: CoreTables, tally: Tally, mesh: RouterMesh, sender: Endp
         n_events = i64(tally.class_events[own])
         row = tally.classes.row[own]
         first, end = cores.axon_starts[row], cores.axon_starts[row + 1]
-        if mesh.has_multicast or mesh.first_second_channel:
+        if mesh.has_multicast or mesh.ring_x or mesh.ring_y:
             per_packet = max(end - first, 1) if mesh.has_multicast else 1
             for packet in range(first, end, per_packet):
                 mark_tree(mesh, sender, cores.axon_target, packet, packet + per_packet, n_events, cores.tie_break[row])

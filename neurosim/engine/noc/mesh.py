@@ -3,9 +3,9 @@
 An *endpoint* is a core, or the chip's input or output port. Only the routers of the smallest rectangle around the
 endpoints are built, as no XY route leaves it. Here, x and y count from that rectangle's corner.
 
-Where routes go round the back of a torus, each link has two virtual channels. A packet moves to the second as it takes
-the link that closes a ring, and stays there until it turns. No route takes that link twice, so buffers never wait for
-each other in a circle. The second channels are four more ports of a router, after those of its endpoints.
+On a torus, each port has two virtual channels. A packet moves to the second as it takes the link that closes a ring,
+and stays there until it turns. No route takes that link twice, so buffers never wait for each other in a circle. A
+router's second channels are numbered like further ports, after all its first ones.
 """
 
 from typing import NamedTuple
@@ -42,6 +42,7 @@ class Endpoint(Record, padded=True):
     first: UInt32  # With the next, the deliveries that it sends in this step.
     end: UInt32
     unsent: UInt32  # The first of them that is still to go.
+    channel: UInt8  # On which that one goes.
     busy: int  # The cycles of its walk over its neurons, without stalls.
     stalls: UInt32  # The packets that found its queue full.
     stalled: int  # The cycles for which they waited.
@@ -62,7 +63,8 @@ class Endpoint(Record, padded=True):
 class Queue(Record, padded=True):
     x: UInt32
     y: UInt32
-    number: UInt8  # EAST ... SOUTH, or that of an endpoint from FIRST_LOCAL on, or that of a second channel.
+    number: UInt8  # Of its port: EAST ... SOUTH, or that of an endpoint from FIRST_LOCAL on.
+    is_second_channel: bool
     is_local: bool  # Whether it belongs to an endpoint, and not to a link.
     router: UInt32  # The index of its router's first port.
     feeder: UInt32  # The output that feeds it, or the endpoint.
@@ -78,17 +80,19 @@ class Queue(Record, padded=True):
 
 
 class Output(Record, padded=True):
-    number: UInt32  # With the next two, as for its port's queue.
-    is_local: bool
+    number: UInt8  # Among its router's outputs.
+    is_local: bool  # With the next, as for its port's queue.
     router: UInt32
     downstream: UInt32  # The queue that it feeds.
     latency: int
     interval: int
     open: int  # The cycle from which it can grant.
-    requests: int  # A bit for each queue that wants it.
+    requests: int  # A bit for each port whose first channel wants it.
+    second_requests: int
     earliest: int  # The cycle in which the first of them is eligible.
-    turn: UInt32  # The queue that has priority.
-    other_channel: UInt32  # The output with which it shares its link.
+    turn: UInt8  # The port that has priority.
+    served_first_channel: bool  # Whether its last grant went to a port's first channel.
+    other_channel: UInt8  # The number of the output with which it shares its link.
     gives_way: bool  # Whether that one has priority.
 
 
@@ -116,21 +120,19 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
     x, y = (places[:, :2] - area.origin).T
     local = FIRST_LOCAL + places[:, 2]
     n_first_ports = int(local.max()) + 1
-    has_rings = bool(area.rings.any())
-    shape = (*area.sides, n_first_ports + FIRST_LOCAL * has_rings)
+    shape = (*area.sides, n_first_ports * chip.noc.channels)
     port_index = np.arange(np.prod(shape)).reshape(shape)
 
     port_x, port_y, number = np.indices(shape, sparse=True)
-    ports = {"number": number, "router": port_index[..., :1]}
-    ports["is_local"] = (number >= FIRST_LOCAL) & (number < n_first_ports)
-    queues = Queue.from_columns(x=port_x, y=port_y, **ports)
-    outputs = Output.from_columns(latency=cycles["eject"], interval=1, **ports)
+    is_second, port = divmod(number, n_first_ports)
+    ports = {"router": port_index[..., :1], "is_local": port >= FIRST_LOCAL}
+    queues = Queue.from_columns(x=port_x, y=port_y, number=port, is_second_channel=is_second, **ports)
+    outputs = Output.from_columns(number=number, latency=cycles["eject"], interval=1, **ports)
     links = topology.links(area)
-    channels = [np.s_[..., 0:FIRST_LOCAL]]
-    if has_rings:
-        channels.append(np.s_[..., n_first_ports : shape[2]])
+    if topology.is_torus:
         _join_channels(queues, outputs, n_first_ports, area)
-    for channel in channels:
+    for first in range(0, shape[2], n_first_ports):
+        channel = np.s_[..., first : first + FIRST_LOCAL]
         queues[channel]["feeder"] = links.upstream * shape[2] + number[channel]
         outputs[channel]["downstream"] = links.downstream * shape[2] + number[channel]
         outputs[channel]["latency"] = links.latency
@@ -149,7 +151,7 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
         inject_cycles=cycles["inject"],
         ring_x=int(area.rings[0]),
         ring_y=int(area.rings[1]),
-        first_second_channel=n_first_ports if has_rings else 0,
+        first_second_channel=n_first_ports if topology.is_torus else 0,
         has_shared_unit=core.has_shared_unit,
         has_multicast=core.has_multicast,
     )
@@ -157,10 +159,11 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
 
 def _join_channels(queues: Records, outputs: Records, first_second_channel: int, area: RoutedArea) -> None:
     """Pair the two channels of each link, and mark where packets take the second."""
-    first, second = outputs[..., :FIRST_LOCAL], outputs[..., first_second_channel:]
-    first["other_channel"] = second["router"] + second["number"]
-    second["other_channel"] = first["router"] + first["number"]
-    queues["second_ways"][..., first_second_channel:] = 1 << first["number"]
+    second_channels = np.s_[..., first_second_channel : first_second_channel + FIRST_LOCAL]
+    first, second = outputs[..., :FIRST_LOCAL], outputs[second_channels]
+    first["other_channel"] = second["number"]
+    second["other_channel"] = first["number"]
+    queues["second_ways"][second_channels] = 1 << first["number"]
     ring_x, ring_y = area.rings
     if ring_x:
         queues["second_ways"][-1] |= 1 << EAST
@@ -212,7 +215,7 @@ _route_offset = inlined(route_offset)
 @inlined
 def _offsets(mesh: RouterMesh, start: Queue | Endpoint, target: Endpoint, tie_break: int) -> tuple[int, int]:
     """Return the signed links along x and along y from a router to a target."""
-    if mesh.first_second_channel:
+    if mesh.ring_x or mesh.ring_y:
         dx = _route_offset(i64(start.x), i64(target.x), mesh.ring_x, i64(tie_break) & 1)
         dy = _route_offset(i64(start.y), i64(target.y), mesh.ring_y, i64(tie_break) >> 1)
         return dx, dy

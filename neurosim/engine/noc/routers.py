@@ -8,7 +8,10 @@ The rules, which a cycle-by-cycle twin in the tests follows literally:
 - An output grants when its link is free and the queue behind it has a slot. It takes the waiting inputs in
   turn, starting after the one that it last granted.
 - The two channels of a torus's link are outputs of their own, but either grant keeps the link busy. If both can grant,
-  the one that did not grant last does.
+  the one that did not grant last does. A sender puts its packets into the two channels of its port in turn.
+- A torus's router allocates an output's channel and its switch side by side, on the speculation that one packet wins
+  both (Peh and Dally, HPCA 2001). The channel goes to the waiting queues in turn, and the switch to their ports in
+  turn. Where the two disagree, the winner of the channel crosses a cycle later, and keeps the link for that cycle.
 - A multicast packet asks for every branch of its XY tree. They are granted one by one, and it leaves after the last.
 - A sender whose queue is full stalls, and all its later work moves back.
 - A receiver takes a packet from its inbox as soon as it has finished the one before. A unit that also
@@ -53,7 +56,7 @@ def _run_events(mesh: RouterMesh, deliveries: Records) -> int:
             following = tick_off(mesh.agenda, entry)
             if not mesh.has_shared_unit or entry < len(mesh.outputs):
                 output: Output = mesh.outputs[entry]
-                if not mesh.first_second_channel or output.is_local or _take_link(mesh, output, now):
+                if not mesh.first_second_channel or output.is_local or _has_link(mesh, output, now):
                     _grant(mesh, deliveries, output, now)
                     n_delivered += output.is_local
                 next_event = _next_grant(output)
@@ -71,24 +74,24 @@ def _start_step(mesh: RouterMesh, deliveries: Records) -> None:
         queue.count = 0
         queue.released = -1
         output: Output = mesh.outputs[index]
-        output.turn = output.open = output.requests = 0
+        output.turn = output.open = output.requests = output.second_requests = 0
         output.earliest = NEVER
+        output.served_first_channel = False
         output.gives_way = output.number >= FIRST_LOCAL
     for index in range(len(mesh.endpoints)):
         endpoint: Endpoint = mesh.endpoints[index]
-        endpoint.stalls = endpoint.stalled = 0
+        endpoint.stalls = endpoint.stalled = endpoint.channel = 0
         endpoint.count = endpoint.received = endpoint.received_until = 0
         endpoint.unsent = endpoint.first
         endpoint.free = endpoint.busy
         if endpoint.first == endpoint.end:
             continue
-        mesh.queues[endpoint.port].feeder = index
+        mesh.queues[endpoint.port].feeder = mesh.queues[endpoint.port + mesh.first_second_channel].feeder = index
         if mesh.has_shared_unit:
             endpoint.free = endpoint.next_made = deliveries[endpoint.first].time
             _wake(mesh, index, 0)
         else:
-            while endpoint.unsent < endpoint.end and mesh.queues[endpoint.port].count < mesh.capacity:
-                _send_next(mesh, deliveries, endpoint, 0)
+            _fill_port(mesh, deliveries, endpoint, 0)
 
 
 # The routers' outputs
@@ -100,28 +103,36 @@ def _next_grant(output: Output) -> int:
 
 
 @inlined
-def _take_link(mesh: RouterMesh, channel: Output, now: int) -> bool:
-    """Return whether one of a link's two channels grants now. If so, hold the other back."""
-    other: Output = mesh.outputs[channel.other_channel]
-    if _next_grant(channel) > now or (channel.gives_way and _next_grant(other) <= now):
-        return False
-    is_shut = other.open >= NEVER
-    other.open = max(other.open, now + other.interval + select(is_shut, NEVER, 0))
+def _has_link(mesh: RouterMesh, channel: Output, now: int) -> bool:
+    """Return whether one of a link's two channels grants now."""
+    other: Output = mesh.outputs[u32(channel.router + channel.other_channel)]
+    return _next_grant(channel) <= now and not (channel.gives_way and _next_grant(other) <= now)
+
+
+@inlined
+def _hold_link(mesh: RouterMesh, channel: Output) -> None:
+    """Keep a link's other channel back for as long as this one, which has just granted."""
+    other: Output = mesh.outputs[u32(channel.router + channel.other_channel)]
+    other.open = max(other.open, channel.open + select(other.open >= NEVER, NEVER, 0))
     other.gives_way = False
     channel.gives_way = True
-    return True
 
 
 @inlined
 def _grant(mesh: RouterMesh, deliveries: Records, output: Output, now: int) -> None:
     """Move one packet, or one branch of it, through an output."""
-    queue: Queue = mesh.queues[_arbitrate(mesh, output, now)]
+    winner, crossing = (
+        _allocate(mesh, output, now) if mesh.first_second_channel else (_arbitrate(mesh, output, now), now)
+    )
+    queue: Queue = mesh.queues[winner]
     packet = _split_off_branch(mesh, deliveries, queue, output.number)
-    output.open = now + output.interval
-    deliveries[packet].time = now + output.latency
+    output.open = crossing + output.interval
+    deliveries[packet].time = crossing + output.latency
     if output.is_local:
         _receive(mesh, deliveries, output, packet)
     else:
+        if mesh.first_second_channel:
+            _hold_link(mesh, output)
         downstream: Queue = mesh.queues[output.downstream]
         _enqueue(mesh, deliveries, downstream, packet)
         _shut_if(mesh, output, downstream.count == mesh.capacity)
@@ -138,22 +149,54 @@ def _arbitrate(mesh: RouterMesh, output: Output, now: int) -> int:
     candidates = requests
     earliest_left = NEVER
     if _has_several_bits(requests):
-        candidates = 0
-        unseen = requests
-        while unseen:
-            number = trailing_zeros(unseen)
-            unseen &= unseen - 1
-            eligible = mesh.queues[u32(output.router + number)].eligible
-            candidates |= (eligible <= now) << number
-            earliest_left = min(earliest_left, select(eligible > now, eligible, NEVER))
+        candidates, earliest_left = _waiting(mesh, output.router, requests, now)
         earliest_left = select(_has_several_bits(candidates), now, earliest_left)
-        from_turn_on = candidates >> output.turn << output.turn
-        candidates = select(from_turn_on != 0, from_turn_on, candidates)
+        candidates = _from_turn_on(output, candidates)
     winner = trailing_zeros(candidates)
     output.requests = requests ^ (1 << winner)
     output.earliest = earliest_left
     output.turn = winner + 1
     return u32(output.router + winner)
+
+
+@inlined
+def _allocate(mesh: RouterMesh, output: Output, now: int) -> tuple[int, int]:
+    """Arbitrate among ports with two channels. Return the winner, and the cycle in which it crosses the switch."""
+    first, next_first = _waiting(mesh, output.router, output.requests, now)
+    second, next_second = _waiting(mesh, output.router + mesh.first_second_channel, output.second_requests, now)
+    has_losers = _has_several_bits(first | second) or first & second != 0
+    output.earliest = select(has_losers, now, min(next_first, next_second))
+    switch_winner = trailing_zeros(_from_turn_on(output, first | second))
+    # Among the queues, a port's second channel has its turn right after its first.
+    stays_at_port = output.served_first_channel and second >> (output.turn - 1) & 1 != 0
+    port = select(stays_at_port, output.turn - 1, switch_winner)
+    is_first = not stays_at_port and first >> port & 1 != 0
+    output.requests ^= is_first << port
+    output.second_requests ^= (not is_first) << port
+    output.turn = port + 1
+    output.served_first_channel = is_first
+    return u32(output.router + port + select(is_first, 0, mesh.first_second_channel)), now + (port != switch_winner)
+
+
+@inlined
+def _waiting(mesh: RouterMesh, first_queue: int, requests: int, now: int) -> tuple[int, int]:
+    """Return those of some requests that are eligible, and the cycle in which the first of the others is."""
+    waiting = 0
+    earliest_other = NEVER
+    while requests:
+        number = trailing_zeros(requests)
+        requests &= requests - 1
+        eligible = mesh.queues[u32(first_queue + number)].eligible
+        waiting |= (eligible <= now) << number
+        earliest_other = min(earliest_other, select(eligible > now, eligible, NEVER))
+    return waiting, earliest_other
+
+
+@inlined
+def _from_turn_on(output: Output, ports: int) -> int:
+    """Return some ports without those whose turn has passed, unless that leaves none."""
+    later = ports >> output.turn << output.turn
+    return select(later != 0, later, ports)
 
 
 @inlined
@@ -236,7 +279,10 @@ def _move_to_front(mesh: RouterMesh, deliveries: Records, queue: Queue, packet: 
 def _request(mesh: RouterMesh, queue: Queue, output_number: int, eligible: int) -> None:
     port = u32(queue.router + output_number)
     output: Output = mesh.outputs[port]
-    output.requests |= 1 << i64(queue.number)
+    if mesh.first_second_channel and queue.is_second_channel:
+        output.second_requests |= 1 << i64(queue.number)
+    else:
+        output.requests |= 1 << i64(queue.number)
     output.earliest = min(output.earliest, eligible)
     bring_forward(mesh.agenda, port, _next_grant(output))
 
@@ -256,12 +302,28 @@ def _release(mesh: RouterMesh, deliveries: Records, queue: Queue, now: int) -> N
         queue.released = now
         _wake(mesh, queue.feeder, now + 1)
     else:
-        sender: Endpoint = mesh.endpoints[queue.feeder]
-        if sender.unsent < sender.end:
-            _send_next(mesh, deliveries, sender, now + 1)
+        _fill_port(mesh, deliveries, mesh.endpoints[queue.feeder], now + 1)
 
 
 # The endpoints. With separate units, the times of sending and receiving follow by arithmetic, and need no events.
+
+
+@inlined
+def _next_queue(mesh: RouterMesh, sender: Endpoint) -> int:
+    return u32(sender.port + sender.channel * mesh.first_second_channel)
+
+
+@inlined
+def _inject(mesh: RouterMesh, deliveries: Records, sender: Endpoint, packet: int) -> None:
+    _enqueue(mesh, deliveries, mesh.queues[_next_queue(mesh, sender)], packet)
+    if mesh.first_second_channel:
+        sender.channel ^= 1
+
+
+@inlined
+def _fill_port(mesh: RouterMesh, deliveries: Records, sender: Endpoint, slot_free: int) -> None:
+    while sender.unsent < sender.end and mesh.queues[_next_queue(mesh, sender)].count < mesh.capacity:
+        _send_next(mesh, deliveries, sender, slot_free)
 
 
 @inlined
@@ -274,7 +336,7 @@ def _send_next(mesh: RouterMesh, deliveries: Records, sender: Endpoint, slot_fre
     sender.stalls += wait > 0
     sender.unsent = delivery.end
     delivery.time += sender.stalled + mesh.inject_cycles
-    _enqueue(mesh, deliveries, mesh.queues[sender.port], packet)
+    _inject(mesh, deliveries, sender, packet)
 
 
 @inlined
@@ -308,8 +370,8 @@ def _wake(mesh: RouterMesh, endpoint: int, cycle: int) -> None:
 @inlined
 def _run_shared_unit(mesh: RouterMesh, deliveries: Records, unit: Endpoint, now: int) -> int:
     """Let a shared unit send if it can, and else serve an arrival. Return the cycle of its next event."""
-    queue: Queue = mesh.queues[unit.port]
     while unit.free <= now:
+        queue: Queue = mesh.queues[_next_queue(mesh, unit)]
         has_unsent = unit.unsent < unit.end
         slot_just_freed = queue.released == now
         if has_unsent and queue.count + slot_just_freed < mesh.capacity:
@@ -332,7 +394,7 @@ def _send_shared(mesh: RouterMesh, deliveries: Records, unit: Endpoint, now: int
     walks_until = deliveries[unit.unsent].time if unit.unsent < unit.end else unit.busy
     unit.free = unit.next_made = walks_until + unit.stalled
     deliveries[packet].time = now + mesh.inject_cycles
-    _enqueue(mesh, deliveries, mesh.queues[unit.port], packet)
+    _inject(mesh, deliveries, unit, packet)
 
 
 @inlined
