@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import neurosim
+from neurosim.data.selection import draw_fairly
 from neurosim.deploy.deployment import deploy
 from neurosim.errors import DoesNotFitError, InputError
 from neurosim.hardware.technology import Technology
@@ -82,6 +83,28 @@ def test_a_fan_in_that_no_core_holds_is_split_over_crossbars():
     rng = np.random.default_rng(0)
     network = chain(700, w=linear(rng.normal(0.002, 0.02, (5, 700))), n=neurons()).load()
     assert are_digital_spikes(network, rng.integers(2, size=(2, 6, 700)), {"core.synapse_memory": "16 KiB"})
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights"),
+    [((2, 6, 6), (3, 2, 7, 7)), ((1, 1, 60), (3, 1, 1, 41)), ((1, 70, 70), (3, 1, 70, 70))],
+    ids=["49 entries", "one long row", "4,900 rows of one channel"],
+)
+def test_a_kernel_with_more_entries_than_a_core_has_arrays_stays_in_crossbars(shape, weights):
+    rng = np.random.default_rng(0)
+    padding = 3 if weights[2] == 7 else 0
+    network = chain(shape, c=conv(rng.normal(0.02, 0.1, weights), padding=padding), n=neurons()).load()
+    assert are_digital_spikes(network, rng.random((2, 4, *shape)) < 0.3, {})
+    pieces = [projection for projection, _, _ in deploy(network, crossbar(), real_input=False).deployed.analog]
+    assert sum(piece.connectivity.weights.size for piece in pieces) == np.prod(weights)
+    assert len({piece.analog.errors.seed for piece in pieces}) == len(pieces) > 1
+
+
+def test_weights_that_real_values_reach_take_no_arrays():
+    network = chain((3, 8, 8), c=conv(np.full((4, 3, 7, 7), 0.01), padding=3), n=neurons()).load()
+    data = neurosim.load_data(np.full((1, 3, 8, 8), 0.5), encoding="direct", steps=2)
+    result = neurosim.run(network, data, "crossbar", mapping=on_one_core(network))
+    assert result.cores[0].usage["synapse_bits"] == 4 * 3 * 7 * 7 * 8
 
 
 def residual(rng):
@@ -208,6 +231,20 @@ def test_noise_is_one_more_cause_of_loss_with_its_spread():
     assert spread.low < spread.high < runs[0].stages["state"].accuracy
     assert runs[0].loss["analog"] == pytest.approx(runs[0].stages["state"].accuracy - accuracies[0])
     assert "3 draws of the cells' noise" in neurosim.summary(runs[0])
+
+
+def test_further_draws_are_compared_with_the_first_on_a_share_of_many_samples():
+    network = summing(np.random.default_rng(0).normal(size=(10, 40)))
+    spikes = np.random.default_rng(1).integers(2, size=(1200, 1, 40))
+    labels = neurosim.outputs(network, spikes).argmax(axis=1)
+    chips = [crossbar(crossbar__noise=0.1, crossbar__seed=seed) for seed in range(3)]
+    is_right = np.array([neurosim.outputs(network, spikes, chip).argmax(axis=1) == labels for chip in chips])
+    on_share = is_right[:, draw_fairly(500, 1200, labels)].mean(axis=1)
+    expected = is_right[0].mean() + on_share - on_share[0]
+    result = neurosim.run(network, neurosim.load_data(spikes, labels=labels), chips[0])
+    assert (result.noise_spread.low, result.noise_spread.high) == pytest.approx((expected.min(), expected.max()))
+    assert expected == pytest.approx(is_right.mean(axis=1), abs=0.04)
+    assert "compared on 500 samples" in neurosim.summary(result)
 
 
 def test_the_mapper_spreads_a_convolution_by_its_pixels():

@@ -44,16 +44,17 @@ def with_partial_sums(deployed: DeployedNetwork, chip: Chip) -> DeployedNetwork:
     return deployed
 
 
-def _load(inputs: list[Connectivity], core: CoreModel, layer: str) -> float:
+def _load(inputs: list[Projection], core: CoreModel) -> float:
     """Return the share of its core's tightest limit that the most demanding neuron needs for these inputs."""
-    memory = replace(core.memory, weight_bits=core.chip.bits.weight_of(layer))
+    memory = core.memory
+    wires = [projection.connectivity for projection in inputs]
     stored = inputs
     if memory.shares_kernels:
         # The addends of a sum point to one copy of their weights.
-        stored = [own for i, own in enumerate(inputs) if not any(have_equal_weights(own, c) for c in inputs[:i])]
-    bits = np.max(sum(map(memory.bits_alone, stored))) / core.limit("synapse_bits")
-    axons = np.max(sum(map(memory.axons_alone, inputs))) / core.limit("input_axons")
-    fan_in = np.max(sum(map(memory.fan_in, inputs))) / (core.chip.core.max_fan_in or math.inf)
+        stored = [p for i, p in enumerate(inputs) if not any(have_equal_weights(p.connectivity, c) for c in wires[:i])]
+    bits = np.max(sum(core.memory_of(p).bits_alone(p.connectivity) for p in stored)) / core.limit("synapse_bits")
+    axons = np.max(sum(map(memory.axons_alone, wires))) / core.limit("input_axons")
+    fan_in = np.max(sum(map(memory.fan_in, wires))) / (core.chip.core.max_fan_in or math.inf)
     return float(max(bits, axons, fan_in))
 
 
@@ -61,19 +62,19 @@ def _split_fan_in(deployed: DeployedNetwork, core: CoreModel, layer: Population)
     """Add one level of partial sums before the layer. Return None if it needs none, or if they cannot help."""
     incoming = [p for p in deployed.on_chip if p.target == layer.name]
     # A plastic synapse must sit beside the neuron whose spikes change it.
-    if any(p.rule for p in incoming) or _load([p.connectivity for p in incoming], core, layer.name) <= 1:
+    if any(p.rule for p in incoming) or _load(incoming, core) <= 1:
         return None
     downstream = {layer.name, *nx.descendants(deployed.network.wiring, layer.name)}
     moved = incoming
-    if _load([p.connectivity for p in incoming if p.source in downstream], core, layer.name) <= _MOST_LOAD_OF_LOOPS:
+    if _load([p for p in incoming if p.source in downstream], core) <= _MOST_LOAD_OF_LOOPS:
         moved = [p for p in incoming if p.source not in downstream]
     groups: list[list[Projection]] = []
     for projection in sorted(moved, key=lambda projection: projection.port):
-        for piece in _pieces(projection.connectivity, core, layer.name):
+        for piece in _pieces(projection, core):
             shares_port = groups and groups[-1][0].port == projection.port
-            if not shares_port or _load([piece, *(p.connectivity for p in groups[-1])], core, layer.name) > 1:
+            if not shares_port or _load([piece, *groups[-1]], core) > 1:
                 groups.append([])
-            groups[-1].append(replace(projection, connectivity=piece))
+            groups[-1].append(piece)
     if all(len(group) == 1 and group[0].connectivity.fan_in().max() == 1 for group in groups):
         return None
     n_earlier = sum(name.startswith(f"{layer.name}.part") for name in deployed.network.index)
@@ -87,21 +88,35 @@ def _split_fan_in(deployed: DeployedNetwork, core: CoreModel, layer: Population)
     return with_added_layers(deployed, parts, added, removed=moved, note=note)
 
 
-def _pieces(connectivity: Connectivity, core: CoreModel, layer: str) -> Iterator[Connectivity]:
-    """Cut by source into near-equal pieces that each fit a core, or cannot be cut further."""
-    load = _load([connectivity], core, layer)
-    if load <= 1 or connectivity.fan_in().max() == 1:
-        yield connectivity
-    elif isinstance(connectivity, Kernel) and connectivity.groups == 1 and len(connectivity.weights) > 1:
-        for start, stop in _ranges(np.arange(len(connectivity.weights)), load):
-            yield from _pieces(connectivity.of_channels(start, stop), core, layer)
-    elif core.memory.storage_form(connectivity) != Storage.SPARSE:
-        yield from _pieces(connectivity.to_sparse(), core, layer)
-    else:
-        matrix = connectivity.to_sparse().matrix
-        sources = np.arange(matrix.shape[0])
-        for start, stop in _ranges(np.flatnonzero(np.diff(matrix.indptr)), load):
-            yield from _pieces(Sparse.of(matrix * ((sources >= start) & (sources < stop))[:, None]), core, layer)
+def _pieces(projection: Projection, core: CoreModel) -> Iterator[Projection]:
+    """Cut into near-equal pieces that each fit a core, or cannot be cut further."""
+    load = _load([projection], core)
+    if load <= 1 or projection.connectivity.fan_in().max() == 1:
+        yield projection
+        return
+    for piece in _cut(projection, core, load):
+        if piece.n_synapses:
+            yield from _pieces(replace(projection, connectivity=piece), core)
+
+
+def _cut(projection: Projection, core: CoreModel, load: float) -> list[Connectivity]:
+    whole = projection.connectivity
+    if isinstance(whole, Kernel) and whole.groups == 1:
+        n_channels, height, width, _ = whole.weights.shape
+        # In crossbars, each entry of a kernel takes an array, however few its channels.
+        is_cut_by_entry = projection.analog and whole.n_entries > 1
+        if is_cut_by_entry and _load([replace(projection, connectivity=whole.of_channels(0, 1))], core) > 1:
+            if height > 1:
+                return [whole.of_entries(range(*rows), range(width)) for rows in _ranges(np.arange(height), load)]
+            return [whole.of_entries(range(1), range(*columns)) for columns in _ranges(np.arange(width), load)]
+        if n_channels > 1:
+            return [whole.of_channels(*channels) for channels in _ranges(np.arange(n_channels), load)]
+    if core.memory.storage_form(whole) != Storage.SPARSE:
+        return [whole.to_sparse()]
+    matrix = whole.to_sparse().matrix
+    sources = np.arange(matrix.shape[0])
+    ranges = _ranges(np.flatnonzero(np.diff(matrix.indptr)), load)
+    return [Sparse.of(matrix * ((sources >= start) & (sources < stop))[:, None]) for start, stop in ranges]
 
 
 def _ranges(sources: Ints, load: float) -> list[tuple[int, int]]:

@@ -20,16 +20,12 @@ WeightLevels = Mapping[tuple[str, int], Doubles]
 _LAYERS_NAMED = 3
 
 
-def in_crossbars(deployed: DeployedNetwork, chip: Chip, levels: WeightLevels | None, draw: int = 0) -> DeployedNetwork:
-    """Mark the projections that the chip's crossbars compute. With their `levels`, they get its noise and its ADCs."""
+def in_crossbars(deployed: DeployedNetwork, chip: Chip, levels: WeightLevels | None) -> DeployedNetwork:
+    """Mark the projections that the chip's crossbars compute. With their `levels`, they get its cells and its ADCs."""
     crossbar = chip.crossbar
     rows = crossbar.active_rows or crossbar.rows
-    projections = _analog_projections(deployed, chip)
-    # The addends of a sum drive the same cells, and so meet the same noise.
-    copy_of = CoreModel.of(chip).copies(projections)
-    numbers = {projection: number for number, projection in enumerate(projections)}
     marked = {}
-    for projection in projections:
+    for projection in _analog_projections(deployed, chip):
         errors = None
         if levels is not None:
             weight_bits = chip.bits.weight_of(projection.target)
@@ -38,12 +34,28 @@ def in_crossbars(deployed: DeployedNetwork, chip: Chip, levels: WeightLevels | N
                 cell_bits=crossbar.slice_bits(weight_bits),
                 n_slices=crossbar.n_slices(weight_bits),
                 noise=crossbar.noise,
-                seed=(crossbar.seed + draw, numbers[copy_of[projection]]),
                 adc_step=crossbar.adc_step,
                 adc_top=crossbar.adc_top,
             )
         marked[projection] = replace(projection, analog=AnalogRead(rows, crossbar.rows // rows, errors))
     return replace(deployed, network=deployed.network.replacing(marked)) if marked else deployed
+
+
+def with_noise_drawn(deployed: DeployedNetwork, chip: Chip, draw: int) -> DeployedNetwork:
+    """Give each set of arrays a noise of its own. This comes after any rewrite that cuts weights into pieces."""
+    core = CoreModel.of(chip)
+    marked = {projection: projection.analog for projection in deployed.on_chip if projection.analog}
+    # The addends of a sum drive the same cells, and so meet the same noise.
+    copy_of = core.copies(list(marked))
+    numbers = {projection: number for number, projection in enumerate(marked)}
+    drawn = {}
+    for projection, analog in marked.items():
+        if not core.memory.is_in_crossbars(projection.connectivity):  # It has become a list.
+            drawn[projection] = replace(projection, analog=None)
+        elif analog.errors:
+            errors = replace(analog.errors, seed=(chip.crossbar.seed + draw, numbers[copy_of[projection]]))
+            drawn[projection] = replace(projection, analog=replace(analog, errors=errors))
+    return replace(deployed, network=deployed.network.replacing(drawn)) if drawn else deployed
 
 
 def _level(projection: Projection, level_of_layer: Doubles, weight_bits: int) -> Doubles:

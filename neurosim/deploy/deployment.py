@@ -10,7 +10,7 @@ from functools import partial
 from typing import Literal
 
 from neurosim.deploy.added_neurons import with_axon_for_each_sign, with_partial_sums, with_stronger_signs
-from neurosim.deploy.crossbars import WeightLevels, in_crossbars, notes_on_crossbars
+from neurosim.deploy.crossbars import WeightLevels, in_crossbars, notes_on_crossbars, with_noise_drawn
 from neurosim.deploy.forms import CHEAPEST, NetworkForm, as_stored, in_equivalent_form, notes_on_form, notes_on_storage
 from neurosim.deploy.host import split_at_ports
 from neurosim.deploy.learning import notes_on_rules
@@ -87,23 +87,28 @@ def deploy(
     notes += notes_on_equations(final.network, chip, rounds_weights=numerics == "chip")
     as_trained = modelled if modelled.network is trained else DeployedNetwork.unscheduled(trained, real_input)
     stages = {"trained": as_trained, "neuron_model": modelled, "weights": rounded, "state": final}
-    analog = in_crossbars(final, chip, levels)
-    n_draws = 1
-    if analog is not final:
-        stages["analog"] = analog
-        n_draws = chip.crossbar.draws if levels and chip.crossbar.noise else 1
+    marked = in_crossbars(final, chip, levels)
+    with_added = with_partial_sums(with_axon_for_each_sign(marked, chip), chip)
+    deployed = with_noise_drawn(with_added, chip, draw=0)
+    other_draws: list[DeployedNetwork] = []
+    if marked is not final:
+        # Added neurons decide which rows share an ADC. Only in a loop, which they may stretch, are they a cause apart.
+        analog = marked if final.network.loops else with_added
+        stages["analog"] = deployed if analog is with_added else with_noise_drawn(analog, chip, draw=0)
+        if levels and chip.crossbar.noise:
+            other_draws = [with_noise_drawn(analog, chip, draw) for draw in range(1, chip.crossbar.draws)]
     return Deployment(
-        deployed=with_partial_sums(with_axon_for_each_sign(analog, chip), chip),
+        deployed=deployed,
         chip=chip,
         stages=stages,
         notes=(
             *notes_on_form(network, trained),
             *notes_on_storage(final, chip),
-            *notes_on_crossbars(analog, chip),
+            *notes_on_crossbars(deployed, chip),
             *notes,
         ),
         form=form,
-        other_draws=tuple(in_crossbars(final, chip, levels, draw) for draw in range(1, n_draws)),
+        other_draws=tuple(other_draws),
     )
 
 

@@ -26,6 +26,7 @@ from neurosim.cost.details import DetailRecorder
 from neurosim.cost.energy import PriceValues
 from neurosim.cost.streaming import without_filling
 from neurosim.cost.turns import TurnRun
+from neurosim.data.dataset import Inputs
 from neurosim.deploy.learning import notes_on_traces
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import Activity, DynamicsOutcome, run_dynamics
@@ -78,7 +79,8 @@ class Experiment(Fitting):
     def activity(self) -> Activity:
         """The spikes. They are not timed unless the network is mapped."""
         if self.config.chip is None or not self.config.must_fit:
-            return self._activity_of(self.deployed)
+            key = (self.inputs, self.deployed.key)
+            return self.cache.activities.get(key, lambda: self.executor.simulate(self.deployed, self.inputs)[0])
         return self.simulation.activity
 
     @stage
@@ -103,10 +105,6 @@ class Experiment(Fitting):
         dynamics = dynamics_for(self.deployed, inputs, keep_potentials=keep_potentials)
         observers = make_observers(dynamics)
         return run_dynamics(dynamics, inputs, [observers] * self.executor.threads), observers
-
-    def _activity_of(self, deployed: DeployedNetwork) -> Activity:
-        key = (self.inputs, deployed.key)
-        return self.cache.activities.get(key, lambda: self.executor.simulate(deployed, self.inputs)[0])
 
     @stage
     def _timed_samples(self) -> Ints:
@@ -161,12 +159,19 @@ class Experiment(Fitting):
     @stage
     def answers(self) -> Answers:
         """The accuracy on the chip, and what each step of the deployment has cost of it."""
-        return compare_stages(self.deployment, self.activity, self.inputs, self._activity_of, self._scores_of)
+        return compare_stages(self.deployment, self.activity, self.inputs, self._unpriced_activity, self._scores_of)
 
-    def _scores_of(self, activity: Activity) -> OutputScores:
+    def _unpriced_activity(self, deployed: DeployedNetwork, inputs: Inputs) -> Activity:
+        """The `inputs` are the experiment's own, or a fair draw from them."""
+        key = (self.inputs, inputs.samples, deployed.key)
+        return self.cache.activities.get(key, lambda: self.executor.simulate(deployed.without_pipeline(), inputs)[0])
+
+    def _scores_of(self, activity: Activity, inputs: Inputs) -> OutputScores:
         metric = self.config.metric
-        score = partial(score_outputs, activity, self.inputs, metric, self.executor.threads)
-        return self.cache.scores.get((self.inputs, activity.deployed.key, metric), score)
+        if metric is None and inputs.data.targets is None:
+            return OutputScores()
+        score = partial(score_outputs, activity, inputs, metric, self.executor.threads)
+        return self.cache.scores.get((self.inputs, inputs.samples, activity.deployed.key, metric), score)
 
     def notes(self, costs: Costs | None = None) -> list[str]:
         """Return what a user should know of the deployment, any `costs`, the chip and the files, the gravest first."""

@@ -93,8 +93,6 @@ class OutputScores(NamedTuple):
 def score_outputs(activity: Activity, inputs: Inputs, metric: UserMetric | None, threads: int) -> OutputScores:
     """Return a network's error against the targets, and the user's metric of the same outputs."""
     targets = Targets.of(activity.deployed.network, inputs)
-    if targets is None and metric is None:
-        return OutputScores()
     outputs = _each_step(activity, inputs, threads) if targets and targets.per_step else _read_out(activity, inputs)
     if targets is None:
         return OutputScores(metric=_user_score(metric, outputs, inputs.data.labels))

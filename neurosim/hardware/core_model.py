@@ -127,6 +127,8 @@ class CoreModel:
         width = self.chip.bits.weight_of(projection.target)
         if projection.rule and projection.rule.needs_reward:
             width += self.chip.learning.eligibility_bits or 0
+        if isinstance(self.memory, CrossbarMemory) and not projection.analog:
+            return self.memory.digital(width)
         return replace(self.memory, weight_bits=width)
 
     def weights_by_core(self, connectivity: Connectivity, cores: Ints, n_cores: int) -> Ints:

@@ -8,7 +8,7 @@ Throughout, `cores` gives the core of each target neuron, and `delay` is the pro
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -164,7 +164,7 @@ class PlainMemory(SynapseMemory):
 
 @dataclass(frozen=True, kw_only=True)
 class CrossbarMemory(PlainMemory):
-    """A memory in which a matrix or a kernel takes whole arrays. Lists and grouped kernels are packed without gaps."""
+    """A memory in which a matrix or a kernel takes whole arrays. Digital weights are packed without gaps."""
 
     crossbar: CrossbarSection
     array_bits: int
@@ -172,6 +172,11 @@ class CrossbarMemory(PlainMemory):
 
     def is_in_crossbars(self, connectivity: Connectivity) -> bool:
         return isinstance(connectivity, Kernel) and connectivity.groups == 1 and not connectivity.is_listed
+
+    def digital(self, weight_bits: int) -> PlainMemory:
+        """Return the memory as it holds weights that are read one by one."""
+        plain = PlainMemory(**{field.name: getattr(self, field.name) for field in fields(PlainMemory)})
+        return replace(plain, weight_bits=weight_bits)
 
     def bits_per_column(self, kernel: Kernel) -> float:
         """Return one target channel's part of the arrays, if they have no column to spare."""

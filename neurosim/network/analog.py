@@ -5,18 +5,20 @@ array for each entry of its kernel, and those arrays are *stacked*: their column
 of cells, one for each sign. If it has more bits than a cell, it is cut into *slices*, each with a column of its own.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from neurosim.common.arrays import Doubles, Floats, Ints
+from neurosim.common.arrays import Doubles, Floats, Ints, ceil_div
 from neurosim.network.connectivity import Kernel
 from neurosim.network.taps import Taps
 
 _BLOCK = 2**15
 """So many cells are programmed at a time, in arrays that stay in the processor's cache."""
+_N_QUANTILES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,12 @@ class AnalogErrors:
     n_slices: int
     noise: float
     """The deviation of a cell from its programmed conductance, as a share of the full one."""
-    seed: tuple[int, ...]
     adc_step: float
     """In levels."""
     adc_top: int
     """The largest code of either sign."""
+    seed: tuple[int, ...] = ()
+    """Of the noise. Projections with one seed drive the same cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,28 +76,44 @@ def _entry_of_source(taps: Taps) -> Ints:
     return entries
 
 
-def programmed_slices(kernel: Kernel, errors: AnalogErrors) -> Iterator[tuple[Kernel, Doubles]]:
-    """Yield each slice as its cells hold it, in levels, and the weight that one of its levels is for each target."""
-    levels = np.rint(kernel.weights / kernel.for_each_weight(errors.level)).astype(np.int32, order="C")
+def programmed_slices(kernel: Kernel, errors: AnalogErrors) -> list[Floats]:
+    """Return the `weights` as the cells of each slice hold them, in levels."""
+    levels = np.divide(kernel.weights, kernel.for_each_weight(errors.level.astype(np.float32)), order="C").ravel()
+    slices = np.empty((errors.n_slices, len(levels)), np.float32)
     generator = np.random.default_rng(errors.seed)
-    for number in range(errors.n_slices):
-        cells = np.zeros(levels.size, np.float32)
-        for sign in (1, -1):
-            for first in range(0, levels.size, _BLOCK):
-                block = slice(first, first + _BLOCK)
-                cells[block] += sign * _conductances(sign * levels.ravel()[block], number, errors, generator)
-        yield kernel.with_weights(cells.reshape(levels.shape)), errors.level * 2.0 ** (number * errors.cell_bits)
+    for first in range(0, len(levels), _BLOCK):
+        own = levels[first : first + _BLOCK]
+        magnitude = np.rint(np.abs(own)).astype(np.int32)
+        sign = np.copysign(np.float32(1), own)
+        for number, cells in enumerate(slices):
+            np.multiply(sign, _net_conductances(magnitude, number, errors, generator), out=cells[first:][:_BLOCK])
+    return [cells.reshape(kernel.weights.shape) for cells in slices]
 
 
-def _conductances(levels: Ints, slice_number: int, errors: AnalogErrors, generator: np.random.Generator) -> Floats:
-    """Return one slice of the cells that hold the positive `levels`."""
+def _net_conductances(magnitude: Ints, number: int, errors: AnalogErrors, generator: np.random.Generator) -> Floats:
+    """Return one slice of the cell that holds each weight, less the cell of the other sign, which is set to zero."""
     full = 2**errors.cell_bits - 1
-    magnitude = np.maximum(levels, 0) >> slice_number * errors.cell_bits
+    digit = magnitude >> number * errors.cell_bits
     # The lowest weight of two's complement is one level past the others, which the top slice takes on.
-    if slice_number < errors.n_slices - 1:
-        magnitude &= full
-    cells = magnitude.astype(np.float32)
-    if errors.noise:
-        cells += errors.noise * full * generator.standard_normal(len(cells), np.float32)
+    if number < errors.n_slices - 1:
+        digit &= full
+    cells = digit.astype(np.float32)
+    if not errors.noise:
+        return cells
+    noise = _standard_normal(generator, 2 * len(cells)).reshape(2, -1)
+    noise *= errors.noise * full
+    noise[0] += cells
     # No conductance is negative.
-    return np.maximum(cells, 0)
+    held, other = np.maximum(noise, np.float32(0), out=noise)
+    return np.asarray(held - other)
+
+
+def _standard_normal(generator: np.random.Generator, size: int) -> Floats:
+    """Pick quantiles at random, which is several times as fast as NumPy's method. They reach 4.3 deviations."""
+    picks = generator.bit_generator.random_raw(ceil_div(size, 4)).view(np.uint16)[:size]
+    return _normal_quantiles().take(picks, mode="wrap")
+
+
+@cache
+def _normal_quantiles() -> Floats:
+    return np.asarray(ndtri((np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES), np.float32)

@@ -172,6 +172,13 @@ class Kernel:
         part = replace(self, weights=self.weights[start:stop], unpooled_size=unpooled_size)
         return part.reading(self.neurons_read()[start:stop], self.shape[0])
 
+    def of_entries(self, rows: range, columns: range) -> Self:
+        """Return only the synapses through these rows and columns of `weights`."""
+        weights = self.weights[:, rows.start : rows.stop, columns.start : columns.stop]
+        unpooled_size = self.unpooled_size and self.unpooled_size * weights.size // self.weights.size
+        part = replace(self, weights=weights, unpooled_size=unpooled_size)
+        return replace(part, rows=self.rows.of_entries(rows), columns=self.columns.of_entries(columns))
+
     def neurons_read(self) -> Ints:
         """Return the source neuron at each position of the image, as [channel, row, column]."""
         neurons = np.arange(math.prod(self.source_shape))

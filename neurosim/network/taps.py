@@ -65,6 +65,11 @@ class Taps:
         np.add.at(uses, (self.source, self.entry), 1)
         return uses
 
+    def of_entries(self, entries: range) -> Self:
+        """Return only the taps through these entries, which are numbered anew."""
+        kept = (self.entry >= entries.start) & (self.entry < entries.stop)
+        return replace(self, source=self.source[kept], target=self.target[kept], entry=self.entry[kept] - entries.start)
+
     def without_repeats(self) -> "Taps":
         """Return the taps of only the first position in each pool window."""
         _, first_positions = np.unique(self.pool_windows(), return_index=True)

@@ -69,7 +69,8 @@ def _noise_facts(result: Result) -> Facts:
     if spread := result.noise_spread:
         shown = "{:.3g}" if spread.figure == "error" else "{:.1%}"
         extremes = f"{shown.format(spread.low)} to {shown.format(spread.high)}"
-        yield Fact("", f"{spread.figure} {extremes} over {spread.draws} draws of the cells' noise")
+        share = f", compared on {spread.samples:,} samples" if spread.samples < result.samples else ""
+        yield Fact("", f"{spread.figure} {extremes} over {spread.draws} draws of the cells' noise{share}")
 
 
 def _accuracy_facts(result: Result) -> Facts:

@@ -27,6 +27,8 @@ class NoiseSpread(ResultPart):
 
     figure: str
     draws: int
+    samples: int
+    """Those on which the draws were compared."""
     mean: float
     low: float
     high: float

@@ -56,6 +56,7 @@ class ConverterTableBuilder:
     def __init__(self, synapses: SynapseTableBuilder) -> None:
         self._synapses = synapses
         self._converters: dict[int, Records] = {}
+        self._slices: dict[tuple[Kernel, tuple[int, ...]], list[Kernel]] = {}  # By the seed of their noise.
         self._groups = ArrayBuilder(np.uint32)
         self._levels = ArrayBuilder(np.float32)
 
@@ -66,11 +67,15 @@ class ConverterTableBuilder:
         errors = projection.analog.errors
         groups = row_groups(kernel, projection.analog.active_rows)
         first_source = self._groups.append(by_slot(self._synapses.network, projection.source, groups))
-        for number, (cells, level) in enumerate(programmed_slices(kernel, errors)):
+        # The addends of a sum share their cells, and so their tables.
+        if (kernel, errors.seed) not in self._slices:
+            self._slices[kernel, errors.seed] = list(map(kernel.with_weights, programmed_slices(kernel, errors)))
+        level = by_slot(self._synapses.network, projection.target, errors.level)
+        for number, cells in enumerate(self._slices[kernel, errors.seed]):
             self._converters[self._synapses.projections.length] = Converter.from_columns(
                 n_groups=groups.max() + 1,
                 first_source=first_source,
-                first_target=self._levels.append(level[np.argsort(target_slots)]),
+                first_target=self._levels.append(level * 2.0 ** (number * errors.cell_bits)),
                 n_targets=len(target_slots),
                 n_columns=kernel.targets_per_group,
                 step=errors.adc_step,
