@@ -34,13 +34,15 @@ class Record(_Void):
 
     layout: ClassVar[np.dtype[np.void]]
     is_padded: ClassVar[bool]
+    own_fields: ClassVar[tuple[tuple[str, np.dtype[Any]], ...]] = ()  # A subclass of a subclass adds to them.
 
     def __init_subclass__(cls, padded: bool = False) -> None:
-        fields = []
+        fields = list(cls.own_fields)
         for name, annotation in inspect.get_annotations(cls).items():
             dtype = np.dtype(get_args(annotation)[1] if get_args(annotation) else annotation)
             fields.append((name, dtype))
             setattr(cls, name, _field_property(name, dtype))
+        cls.own_fields = tuple(fields)
         # The widest fields go first, which leaves no gaps.
         fields.sort(key=lambda field: -field[1].itemsize)
         size = np.dtype(fields, align=True).itemsize

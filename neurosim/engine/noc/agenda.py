@@ -22,7 +22,9 @@ _LINES = _WORD_BITS**2
 _USED_WORDS, _PAGE_START, _N_PUT_OFF = range(_WORD_BITS, _WORD_BITS + 3)
 
 
-class _Entry(Record):
+class Entry(Record):
+    """Something that has events. A subclass adds what they work on, which then shares its cache line."""
+
     due: int  # The cycle of its event, or `NEVER`.
     next: UInt32  # On its line.
     is_put_off: bool  # Whether it is listed so. Its event may since have been brought forward.
@@ -35,11 +37,12 @@ class Agenda(NamedTuple):
     marks: Ints  # A bit for each line that may have an event.
 
 
-def empty_agenda(n_entries: int) -> Agenda:
+def empty_agenda(entries: Records) -> Agenda:
+    entries["due"] = NEVER
     return Agenda(
-        entries=_Entry.from_columns(due=np.full(n_entries, NEVER)),
+        entries=entries,
         lines=np.full(_LINES, END_OF_LINE, np.uint32),
-        put_off=np.zeros(n_entries, np.uint32),
+        put_off=np.zeros(len(entries), np.uint32),
         marks=np.zeros(_N_PUT_OFF + 1, np.int64),
     )
 
@@ -50,7 +53,7 @@ def bring_forward(agenda: Agenda, index: int, cycle: int) -> None:
     due = agenda.entries[u32(index)].due
     if cycle < due:
         old_line = due - agenda.marks[_PAGE_START]
-        if old_line < _LINES and due < NEVER:
+        if old_line < _LINES:
             _strike_out(agenda, u32(index), u64(old_line))
         _write_in(agenda, u32(index), cycle)
 
@@ -78,14 +81,14 @@ def take_line(agenda: Agenda) -> tuple[int, int]:
 @inlined
 def tick_off(agenda: Agenda, index: int) -> int:
     """Remove the event of an entry on the line that was taken, and return the entry after it."""
-    entry: _Entry = agenda.entries[index]
+    entry: Entry = agenda.entries[index]
     entry.due = NEVER
     return u32(entry.next)
 
 
 @inlined
 def _write_in(agenda: Agenda, index: int, cycle: int) -> None:
-    entry: _Entry = agenda.entries[index]
+    entry: Entry = agenda.entries[index]
     entry.due = cycle
     line = u64(cycle - agenda.marks[_PAGE_START])
     if line < u64(_LINES):
@@ -117,14 +120,14 @@ def _strike_out(agenda: Agenda, index: int, line: int) -> None:
 def _turn_page(agenda: Agenda) -> None:
     """Start a page at the earliest of the events that were put off."""
     n_put_off = u64(agenda.marks[_N_PUT_OFF])
-    earliest = NEVER
+    earliest = NEVER - _LINES  # `NEVER` must not get a line.
     for place in range(n_put_off):
         earliest = min(earliest, agenda.entries[agenda.put_off[place]].due)
     agenda.marks[_PAGE_START] = earliest
     agenda.marks[_N_PUT_OFF] = 0
     for place in range(n_put_off):
         index = agenda.put_off[place]
-        entry: _Entry = agenda.entries[index]
+        entry: Entry = agenda.entries[index]
         entry.is_put_off = False
         if entry.due < NEVER:
             _write_in(agenda, index, entry.due)

@@ -13,7 +13,7 @@ from neurosim.common.arrays import Indices, Ints
 from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.jit import i64, inlined, kernel, u64
 from neurosim.engine.jit.vectors import list_above
-from neurosim.engine.noc.mesh import Endpoint, Output, RouterMesh, mark_tree, sum_link_loads, unit_load
+from neurosim.engine.noc.mesh import Endpoint, Output, Place, RouterMesh, mark_tree, sum_link_loads, unit_load
 from neurosim.engine.noc.packets import CoreTables
 from neurosim.hardware.topology import FIRST_LOCAL
 
@@ -142,7 +142,7 @@ def _load_neuron_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing
         n_packets = min(n_axons, 1) if mesh.has_multicast else n_axons
         sender.busy += n_events * (cores.spike_cycles[row] + n_packets * cores.send_cycles[endpoint])
         tally.row_events[row] += n_events
-        tally.line_packets[len(mesh.link_loads) + sender.y] += n_events * n_packets
+        tally.line_packets[len(mesh.link_loads) + mesh.places[endpoint].y] += n_events * n_packets
 
 
 @inlined
@@ -163,7 +163,7 @@ def _load_synapse_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firin
 def _most_link_cycles(tally: Tally, mesh: RouterMesh) -> int:
     """Return a limit on any link's cycles. An XY route keeps to its sender's row and its target's column."""
     for index in range(len(mesh.endpoints)):
-        tally.line_packets[mesh.endpoints[index].x] += tally.n_received[index]
+        tally.line_packets[mesh.places[index].x] += tally.n_received[index]
         tally.n_received[index] = 0
     n_packets = 0
     for line in range(len(tally.line_packets)):
@@ -181,13 +181,13 @@ def _load_links(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing: Indic
         end = first
         while end < len(firing) and tally.classes.endpoint[firing[u64(end)]] == index:
             end += 1
-        _mark_routes(cores, tally, mesh, mesh.endpoints[index], firing[first:end])
+        _mark_routes(cores, tally, mesh, mesh.places[index], firing[first:end])
         first = end
     sum_link_loads(mesh)
 
 
 @inlined
-def _mark_routes(cores: CoreTables, tally: Tally, mesh: RouterMesh, sender: Endpoint, firing: Indices) -> None:
+def _mark_routes(cores: CoreTables, tally: Tally, mesh: RouterMesh, sender: Place, firing: Indices) -> None:
     """Put the packets of one endpoint's `firing` classes on their links."""
     n_receivers = 0
     for own in firing:

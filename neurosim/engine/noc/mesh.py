@@ -16,7 +16,7 @@ from neurosim.common.arrays import Indices, Ints, Records
 from neurosim.engine.jit import i64, inlined, u64
 from neurosim.engine.jit.arrays import Record, UInt8, UInt32
 from neurosim.engine.jit.vectors import select
-from neurosim.engine.noc.agenda import Agenda, empty_agenda
+from neurosim.engine.noc.agenda import Agenda, Entry, empty_agenda
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.core_model import CoreModel
 from neurosim.hardware.topology import EAST, FIRST_LOCAL, NORTH, SOUTH, WEST, RoutedArea, Topology, route_offset
@@ -33,11 +33,16 @@ class Delivery(Record):
     work: int  # The cycles for which it keeps its target busy.
 
 
-class Endpoint(Record, padded=True):
+class Place(Record, padded=True):
+    """Where an endpoint lies. Every hop looks one up, so they are kept close together."""
+
     x: UInt32
     y: UInt32
     local: UInt32  # The number of its port on its router.
-    port: UInt32  # The index of that port in the whole mesh.
+
+
+class Endpoint(Record, padded=True):
+    port: UInt32  # The index of its port in the whole mesh.
     # Sending
     first: UInt32  # With the next, the deliveries that it sends in this step.
     end: UInt32
@@ -79,7 +84,7 @@ class Queue(Record, padded=True):
     second_ways: UInt8  # A bit for each of EAST ... SOUTH in which its packets leave on the second channel.
 
 
-class Output(Record, padded=True):
+class Output(Entry, padded=True):
     number: UInt8  # Among its router's outputs.
     is_local: bool  # With the next, as for its port's queue.
     router: UInt32
@@ -88,18 +93,25 @@ class Output(Record, padded=True):
     interval: int
     open: int  # The cycle from which it can grant.
     requests: int  # A bit for each port whose first channel wants it.
-    second_requests: int
     earliest: int  # The cycle in which the first of them is eligible.
     turn: UInt8  # The port that has priority.
-    served_first_channel: bool  # Whether its last grant went to a port's first channel.
-    other_channel: UInt8  # The number of the output with which it shares its link.
+
+
+class Channel(Record, padded=True):
+    """What an output of a torus has besides."""
+
+    second_requests: int  # A bit for each port whose second channel wants it.
+    served_first: bool  # Whether its last grant went to a port's first channel.
+    other: UInt32  # The output with which it shares its link.
     gives_way: bool  # Whether that one has priority.
 
 
 class RouterMesh(NamedTuple):
-    queues: Records  # With the next, one for each port: by x, then y, then number.
+    queues: Records  # With the next two, one for each port: by x, then y, then number.
     outputs: Records
+    channels: Records  # Only on a torus.
     endpoints: Records
+    places: Records  # Of the endpoints.
     link_loads: Ints  # [x, y, EAST ... SOUTH]: the packets that leave each tile.
     chip_of_tile: Ints  # [x, y, 2]
     agenda: Agenda  # Its entries are the outputs, and then the shared units.
@@ -129,8 +141,7 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
     queues = Queue.from_columns(x=port_x, y=port_y, number=port, is_second_channel=is_second, **ports)
     outputs = Output.from_columns(number=number, latency=cycles["eject"], interval=1, **ports)
     links = topology.links(area)
-    if topology.is_torus:
-        _join_channels(queues, outputs, n_first_ports, area)
+    channels = _joined_channels(queues, n_first_ports, area) if topology.is_torus else Channel.zeros(0)
     for first in range(0, shape[2], n_first_ports):
         channel = np.s_[..., first : first + FIRST_LOCAL]
         queues[channel]["feeder"] = links.upstream * shape[2] + number[channel]
@@ -138,15 +149,19 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
         outputs[channel]["latency"] = links.latency
         outputs[channel]["interval"] = links.interval
 
+    entries = Output.zeros(outputs.size + len(places))
+    entries[: outputs.size] = outputs.ravel()
     tiles = area.origin + np.argwhere(np.ones(shape[:2]))
     core = CoreModel.of(chip)
     return RouterMesh(
         queues=queues.ravel(),
-        outputs=outputs.ravel(),
-        endpoints=Endpoint.from_columns(x=x, y=y, local=local, port=port_index[x, y, local]),
+        outputs=entries[: outputs.size],
+        channels=channels.ravel(),
+        endpoints=Endpoint.from_columns(port=port_index[x, y, local]),
+        places=Place.from_columns(x=x, y=y, local=local),
         link_loads=np.zeros((*shape[:2], FIRST_LOCAL), np.int64),
         chip_of_tile=np.ascontiguousarray(topology.chips_of(tiles)).reshape(*shape[:2], 2),
-        agenda=empty_agenda(outputs.size + len(places)),
+        agenda=empty_agenda(entries),
         capacity=chip.noc.buffer_packets,
         inject_cycles=cycles["inject"],
         ring_x=int(area.rings[0]),
@@ -157,13 +172,10 @@ def build_mesh(places: Ints, chip: Chip) -> RouterMesh:
     )
 
 
-def _join_channels(queues: Records, outputs: Records, first_second_channel: int, area: RoutedArea) -> None:
-    """Pair the two channels of each link, and mark where packets take the second."""
-    second_channels = np.s_[..., first_second_channel : first_second_channel + FIRST_LOCAL]
-    first, second = outputs[..., :FIRST_LOCAL], outputs[second_channels]
-    first["other_channel"] = second["number"]
-    second["other_channel"] = first["number"]
-    queues["second_ways"][second_channels] = 1 << first["number"]
+def _joined_channels(queues: Records, first_second_channel: int, area: RoutedArea) -> Records:
+    """Return the `Channel`s in pairs, and mark in the queues where packets take the second."""
+    ways = np.arange(FIRST_LOCAL)
+    queues["second_ways"][..., first_second_channel + ways] = 1 << ways
     ring_x, ring_y = area.rings
     if ring_x:
         queues["second_ways"][-1] |= 1 << EAST
@@ -171,6 +183,8 @@ def _join_channels(queues: Records, outputs: Records, first_second_channel: int,
     if ring_y:
         queues["second_ways"][:, -1] |= 1 << NORTH
         queues["second_ways"][:, 0] |= 1 << SOUTH
+    own = np.arange(queues.size).reshape(queues.shape)
+    return Channel.from_columns(other=np.roll(own, first_second_channel, axis=-1))
 
 
 @inlined
@@ -183,8 +197,10 @@ def as_plain(mesh: RouterMesh) -> RouterMesh:
     """Return a mesh that `is_plain`, with constants that say so. Code for it is compiled without what others need."""
     return RouterMesh(
         queues=mesh.queues,
-        outputs=mesh.outputs,
+        outputs=mesh.agenda.entries,  # Which begin with them. Being one array, the two then need one address.
+        channels=mesh.channels,
         endpoints=mesh.endpoints,
+        places=mesh.places,
         link_loads=mesh.link_loads,
         chip_of_tile=mesh.chip_of_tile,
         agenda=mesh.agenda,
@@ -213,7 +229,7 @@ _route_offset = inlined(route_offset)
 
 
 @inlined
-def _offsets(mesh: RouterMesh, start: Queue | Endpoint, target: Endpoint, tie_break: int) -> tuple[int, int]:
+def _offsets(mesh: RouterMesh, start: Queue | Place, target: Place, tie_break: int) -> tuple[int, int]:
     """Return the signed links along x and along y from a router to a target."""
     if mesh.ring_x or mesh.ring_y:
         dx = _route_offset(i64(start.x), i64(target.x), mesh.ring_x, i64(tie_break) & 1)
@@ -225,7 +241,7 @@ def _offsets(mesh: RouterMesh, start: Queue | Endpoint, target: Endpoint, tie_br
 @inlined
 def output_towards(mesh: RouterMesh, here: Queue, delivery: Delivery) -> int:
     """Return the number of the output by which a delivery leaves the queue `here`."""
-    target: Endpoint = mesh.endpoints[delivery.target]
+    target: Place = mesh.places[delivery.target]
     dx, dy = _offsets(mesh, here, target, delivery.tie_break)
     along_x = EAST + (dx < 0)  # WEST follows EAST, and SOUTH follows NORTH.
     along_y = NORTH + (dy < 0)
@@ -237,7 +253,7 @@ def output_towards(mesh: RouterMesh, here: Queue, delivery: Delivery) -> int:
 
 @inlined
 def mark_tree(
-    mesh: RouterMesh, sender: Endpoint, targets: Indices, first: int, end: int, n_packets: int, tie_break: int
+    mesh: RouterMesh, sender: Place, targets: Indices, first: int, end: int, n_packets: int, tie_break: int
 ) -> tuple[int, int, int]:
     """Put packets on the tree of XY routes to `targets[first:end]`, which are sorted by their offsets.
 
@@ -248,7 +264,7 @@ def mark_tree(
     west = east = column = south = north = 0
     hops_x = hops_y = chip_hops = 0
     for index in range(u64(first), u64(end)):
-        target: Endpoint = mesh.endpoints[targets[index]]
+        target: Place = mesh.places[targets[index]]
         dx, dy = _offsets(mesh, sender, target, tie_break)
         if dx != column:
             column = dx

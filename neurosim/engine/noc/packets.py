@@ -15,7 +15,7 @@ from neurosim.deploy.fixed_layouts import readout_layers
 from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.dynamics.slots import neuron_slots
 from neurosim.engine.jit import i64, inlined, kernel, u64
-from neurosim.engine.noc.mesh import Delivery, Endpoint, RouterMesh, build_mesh, mark_tree, sum_link_loads
+from neurosim.engine.noc.mesh import Delivery, Endpoint, Place, RouterMesh, build_mesh, mark_tree, sum_link_loads
 from neurosim.hardware.topology import TIE_BREAKS, Topology
 from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.network.connectivity import CountMatrix
@@ -241,7 +241,7 @@ def count_hops(mapped: MappedNetwork, cores: CoreTables, n_events: Ints) -> tupl
 @kernel
 def _trace_routes(cores: CoreTables, mesh: RouterMesh, n_events: Ints, hops: Ints) -> None:
     for index in range(len(mesh.endpoints)):
-        sender: Endpoint = mesh.endpoints[index]
+        sender: Place = mesh.places[index]
         first = cores.walk_starts[index]
         walk_end = cores.walk_starts[index + 1]
         while first < walk_end:

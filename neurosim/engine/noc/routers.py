@@ -25,8 +25,17 @@ from neurosim.common.arrays import Records
 from neurosim.engine.jit import i64, inlined, kernel, trailing_zeros, u32
 from neurosim.engine.jit.vectors import select
 from neurosim.engine.noc.agenda import END_OF_LINE, NEVER, bring_forward, take_line, tick_off
-from neurosim.engine.noc.mesh import Delivery, Endpoint, Output, Queue, RouterMesh, as_plain, is_plain, output_towards
-from neurosim.hardware.topology import FIRST_LOCAL
+from neurosim.engine.noc.mesh import (
+    Channel,
+    Delivery,
+    Endpoint,
+    Output,
+    Queue,
+    RouterMesh,
+    as_plain,
+    is_plain,
+    output_towards,
+)
 
 
 @kernel
@@ -56,8 +65,8 @@ def _run_events(mesh: RouterMesh, deliveries: Records) -> int:
             following = tick_off(mesh.agenda, entry)
             if not mesh.has_shared_unit or entry < len(mesh.outputs):
                 output: Output = mesh.outputs[entry]
-                if not mesh.first_second_channel or output.is_local or _has_link(mesh, output, now):
-                    _grant(mesh, deliveries, output, now)
+                if not mesh.first_second_channel or output.is_local or _has_link(mesh, entry, now):
+                    _grant(mesh, deliveries, entry, now)
                     n_delivered += output.is_local
                 next_event = _next_grant(output)
             else:
@@ -74,10 +83,13 @@ def _start_step(mesh: RouterMesh, deliveries: Records) -> None:
         queue.count = 0
         queue.released = -1
         output: Output = mesh.outputs[index]
-        output.turn = output.open = output.requests = output.second_requests = 0
+        output.turn = output.open = output.requests = 0
         output.earliest = NEVER
-        output.served_first_channel = False
-        output.gives_way = output.number >= FIRST_LOCAL
+    for index in range(len(mesh.channels)):
+        channel: Channel = mesh.channels[index]
+        channel.second_requests = 0
+        channel.served_first = False
+        channel.gives_way = channel.other < index
     for index in range(len(mesh.endpoints)):
         endpoint: Endpoint = mesh.endpoints[index]
         endpoint.stalls = endpoint.stalled = endpoint.channel = 0
@@ -103,26 +115,31 @@ def _next_grant(output: Output) -> int:
 
 
 @inlined
-def _has_link(mesh: RouterMesh, channel: Output, now: int) -> bool:
+def _has_link(mesh: RouterMesh, port: int, now: int) -> bool:
     """Return whether one of a link's two channels grants now."""
-    other: Output = mesh.outputs[u32(channel.router + channel.other_channel)]
-    return _next_grant(channel) <= now and not (channel.gives_way and _next_grant(other) <= now)
+    channel: Channel = mesh.channels[port]
+    is_others_turn = channel.gives_way and _next_grant(mesh.outputs[channel.other]) <= now
+    return _next_grant(mesh.outputs[port]) <= now and not is_others_turn
 
 
 @inlined
-def _hold_link(mesh: RouterMesh, channel: Output) -> None:
+def _hold_link(mesh: RouterMesh, port: int) -> None:
     """Keep a link's other channel back for as long as this one, which has just granted."""
-    other: Output = mesh.outputs[u32(channel.router + channel.other_channel)]
-    other.open = max(other.open, channel.open + select(other.open >= NEVER, NEVER, 0))
-    other.gives_way = False
+    channel: Channel = mesh.channels[port]
+    other: Output = mesh.outputs[channel.other]
+    other.open = max(other.open, mesh.outputs[port].open + select(other.open >= NEVER, NEVER, 0))
+    mesh.channels[channel.other].gives_way = False
     channel.gives_way = True
 
 
 @inlined
-def _grant(mesh: RouterMesh, deliveries: Records, output: Output, now: int) -> None:
+def _grant(mesh: RouterMesh, deliveries: Records, port: int, now: int) -> None:
     """Move one packet, or one branch of it, through an output."""
+    output: Output = mesh.outputs[port]
     winner, crossing = (
-        _allocate(mesh, output, now) if mesh.first_second_channel else (_arbitrate(mesh, output, now), now)
+        _allocate(mesh, output, mesh.channels[port], now)
+        if mesh.first_second_channel
+        else (_arbitrate(mesh, output, now), now)
     )
     queue: Queue = mesh.queues[winner]
     packet = _split_off_branch(mesh, deliveries, queue, output.number)
@@ -132,7 +149,7 @@ def _grant(mesh: RouterMesh, deliveries: Records, output: Output, now: int) -> N
         _receive(mesh, deliveries, output, packet)
     else:
         if mesh.first_second_channel:
-            _hold_link(mesh, output)
+            _hold_link(mesh, port)
         downstream: Queue = mesh.queues[output.downstream]
         _enqueue(mesh, deliveries, downstream, packet)
         _shut_if(mesh, output, downstream.count == mesh.capacity)
@@ -160,21 +177,21 @@ def _arbitrate(mesh: RouterMesh, output: Output, now: int) -> int:
 
 
 @inlined
-def _allocate(mesh: RouterMesh, output: Output, now: int) -> tuple[int, int]:
+def _allocate(mesh: RouterMesh, output: Output, channel: Channel, now: int) -> tuple[int, int]:
     """Arbitrate among ports with two channels. Return the winner, and the cycle in which it crosses the switch."""
     first, next_first = _waiting(mesh, output.router, output.requests, now)
-    second, next_second = _waiting(mesh, output.router + mesh.first_second_channel, output.second_requests, now)
+    second, next_second = _waiting(mesh, output.router + mesh.first_second_channel, channel.second_requests, now)
     has_losers = _has_several_bits(first | second) or first & second != 0
     output.earliest = select(has_losers, now, min(next_first, next_second))
     switch_winner = trailing_zeros(_from_turn_on(output, first | second))
     # Among the queues, a port's second channel has its turn right after its first.
-    stays_at_port = output.served_first_channel and second >> (output.turn - 1) & 1 != 0
+    stays_at_port = channel.served_first and second >> (output.turn - 1) & 1 != 0
     port = select(stays_at_port, output.turn - 1, switch_winner)
     is_first = not stays_at_port and first >> port & 1 != 0
     output.requests ^= is_first << port
-    output.second_requests ^= (not is_first) << port
+    channel.second_requests ^= (not is_first) << port
     output.turn = port + 1
-    output.served_first_channel = is_first
+    channel.served_first = is_first
     return u32(output.router + port + select(is_first, 0, mesh.first_second_channel)), now + (port != switch_winner)
 
 
@@ -280,7 +297,7 @@ def _request(mesh: RouterMesh, queue: Queue, output_number: int, eligible: int) 
     port = u32(queue.router + output_number)
     output: Output = mesh.outputs[port]
     if mesh.first_second_channel and queue.is_second_channel:
-        output.second_requests |= 1 << i64(queue.number)
+        mesh.channels[port].second_requests |= 1 << i64(queue.number)
     else:
         output.requests |= 1 << i64(queue.number)
     output.earliest = min(output.earliest, eligible)
