@@ -8,7 +8,9 @@ With `resnet`, it runs SEW-ResNet18 at 224 x 224 instead, which needs what bench
 import sys
 import time
 
+import numpy as np
 from common import CASES, print_machine, verdict
+from simulating import STEPS, USUAL_RATE, dense
 
 import neurosim
 
@@ -19,10 +21,17 @@ CHIPS = {
 }
 
 
-def reference_cases():
+def usual_cases():
     for name, framework, options in (("mnist_mlp", "snntorch", {}), ("nmnist_cnn", "sinabs", {"v_min": -1})):
         network = neurosim.load_network(CASES / name / "model.nir", framework, **options)
         yield name, network, neurosim.load_data(CASES / name / "case.npz")
+        if name == "mnist_mlp":
+            case = np.load(CASES / name / "case.npz")
+            inputs, labels = np.tile(case["input"], (10, 1, 1)), np.tile(case["labels"], 10)
+            yield f"{name}, on ten times the samples", network, neurosim.load_data(inputs, labels=labels)
+    network = dense(10, USUAL_RATE)
+    spikes = np.random.default_rng(0).random((20, STEPS, *network.input_shape)) < USUAL_RATE
+    yield "An MLP of 20 million synapses", network, neurosim.load_data(spikes)
 
 
 def resnet():
@@ -46,7 +55,7 @@ def cpu_seconds(label, network, data, chip):
 
 if __name__ == "__main__":
     print_machine()
-    for name, network, data in resnet() if "resnet" in sys.argv else reference_cases():
+    for name, network, data in resnet() if "resnet" in sys.argv else usual_cases():
         print(name)
         generic_s = cpu_seconds("generic", network, data, neurosim.load_hardware("generic"))
         for label, chip in CHIPS.items():

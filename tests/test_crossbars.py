@@ -257,6 +257,13 @@ def test_the_mapper_spreads_a_convolution_by_its_pixels():
     assert np.bincount(cores[0]).max() <= 20
 
 
+def test_the_mapper_keeps_the_columns_of_an_array_together():
+    """Three arrays hold the 300 rows of 64 neurons, and a core has four."""
+    network = chain(300, w=linear(np.full((640, 300), 0.01)), n=neurons()).load()
+    mapping = neurosim.map_network(network, crossbar(core__synapse_memory="32 KiB"), effort="low")
+    assert np.bincount(mapping.layers["n"]).tolist() == [64] * 10
+
+
 def test_a_layer_takes_whole_arrays():
     """130 rows take two arrays, for every 64 neurons of two slices."""
     network = chain(130, w=linear(np.full((65, 130), 0.01)), n=neurons()).load()

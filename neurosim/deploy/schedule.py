@@ -49,10 +49,6 @@ class DeployedNetwork:
             raise InputError("a loop reads a later step than its own. Use a convolution that only looks back.")
         return cls(network, real_input, depths)
 
-    def without_pipeline(self) -> "DeployedNetwork":
-        """Return what gives the same spikes in the fewest steps. A rule, though, sees when each spike arrives."""
-        return self if self.network.learns else self.unscheduled(self.network, self.real_input)
-
     @cached_property
     def key(self) -> "ContentKey":
         """A dictionary key that is equal for deployed networks with equal contents."""

@@ -13,6 +13,7 @@ from neurosim.data.dataset import Inputs
 from neurosim.deploy.deployment import Deployment
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import Activity, Progress, simulate, thread_count
+from neurosim.engine.dynamics.windows import Dynamics
 from neurosim.engine.jit import compile_seconds
 from neurosim.engine.noc.simulator import NocModel
 from neurosim.engine.noc.timing import Timing
@@ -59,6 +60,8 @@ class Executor:
         scope = scope or TimingScope(tolerance=0)
         # A cluster would share out the samples, which must run in order where the network learns.
         cluster = None if deployed.network.learns else self.cluster
+        # While this lives, the forecast, the pass and any rounds of timing share one program.
+        _compiled = None if cluster or deployed.network.learns else Dynamics(deployed, inputs)
         tolerances = scope.tolerances(nocs, inputs)
         estimated = [design for design, tolerance in enumerate(tolerances) if tolerance]
         held = room_for_frames(deployed, inputs) if estimated and not cluster else None

@@ -163,8 +163,10 @@ class Experiment(Fitting):
 
     def _unpriced_activity(self, deployed: DeployedNetwork, inputs: Inputs) -> Activity:
         """The `inputs` are the experiment's own, or a fair draw from them."""
+        # Without the chip's pipeline, the same spikes take fewer frames.
+        unscheduled = DeployedNetwork.unscheduled(deployed.network, deployed.real_input)
         key = (self.inputs, inputs.samples, deployed.key)
-        return self.cache.activities.get(key, lambda: self.executor.simulate(deployed.without_pipeline(), inputs)[0])
+        return self.cache.activities.get(key, lambda: self.executor.simulate(unscheduled, inputs)[0])
 
     def _scores_of(self, activity: Activity, inputs: Inputs) -> OutputScores:
         metric = self.config.metric

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosim.common.arrays import Floats, Indices, Ints, Records
+from neurosim.engine.dynamics.cells import programmed_slices
 from neurosim.engine.dynamics.delivery import DeliveryBuffers, deliver
 from neurosim.engine.dynamics.slots import by_slot
 from neurosim.engine.dynamics.synapses import TOUCH, UNTOUCHED, VECTOR, SynapseTableBuilder, SynapseTables, is_touched
 from neurosim.engine.jit import i64, inlined, u64
 from neurosim.engine.jit.arrays import ArrayBuilder, Float32, Record
-from neurosim.network.analog import programmed_slices, row_groups
+from neurosim.network.analog import row_groups
 from neurosim.network.connectivity import Kernel
 from neurosim.network.model import Projection
 
@@ -69,7 +70,7 @@ class ConverterTableBuilder:
         first_source = self._groups.append(by_slot(self._synapses.network, projection.source, groups))
         # The addends of a sum share their cells, and so their tables.
         if (kernel, errors.seed) not in self._slices:
-            self._slices[kernel, errors.seed] = list(map(kernel.with_weights, programmed_slices(kernel, errors)))
+            self._slices[kernel, errors.seed] = programmed_slices(kernel, errors)
         level = by_slot(self._synapses.network, projection.target, errors.level)
         for number, cells in enumerate(self._slices[kernel, errors.seed]):
             self._converters[self._synapses.projections.length] = Converter.from_columns(

@@ -287,7 +287,7 @@ def _weights_in_run_order(kernel: Kernel, column_entries: list[int], target_slot
 
 
 def _in_tiles(weights: Floats, n_tiles: int, is_by_tap: bool, is_listed: bool) -> Floats:
-    """Return a copy as [tile, source channel, row entry, column entry, target channel within the tile].
+    """Return them as [tile, source channel, row entry, column entry, target channel within the tile].
 
     Tap by tap, the entries come before the source channel, so that the weights of one tap lie together.
     """
@@ -295,7 +295,10 @@ def _in_tiles(weights: Floats, n_tiles: int, is_by_tap: bool, is_listed: bool) -
         (3, 1, 2, 0, 4) if is_by_tap else (3, 0, 1, 2, 4)
     )
     # A weight of +0.0 touches its target. Where zeros are no synapses, they become -0.0, which does not.
-    return np.where(tiles == 0, UNTOUCHED, tiles) if is_listed else np.add(tiles, TOUCH, order="C")
+    if is_listed:
+        return np.where(tiles == 0, UNTOUCHED, tiles)
+    is_ready = tiles.flags.c_contiguous and tiles.view(np.int32).min() != UNTOUCHED_BITS  # No int32 is lower.
+    return tiles if is_ready else np.add(tiles, TOUCH, order="C")
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from neurosim.data.encodings import MAX_SPIKES_PER_STEP, EventBatch, Frames
 from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.dynamics.neurons import ActivityWords
 from neurosim.engine.dynamics.populations import NONE_DIVERGED, BatchState, new_batch_state, run_frames
-from neurosim.engine.dynamics.program import ProgramBuilder
+from neurosim.engine.dynamics.program import Program, ProgramBuilder
 from neurosim.engine.jit import kernel, u64
 from neurosim.engine.jit.vectors import list_above
 from neurosim.errors import InputError
@@ -23,6 +24,9 @@ _MAX_WINDOW_FRAMES = 4096  # With `MAX_SPIKES_PER_STEP`, this keeps a slot's sum
 _WINDOWS_PER_THREAD = 16  # Enough for the threads to end together.
 _MAX_WINDOW_SHRINK = 8  # In a window shrunk further, Python's share of the time would show.
 MAX_RING_VALUES = 2**31  # 8 GB of accumulators.
+
+# By network and steps. A large program takes long to build, so one that is still in use serves other samples too.
+_IN_USE: "WeakValueDictionary[tuple[DeployedNetwork, int], Dynamics]" = WeakValueDictionary()
 
 
 class DivergenceError(InputError):
@@ -85,7 +89,11 @@ class Dynamics:
             )
 
     def _compile(self) -> None:
-        self.program = ProgramBuilder(self.deployed, self.steps).program()
+        if other := _IN_USE.get((self.deployed, self.steps)):
+            self.program: Program = other.program
+        else:
+            self.program = ProgramBuilder(self.deployed, self.steps).program()
+            _IN_USE[self.deployed, self.steps] = self
 
     def window_length(self, threads: int) -> int:
         """Return the frames in a window. Long windows cost less, but each thread needs several."""

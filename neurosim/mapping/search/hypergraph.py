@@ -46,12 +46,13 @@ def cut_layers(
     core = demands.core
     all_cycles = max(demands.synapse_cycles.sum(), demands.neuron_cycles[demands.on_chip].sum(), EPSILON)
     share_of_time = np.maximum(demands.synapse_cycles, demands.neuron_cycles) / (all_cycles / n_cores)
-    # Parting the neurons of one read would only make more cores repeat it.
-    share_of_time = np.minimum(share_of_time, 1 / (pieces_per_core * demands.read_together + EPSILON))
     share_of_room = (demands.compartments * demands.delay_factors)[demands.layer] / core.limit("neurons")
     share_of_bits = demands.usual_bits / core.limit("synapse_bits")
     # A neuron's weight is the part of a piece that it fills.
-    weight = np.maximum(np.maximum(share_of_time, share_of_room), share_of_bits) * pieces_per_core
+    weight = np.maximum(share_of_time, share_of_bits) * pieces_per_core
+    # Parting the neurons of one read would only make more cores repeat it, each in arrays of its own.
+    weight = np.minimum(weight, 1 / np.maximum(demands.read_together, EPSILON))
+    weight = np.maximum(weight, share_of_room * pieces_per_core)
 
     piece = np.full(len(weight), -1)
     n_pieces = 0
