@@ -109,7 +109,7 @@ def test_the_estimate_depends_on_the_seed_but_not_on_threads_windows_or_memory(m
     one = run(timing_tolerance=0.02, threads=1).model_dump(exclude={"wall_s"})
     assert run(timing_tolerance=0.02, seed=1).latency_s != one["latency_s"]
     monkeypatch.setattr(windows, "WINDOW_VALUES", 500)
-    monkeypatch.setattr(waits, "_MOST_HELD_VALUES", 0)
+    monkeypatch.setattr(waits, "_MOST_HELD_BYTES", 0)
     assert run(timing_tolerance=0.02, threads=3).model_dump(exclude={"wall_s"}) == one
 
 

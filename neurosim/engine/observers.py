@@ -1,5 +1,6 @@
-"""What can watch the windows of a run: counting each neuron's activity, keeping some frames, and recording traces."""
+"""What can watch the windows of a run: counting each neuron's activity, keeping frames, and recording traces."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -115,6 +116,42 @@ class FrameKeeper:
     def activity(self) -> ActivityWords:
         """Return the kept frames in order, as [frame, slot]."""
         return np.stack([self.frames[number] for number in sorted(self.frames)])
+
+
+class HeldFrames:
+    """Holds the activity of a whole pass in few bits, unless even those outgrow its room. Threads may share it."""
+
+    USUAL_BITS = 2  # Of a word: its flag, and one event.
+
+    def __init__(self, most_bytes: int) -> None:
+        self._room = most_bytes
+        self._lock = threading.Lock()
+        self._windows: dict[int, NDArray[np.uint8]] = {}  # [frame, bit of a word, eight slots], by first frame.
+        self._n_slots = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self._room >= 0
+
+    def add(self, window: Window) -> None:
+        if not self.is_whole or not len(window.activity):
+            return
+        words = window.activity
+        bits = range(int(words.max(initial=ACTIVE)).bit_length())
+        packed = np.stack([np.packbits(words & (1 << bit) != 0, axis=1) for bit in bits], axis=1)
+        with self._lock:
+            self._n_slots = words.shape[1]
+            self._room -= packed.nbytes
+            self._windows[window.first_frame] = packed
+            if not self.is_whole:
+                self._windows.clear()
+
+    def words(self, frame: int) -> ActivityWords:
+        first = max(first for first in self._windows if first <= frame)
+        words = np.zeros(self._n_slots, np.uint16)
+        for bit, packed in enumerate(self._windows[first][frame - first]):
+            words |= np.unpackbits(packed, count=self._n_slots) * np.uint16(1 << bit)
+        return words
 
 
 class TraceRecorder:

@@ -23,16 +23,16 @@ from neurosim.engine.noc.simulator import NocModel, NocSimulator
 from neurosim.engine.noc.step_log import BOUND, LEARNING, LOAD
 from neurosim.engine.noc.strata import Strata
 from neurosim.engine.noc.timing import STALL_CYCLES, STALLS, Timing
+from neurosim.engine.observers import HeldFrames
 
-_MOST_HELD_VALUES = 2**26  # Frames times slots, which is 128 MB.
+_MOST_HELD_BYTES = 2**27
 
 
-def room_for_frames(deployed: DeployedNetwork, inputs: Inputs) -> ActivityWords | None:
-    """Return an array for the activity of a whole pass, unless it would be too large."""
+def room_for_frames(deployed: DeployedNetwork, inputs: Inputs) -> HeldFrames | None:
+    """Return what can hold the activity of a whole pass, unless that is likely to be too large."""
     n_frames = int((inputs.lengths + deployed.depth).sum())
-    n_slots = int(deployed.network.starts[-1])
-    # One large array gets large pages, which are several times quicker to set up than those of many windows.
-    return np.empty((n_frames, n_slots), np.uint16) if n_frames * n_slots <= _MOST_HELD_VALUES else None
+    n_bytes = n_frames * int(deployed.network.starts[-1]) * HeldFrames.USUAL_BITS // 8
+    return HeldFrames(_MOST_HELD_BYTES) if n_bytes <= _MOST_HELD_BYTES else None
 
 
 class Bounded(NamedTuple):
@@ -44,7 +44,7 @@ class Bounded(NamedTuple):
 
 
 def estimate_waits(
-    designs: Sequence[Bounded], inputs: Inputs, held: ActivityWords | None, seed: int, threads: int
+    designs: Sequence[Bounded], inputs: Inputs, held: HeldFrames | None, seed: int, threads: int
 ) -> None:
     """Add the waits in the network to the timing of some designs, which have the same spikes."""
     if not designs:
@@ -56,10 +56,10 @@ def estimate_waits(
     timers = [_FrameTimer(design, strata, index, threads) for design in designs]
     unfinished = timers
     while unfinished := [timer for timer in unfinished if timer.start_round()]:
-        if held is None:
-            _run_again(unfinished, deployed, inputs, index, threads)
-        else:
+        if held and held.is_whole:
             _time_held(unfinished, held, threads)
+        else:
+            _run_again(unfinished, deployed, inputs, index, threads)
     for timer in timers:
         timer.finish()
 
@@ -111,9 +111,12 @@ class _FrameTimer:
         timing.endpoints[:, [STALLS, STALL_CYCLES]] = np.rint(stalls)
 
 
-def _time_held(timers: Sequence[_FrameTimer], held: ActivityWords, threads: int) -> None:
+def _time_held(timers: Sequence[_FrameTimer], held: HeldFrames, threads: int) -> None:
+    def time(timer: _FrameTimer, frame: int) -> None:
+        timer.time(frame, held.words(frame))
+
     with ThreadPoolExecutor(threads) as pool:
-        tasks = [pool.submit(timer.time, frame, held[frame]) for timer in timers for frame in timer.heaviest_first()]
+        tasks = [pool.submit(time, timer, frame) for timer in timers for frame in timer.heaviest_first()]
     for task in tasks:
         task.result()
 

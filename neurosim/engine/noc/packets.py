@@ -15,6 +15,7 @@ from neurosim.deploy.fixed_layouts import readout_layers
 from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.dynamics.slots import neuron_slots
 from neurosim.engine.jit import i64, inlined, kernel, u64
+from neurosim.engine.jit.arrays import Record, UInt32
 from neurosim.engine.noc.mesh import Delivery, Endpoint, Place, RouterMesh, build_mesh, mark_tree, sum_link_loads
 from neurosim.hardware.topology import TIE_BREAKS, Topology
 from neurosim.mapping.axon_table import MappedNetwork
@@ -233,37 +234,46 @@ def count_hops(mapped: MappedNetwork, cores: CoreTables, n_events: Ints) -> tupl
     """
     mesh = build_mesh(mapped.places, mapped.chip)
     hops = np.zeros((len(n_events), CHIP_HOP + 1), np.int64)
-    _trace_routes(cores, mesh, n_events, hops)
+    _trace_routes(cores, mesh, n_events, _RowTrace.zeros(len(cores.tie_break)), hops)
     left, bottom = Topology.of(mapped.chip).routed_area(mapped.places).origin
     return hops, np.pad(np.moveaxis(mesh.link_loads, 2, 0), ((0, 0), (left, 0), (bottom, 0)))
 
 
+class _RowTrace(Record):
+    """One row of the axon tables, as one sender uses it. All its neurons with that row are traced at once."""
+
+    n_packets: int
+    is_traced: bool
+    example: UInt32  # The slot whose hops were found.
+
+
 @kernel
-def _trace_routes(cores: CoreTables, mesh: RouterMesh, n_events: Ints, hops: Ints) -> None:
-    for index in range(len(mesh.endpoints)):
-        sender: Place = mesh.places[index]
-        first = cores.walk_starts[index]
-        walk_end = cores.walk_starts[index + 1]
-        while first < walk_end:
-            # Neighbours with the same targets, as in a dense layer, are traced once.
-            row = cores.row[first]
-            end = first
-            n_packets = 0
-            while end < walk_end and cores.row[end] == row:
-                n_packets += n_events[cores.slot[end]]
-                end += 1
-            first_axon, end_axon = cores.axon_starts[row], cores.axon_starts[row + 1]
-            per_packet = max(end_axon - first_axon, 1) if cores.has_multicast else 1
-            hops_x = hops_y = chip_hops = 0
-            for axon in range(first_axon, end_axon, per_packet):
-                tree = mark_tree(
-                    mesh, sender, cores.axon_target, axon, axon + per_packet, n_packets, cores.tie_break[row]
-                )
-                hops_x += tree[HOP_X]
-                hops_y += tree[HOP_Y]
-                chip_hops += tree[CHIP_HOP]
-            for neuron in range(first, end):
-                slot = cores.slot[neuron]
-                hops[slot, HOP_X], hops[slot, HOP_Y], hops[slot, CHIP_HOP] = hops_x, hops_y, chip_hops
-            first = end
+def _trace_routes(cores: CoreTables, mesh: RouterMesh, n_events: Ints, traces: Records, hops: Ints) -> None:
+    for sender in range(len(mesh.places)):
+        walk = range(u64(cores.walk_starts[sender]), u64(cores.walk_starts[sender + 1]))
+        for neuron in walk:
+            trace: _RowTrace = traces[cores.row[neuron]]
+            trace.n_packets += n_events[cores.slot[neuron]]
+            trace.is_traced = False
+        for neuron in walk:
+            row, slot = cores.row[neuron], cores.slot[neuron]
+            trace = traces[row]
+            if not trace.is_traced:
+                _trace_row(cores, mesh, mesh.places[sender], row, trace.n_packets, hops[slot])
+                trace.n_packets = 0
+                trace.is_traced = True
+                trace.example = slot
+            for kind in range(CHIP_HOP + 1):
+                hops[slot, kind] = hops[trace.example, kind]
     sum_link_loads(mesh)
+
+
+@inlined
+def _trace_row(cores: CoreTables, mesh: RouterMesh, sender: Place, row: int, n_packets: int, hops: Ints) -> None:
+    """Put a row's packets on their links, and add the `hops` of one event."""
+    first, end = cores.axon_starts[row], cores.axon_starts[row + 1]
+    per_packet = max(end - first, 1) if cores.has_multicast else 1
+    for axon in range(first, end, per_packet):
+        tree = mark_tree(mesh, sender, cores.axon_target, axon, axon + per_packet, n_packets, cores.tie_break[row])
+        for kind in range(CHIP_HOP + 1):
+            hops[kind] += tree[kind]

@@ -24,6 +24,7 @@ from neurosim.engine.noc.routers import route_packets
 from neurosim.engine.noc.step_log import LoadWeights
 from neurosim.engine.noc.timing import NEURON_UNIT, STALL_CYCLES, STALLS, SYNAPSE_UNIT, StepCycles, Timing, TimingModel
 from neurosim.engine.noc.turn_load import TurnLoad
+from neurosim.engine.observers import HeldFrames
 from neurosim.errors import InputError
 from neurosim.hardware.event_kinds import Unit
 from neurosim.mapping.array_table import ArrayTable
@@ -62,7 +63,7 @@ class NocModel:
         self.first_sample = 0
         self.kept_samples: KeptSamples | None = None  # See `keeping_edges`.
         self.load_weights: LoadWeights | None = None  # With the next two, see `logging_bounds`.
-        self.held: ActivityWords | None = None
+        self.held: HeldFrames | None = None
         self.link_slack = 1
 
     @cached_property
@@ -78,8 +79,8 @@ class NocModel:
         sampled.chosen_samples = samples
         return sampled
 
-    def logging_bounds(self, held: ActivityWords | None = None) -> Self:
-        """Return the analytic model, whose timing has a `log` of every frame. It copies their activity into `held`."""
+    def logging_bounds(self, held: HeldFrames | None = None) -> Self:
+        """Return the analytic model, whose timing has a `log` of every frame. It adds their activity to `held`."""
         analytic = copy.copy(self)
         analytic.model = "analytic"
         analytic.load_weights = LoadWeights.of(self.mapped)
@@ -181,7 +182,7 @@ class NocSimulator:
         if self._noc.load_weights is not None:
             self.timing.log.add(window, self._noc.load_weights, cycles.total - cycles.idle, learning)
         if self._noc.held is not None:
-            self._noc.held[window.first_frame : window.first_frame + len(activity)] = activity
+            self._noc.held.add(window)
         among_all_timed = self._n_timed_earlier + self._rank[sample]
         self.timing.edges.add(activity, cycles.total, among_all_timed, step, self._index.chip_steps[sample])
         return cycles
