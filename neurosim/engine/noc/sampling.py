@@ -18,6 +18,8 @@ from neurosim.engine.noc.strata import DRAWN_PER_STRATUM, Strata
 _FIRST_STRATA = 23
 _GROWTH = (1.25, 3)  # Of a draw, from one round to the next.
 _GROWTH_POWER = 0.75  # Below 1, as finer strata also vary less.
+_FEWEST_ROUNDS_FOR_ALL = 16
+"""That limits what a round adds. Where steps are few, strata are soon timed whole, which the forecast overlooks."""
 _FEWEST_SINGLED_OUT = 8  # For their high bounds, and again for being near a tick.
 _STEPS_PER_LONGEST = 100  # Of few steps, fewer are singled out at first, as the longest are the slowest to time.
 _MOST_NEAR_TICK = 512  # This bounds the search for an overrun where all steps come near the tick.
@@ -217,7 +219,9 @@ class StepDraw:
         is_too_wide = error.margin > allowed
         if is_too_wide:
             needed = min(max(_LARGE_DRAWS_T * error.standard / allowed, math.sqrt(error.unseen / allowed)), _GROWTH[1])
-            self._n_strata = math.ceil(self._n_strata * np.clip(needed ** (2 * _GROWTH_POWER), *_GROWTH))
+            forecast = math.ceil(self._n_strata * np.clip(needed ** (2 * _GROWTH_POWER), *_GROWTH))
+            most_added = max(len(self._bounds) // _FEWEST_ROUNDS_FOR_ALL // DRAWN_PER_STRATUM, 1)
+            self._n_strata = min(forecast, self._n_strata + most_added)
             if error.of_outliers > _OUTLIERS_SHARE * allowed:
                 self._n_longest *= 2
         nearest = self._nearest_to_tick() if self._tick else np.zeros(0, np.int64)
