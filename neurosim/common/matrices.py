@@ -70,7 +70,7 @@ def weighted_rows(weights: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
 
 
 def row_sums(matrix: Matrix) -> NDArray[Any]:
-    return np.concatenate([block.sum(axis=1) for block in row_blocks(matrix)])
+    return np.concatenate([block @ np.ones(matrix.shape[1], np.int64) for block in row_blocks(matrix)])
 
 
 def product(left: Matrix, right: Matrix) -> Matrix:

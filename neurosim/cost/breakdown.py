@@ -16,6 +16,7 @@ from neurosim.cost.counts import (
     EventsPerSpike,
     count_events,
     events_of,
+    one_by_one,
     reported_counts,
     trained_operations,
 )
@@ -128,7 +129,7 @@ class _PricedRun:
         timed_counts["overruns"] = self.draw.total(self.timing.overruns)
         whole = self._priced(self.counts.total(), self.n_cores, **timed_counts)
         time = TimeBreakdown(self.fitted.mapped, self.counts, self.timing, self.draw)
-        trust = assess_trust(time, self.values)
+        trust = assess_trust(time, self.values, whole.energy_j.total)
         as_ann = other_work.as_ann if other_work else None
         on_chip_j = as_ann.energy_j(self._mean_prices, self.n_cores) if as_ann else None
         streamed = StreamedRun(time, self.activity, self.values)
@@ -163,7 +164,7 @@ class _PricedRun:
             inputs=self._inputs(),
             host=self._host(),
             learning=self._learning(),
-            cores=[self._core(index) for index in range(self.n_cores)] if with_cores else [],
+            cores=self._cores() if with_cores else [],
         )
 
     def _priced(self, events: dict[str, int], cores: float | list[float], **timed_counts: int) -> PricedCounts:
@@ -277,14 +278,20 @@ class _PricedRun:
             )
         return results
 
-    def _core(self, index: int) -> CoreResult:
+    def _cores(self) -> list[CoreResult]:
+        by_endpoint = self.counts.by_endpoint
+        tables = (self.neurons_by_core, self.fitted.usage, by_endpoint, reported_counts(by_endpoint))
+        # The ports, which are the last endpoints, fall away.
+        return [self._core(index, *own) for index, own in enumerate(zip(*map(one_by_one, tables), strict=False))]
+
+    def _core(
+        self, index: int, neurons: dict[str, int], usage: dict[str, int], events: dict[str, int], counts: dict[str, int]
+    ) -> CoreResult:
         x, y, number = self.fitted.mapping.places[index].tolist()
-        layers = {name: int(neurons[index]) for name, neurons in self.neurons_by_core.items() if neurons[index]}
-        n_states = sum(neurons * self.network[name].stored_values for name, neurons in layers.items())
-        events = self.counts.of_endpoint(index)
+        layers = {name: n for name, n in neurons.items() if n}
+        n_states = sum(n * self.network[name].stored_values for name, n in layers.items())
         mapped = self.fitted.mapped
         own_kind = [float(kind == mapped.kind_of_endpoint[index]) for kind in range(len(mapped.core.kinds))]
-        usage = {resource: int(needs[index]) for resource, needs in self.fitted.usage.items()}
         if self.fitted.mapped.turns:
             n_states = usage["neurons"]
         axon_address_bits = max(usage["input_axons"] - 1, 0).bit_length()
@@ -299,7 +306,7 @@ class _PricedRun:
                 potentials=n_states * self.chip.bits.potential,
                 spikes=self.chip.noc.buffer_packets * axon_address_bits,
             ),
-            counts=reported_counts(events) | self._stalls(self.timing.endpoints[index]),
+            counts=counts | self._stalls(self.timing.endpoints[index]),
             energy_j=self.prices.energy(events, self.activity.samples, own_kind, self.latency_s),
         )
 

@@ -4,7 +4,7 @@ They follow from each neuron's totals and the axon table, so they need no pass o
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,13 +93,16 @@ class EventCounts:
                 self.add(on_variant(event, variant), population, endpoints[is_there], amounts[is_there])
 
     def total(self) -> dict[str, int]:
-        return {event: int(counts.sum()) for event, counts in self.by_population.items()}
+        totals = np.sum(list(self.by_population.values()), axis=1)
+        return dict(zip(self.by_population, totals.tolist(), strict=True))
 
     def of_population(self, index: int) -> dict[str, int]:
         return {event: int(counts[index]) for event, counts in self.by_population.items()}
 
-    def of_endpoint(self, index: int) -> dict[str, int]:
-        return {event: int(counts[index]) for event, counts in self.by_endpoint.items()}
+
+def one_by_one(counts: Mapping[str, Ints]) -> list[dict[str, int]]:
+    """Return a dictionary of Python's integers for each place in the arrays."""
+    return [dict(zip(counts, own, strict=True)) for own in np.array(list(counts.values()), np.int64).T.tolist()]
 
 
 def count_events(mapped: MappedNetwork, activity: Activity, effects: Sequence[EventsPerSpike] = ()) -> EventCounts:
@@ -124,8 +127,8 @@ def count_events(mapped: MappedNetwork, activity: Activity, effects: Sequence[Ev
     return counts
 
 
-def reported_counts(events: Mapping[str, int]) -> dict[str, int]:
-    """Return some `EventCounts` under the names that a result uses."""
+def reported_counts(events: Mapping[str, Any]) -> dict[str, Any]:
+    """Return some `EventCounts`, as numbers or as arrays, under the names that a result uses."""
     reported = {}
     for name, parts in _KINDS_IN_COUNT.items():
         if name in events:
@@ -164,7 +167,7 @@ def _count_barriers(counts: EventCounts, mapped: MappedNetwork, frames: int) -> 
 
 def barriers_per_step(mapped: MappedNetwork) -> int:
     """Return the number of chips in use."""
-    return len(np.unique(Topology.of(mapped.chip).chips_of(mapped.mapping.places), axis=0))
+    return Topology.of(mapped.chip).n_chips_with(mapped.mapping.places)
 
 
 def learning_events(mapped: MappedNetwork, activity: Activity) -> Iterator[tuple[str, int, Ints]]:

@@ -23,6 +23,8 @@ from neurosim.results.schema import Energy, Power
 PriceValues = Mapping[str, Any]
 """Numbers or arrays that stand in for some of a chip's prices, by dotted key, such as `energy.spike`."""
 
+_EVENTS_OF_COMPONENT = {own.value: [kind.key for kind in kinds(component=own)] for own in Component}
+
 
 @dataclass(frozen=True)
 class EventPrices:
@@ -128,10 +130,10 @@ class EventPrices:
         The cores are a number of mean ones, or a number of each kind.
         """
         prices = self.averaged(events).events
-        parts = {}
-        for component in Component:
-            keys = (kind.key for kind in kinds(component=component))
-            parts[component.value] = _total(_cost(prices[key], events[key] / samples) for key in keys)
+        parts = {
+            component: _total([_cost(prices[key], events[key] / samples) for key in keys if events[key]])
+            for component, keys in _EVENTS_OF_COMPONENT.items()
+        }
         by_kind = zip(self.variants or [self], cores, strict=True) if isinstance(cores, Sequence) else [(self, cores)]
         parts["static"] = _total(_cost(own.core_power, n * latency_s) for own, n in by_kind)
         return Energy(total=_total(parts.values()), **parts)

@@ -6,8 +6,8 @@ step keeps its busiest unit, whose work is priced again.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -130,7 +130,7 @@ class TimeBreakdown:
         """Return the share of the time that rests on the `assumed` keys of the chip."""
         chip = self.mapped.chip
         counts = {event: counts for event, counts in self.counts.by_endpoint.items() if f"time.{event}" in assumed}
-        busy = self._bottleneck_cycles(chip, counts)
+        busy = self._bottleneck_cycles(self._work(self.mapped.core, counts))
         if assumed & {"noc.buffer_packets", *(f"time.{move}" for move in self._moves)}:
             busy += self.by_cause["network"]
         if "sync.barrier" in assumed:
@@ -142,22 +142,18 @@ class TimeBreakdown:
 
     def total_on(self, other: Chip, extreme: Callable[[list[float]], float]) -> float:
         """Estimate the total with another chip's times. The network's part scales as the `extreme` of its times do."""
-        if self.mapped.turns:
-            return self._in_turns_on(other)
         core = CoreModel.of(other)
-        counts = self.counts.by_endpoint
+        work = self._work(core, self.counts.by_endpoint)
+        if self.mapped.turns:
+            # The work that is hidden behind the DRAM's is taken to stay hidden, and the rest scales.
+            return self._bottleneck_cycles(work) + self.timing.dram_cycles + self._barriers(other)
         growth = extreme([core.cycles(move) / self.mapped.core.cycles(move) for move in self._moves])
         in_network = self.by_cause["network"] * growth
         # Another unit may become the bottleneck, and the run cannot be shorter than any one unit's work.
-        most_work = max(float(self._unit_cycles(other, unit, counts).max()) for unit in self._as_bottleneck)
+        most_work = max(float(cycles.max()) for cycles in work.values())
         most_work *= self.draw.timed_frames / self.draw.frames
-        busy = max(self._bottleneck_cycles(other, counts) + in_network, most_work) + self._barriers(other)
+        busy = max(self._bottleneck_cycles(work) + in_network, most_work) + self._barriers(other)
         return max(busy, self._ticks(other) + self._beyond_ticks(busy))
-
-    def _in_turns_on(self, other: Chip) -> float:
-        """The work that is hidden behind the DRAM's is taken to stay hidden, and the rest scales."""
-        working = self._bottleneck_cycles(other, self.counts.by_endpoint)
-        return working + self.timing.dram_cycles + self._barriers(other)
 
     @property
     def _as_bottleneck(self) -> dict[Unit, Ints]:
@@ -185,21 +181,27 @@ class TimeBreakdown:
         all_busy = self.total - self.by_cause["idle"]
         return all_beyond * busy / (all_busy or 1)
 
-    def _unit_cycles(self, chip: Chip, unit: Unit, counts: Mapping[str, Ints]) -> Any:
-        mapped = self.mapped if chip is self.mapped.chip else replace(self.mapped, chip=chip)
-        return mapped.by_endpoint(lambda core: core.unit_cycles(unit, counts))
+    def _work(self, core: CoreModel, counts: Mapping[str, Ints]) -> dict[Unit, Any]:
+        """Return the cycles of each unit of each endpoint, if it had only these `counts`, on such a `core`."""
+        return {
+            unit: self.mapped.by_endpoint(partial(CoreModel.unit_cycles, unit=unit, counts=counts), core)
+            for unit in self._as_bottleneck
+        }
 
-    def _bottleneck_cycles(self, chip: Chip, counts: Mapping[str, Ints]) -> float:
-        """Return the work of each step's busiest unit, if it had only these `counts` by endpoint, on such a `chip`."""
+    @cached_property
+    def _own_work(self) -> dict[Unit, Any]:
+        return self._work(self.mapped.core, self.counts.by_endpoint)
+
+    def _bottleneck_cycles(self, work: dict[Unit, Any]) -> float:
+        """Return the cycles of each step's busiest unit, if the units had this `work` in place of their own."""
         total = 0.0
         for unit, cycles in self._as_bottleneck.items():
-            own_work = self._unit_cycles(self.mapped.chip, unit, self.counts.by_endpoint)
-            total += float((cycles * (self._unit_cycles(chip, unit, counts) / np.maximum(own_work, 1))).sum())
+            total += float((cycles * (work[unit] / np.maximum(self._own_work[unit], 1))).sum())
         return total
 
 
-def assess_trust(time: TimeBreakdown, values: PriceValues) -> Trust:
-    """Return the ranges of the latency and the energy, and how much of each rests on assumed figures."""
+def assess_trust(time: TimeBreakdown, values: PriceValues, total: float | None) -> Trust:
+    """Return the ranges of the latency and of the `total` energy, and how much of each rests on assumed figures."""
     chip = time.mapped.chip
     mapping = time.mapped.mapping
     events = time.counts.total()
@@ -212,7 +214,6 @@ def assess_trust(time: TimeBreakdown, values: PriceValues) -> Trust:
 
     low_chip, high_chip = chip.at_ends_of_ranges()
     latency_s = time.draw.mean_cycles * chip.clock
-    total = energy_j(chip, latency_s)
     least = energy_j(low_chip, latency.low)
     most = energy_j(high_chip, latency.high)
     without_assumed = energy_j(chip, latency_s * (1 - latency.assumed_share), {**values, **dict.fromkeys(assumed, 0.0)})

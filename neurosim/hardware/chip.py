@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, Literal, Self
 
@@ -168,8 +168,7 @@ class Chip(sections.ChipSection):
         return super().model_copy(deep=deep)
 
     def exact_cycles(self, duration: Duration) -> float:
-        # Rounding keeps a float's error from making 3 ns on a clock of 0.1 ns a little more than 30 cycles.
-        return duration.amount if duration.in_cycles else round(duration.amount / self.clock, 6)
+        return duration.cycles_of(self.clock)
 
     def cycles(self, duration: Duration) -> int:
         """Return whole cycles. An event that ends within a cycle takes all of it."""
@@ -177,7 +176,7 @@ class Chip(sections.ChipSection):
 
     def event_cycles(self) -> dict[str, int]:
         """Return the whole cycles of each key in the `time` section that was given."""
-        return {key: self.cycles(duration) for key, duration in self.time if duration}
+        return dict(_event_cycles(self.time, self.clock))
 
     def work_cycles(self) -> dict[str, float]:
         """As `event_cycles`, but an operation given in cycles keeps its fraction: only a packet's sum is rounded."""
@@ -212,6 +211,11 @@ class Chip(sections.ChipSection):
         kept_exact = {f"time.{key}" for key, cycles in self.work_cycles().items() if cycles % 1}
         fractional = dict.fromkeys(key for key, duration in self.durations() if self.exact_cycles(duration) % 1)
         return [key for key in fractional if key not in kept_exact]
+
+
+@lru_cache
+def _event_cycles(time: sections.TimeSection, clock: float) -> dict[str, int]:
+    return {key: math.ceil(duration.cycles_of(clock)) for key, duration in time if duration}
 
 
 def _dotted_fields() -> Iterator[tuple[str, FieldInfo]]:

@@ -33,6 +33,10 @@ class Duration(NamedTuple):
     amount: float
     in_cycles: bool
 
+    def cycles_of(self, clock: float) -> float:
+        # Rounding keeps a float's error from making 3 ns on a clock of 0.1 ns a little more than 30 cycles.
+        return self.amount if self.in_cycles else round(self.amount / clock, 6)
+
 
 def parse(value: object, unit: str, bare: bool = False) -> float:
     """Read a value of 0 or more in the SI `unit`. Only zero may lack its unit, unless `bare` numbers are allowed."""

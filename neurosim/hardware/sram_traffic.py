@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from neurosim.hardware.chip import Chip
 from neurosim.hardware.derivation import read_per_bit
-from neurosim.hardware.event_kinds import Component, SramAccess, kinds
+from neurosim.hardware.event_kinds import EVENT_KINDS, Component, SramAccess, kinds
 from neurosim.hardware.floorplan import BankedMemory, Floorplan
 from neurosim.hardware.technology import READ_SIZE_EXPONENT
 
@@ -31,7 +31,7 @@ class SramTraffic(NamedTuple):
     def of(cls, chip: Chip) -> "SramTraffic":
         """All is zero on a chip without an `sram` section."""
         if chip.sram.reference_size is None:
-            return cls(_by_kind({}), core_bits=0, router_bits=0)
+            return cls(dict.fromkeys(EVENT_KINDS, 0.0), core_bits=0, router_bits=0)
         return _by_the_word(chip.floorplan) if chip.technology else _by_the_bit(chip)
 
 

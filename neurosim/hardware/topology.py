@@ -185,7 +185,7 @@ class Topology:
 
     def n_chips_with(self, places: Ints) -> int:
         """Return the number of chips that hold any of the places."""
-        return len(np.unique(self.chips_of(places), axis=0))
+        return len(np.unique(self.tile_numbers(self.chips_of(places))))
 
     def contains(self, places: Ints) -> Flags:
         return np.asarray(((places >= 0) & (places < self.shape)).all(axis=1))
@@ -260,12 +260,13 @@ class Topology:
         position = np.indices(shape)
         table = LinkTable(*np.zeros((4, *shape, FIRST_LOCAL), np.int64))
         for port, (axis, step) in _DIRECTIONS.items():
-            # Rolling wraps at the edges, where only the packets of a ring go.
-            table.upstream[..., port] = np.roll(router, step, axis)
-            table.downstream[..., port] = np.roll(router, -step, axis)
+            # Links wrap at the edges, where only the packets of a ring go.
+            table.upstream[..., port] = router.take(np.arange(shape[axis]) - step, axis, mode="wrap")
+            table.downstream[..., port] = router.take(np.arange(shape[axis]) + step, axis, mode="wrap")
             chip_side = (self.chip_width, self.chip_height)[axis]
             here = origin[axis] + position[axis]
-            leaves_chip = np.roll(here, -step, axis) // chip_side != here // chip_side
+            there = origin[axis] + (position[axis] + step) % shape[axis]
+            leaves_chip = there // chip_side != here // chip_side
             on_chip = self.on_chip_links[axis]
             table.latency[..., port] = np.where(leaves_chip, self.border_link.latency, on_chip.latency)
             table.interval[..., port] = np.where(leaves_chip, self.border_link.interval, on_chip.interval)

@@ -149,10 +149,16 @@ class MappedNetwork:
         """Each endpoint's number among the `core.kinds`. A port counts as an ordinary core."""
         return np.pad(self.core.kinds_at(self.mapping.places), (0, self.n_endpoints - self.mapping.n_cores))
 
-    def by_endpoint(self, ask: Callable[[CoreModel], Any]) -> Any:
-        """Return for each endpoint what its kind of core answers: a number, or an array over all the endpoints."""
-        answers = [np.broadcast_to(ask(kind), self.n_endpoints) for kind in self.core.kinds]
-        return np.array(answers)[self.kind_of_endpoint, np.arange(self.n_endpoints)]
+    def by_endpoint(self, ask: Callable[[CoreModel], Any], core: CoreModel | None = None) -> Any:
+        """Return for each endpoint what its kind of core answers: a number, or an array over all the endpoints.
+
+        Another `core` may stand in for the chip's, if it has the same kinds.
+        """
+        ordinary, *variants = (core or self.core).kinds
+        answers = np.full(self.n_endpoints, ask(ordinary))
+        for number, variant in enumerate(variants, start=1):
+            answers = np.where(self.kind_of_endpoint == number, ask(variant), answers)
+        return answers
 
     def event_cycles(self, event: str) -> Doubles:
         """Return the cycles that an event takes on each endpoint, with full lanes."""

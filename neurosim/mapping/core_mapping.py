@@ -53,7 +53,7 @@ class CoreMapping:
 
     @cached_property
     def n_tiles(self) -> int:
-        return len(np.unique(self.places[:, :2], axis=0))
+        return len({(x, y) for x, y, _ in self.places.tolist()})
 
     def places_of(self, layer: str) -> Ints:
         """Return an (x, y, core) row for each neuron of the layer."""
