@@ -45,7 +45,7 @@ class EventBatch(NamedTuple):
         # Narrow numbers are quicker. Both sides may wrap round, but their difference is still right.
         neuron = position.astype(np.uint32)
         neuron -= frame_positions[:-1].astype(np.uint32).repeat(np.diff(starts))
-        return cls(starts, neuron, value.astype(np.float32))
+        return cls(starts, neuron, value.astype(np.float32, copy=False))
 
     @classmethod
     def joined(cls, batches: Iterable["EventBatch"]) -> "EventBatch":
@@ -164,7 +164,7 @@ def _check_values(position: Ints, value: NDArray[Any], indices: Ints, steps: int
             with_options("; for real values add {encoding:direct}."),
         )
     else:
-        is_valid = np.abs(value) <= np.finfo(np.float32).max
+        is_valid = (value >= np.finfo(np.float32).min) & (value <= np.finfo(np.float32).max)
         remedy = Message("Inputs must be finite.")
     if not is_valid.all():
         first = is_valid.argmin()
