@@ -10,6 +10,7 @@ from neurosim.engine import waits
 from neurosim.engine.dynamics import windows
 from neurosim.engine.noc.sampling import StepDraw
 from neurosim.engine.noc.strata import Strata
+from neurosim.engine.observers import HeldFrames
 from tests.graphs import mlp, placed
 
 MAPPING = placed(n1=[(n % 4, 3, 0) for n in range(16)], n2=[(5, 0, 0)] * 4)
@@ -111,6 +112,18 @@ def test_the_estimate_depends_on_the_seed_but_not_on_threads_windows_or_memory(m
     monkeypatch.setattr(windows, "WINDOW_VALUES", 500)
     monkeypatch.setattr(waits, "_MOST_HELD_BYTES", 0)
     assert run(timing_tolerance=0.02, threads=3).model_dump(exclude={"wall_s"}) == one
+
+
+@pytest.mark.parametrize("highest", [0, 1, 3, 2**16 - 1])
+def test_held_frames_come_back_as_they_were_or_not_at_all(highest):
+    words = np.random.default_rng(0).integers(0, highest + 1, (6, 45)).astype(np.uint16)
+    words[:2, :19] = words[2:4, 30:] = 0
+    held, cramped = HeldFrames(1000), HeldFrames(5)
+    for first in (4, 0, 2):
+        held.add(windows.Window(first, words[first : first + 2]))
+        cramped.add(windows.Window(first, words[first : first + 2]))
+    assert held.is_whole and np.array_equal([held.words(frame) for frame in range(6)], words)
+    assert not cramped.is_whole
 
 
 def test_a_sweeps_rows_are_the_runs_and_are_marked():

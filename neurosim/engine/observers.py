@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ class ActivityCounter:
     """
 
     def __init__(self, n_slots: int) -> None:
-        self._earlier: Ints = np.zeros((_N_COUNTS, n_slots), np.int64)
+        self._earlier: Ints = np.zeros((_N_COUNTS, 1), np.int64)  # Most runs end before it needs all slots.
         self._recent = np.zeros((_N_COUNTS, n_slots), np.int32)  # Narrow, so that a vector holds more of them.
         self._n_recent_frames = 0
 
@@ -53,7 +53,7 @@ class ActivityCounter:
 
     def add(self, window: Window) -> None:
         if self._n_recent_frames + len(window.activity) > _MOST_RECENT_FRAMES:
-            self._earlier += self._recent
+            self._earlier = self.totals
             self._recent[:] = 0
             self._n_recent_frames = 0
         _count_activity(window.activity, *self._recent)
@@ -118,6 +118,29 @@ class FrameKeeper:
         return np.stack([self.frames[number] for number in sorted(self.frames)])
 
 
+class _PackedWindow(NamedTuple):
+    """A window's words, bit by bit. The layers that have yet to start or have ended are left out."""
+
+    planes: NDArray[np.uint8]  # [bit of a word, frame, eight slots]
+    first_slot: int
+    n_slots: int
+
+    @classmethod
+    def of(cls, words: ActivityWords) -> "_PackedWindow":
+        bits = range(int(words.max(initial=ACTIVE)).bit_length())
+        planes = np.stack([np.packbits(words & (1 << bit) != 0, axis=1) for bit in bits])
+        is_used = planes.max(axis=(0, 1)) > 0
+        first, end = int(is_used.argmax()), len(is_used) - int(is_used[::-1].argmax())
+        return cls(planes[..., first:end].copy(), 8 * first, words.shape[1])
+
+    def words(self, row: int) -> ActivityWords:
+        words = np.zeros(self.n_slots, np.uint16)
+        kept = words[self.first_slot : self.first_slot + 8 * self.planes.shape[-1]]
+        for bit, plane in enumerate(self.planes):
+            kept |= np.unpackbits(plane[row], count=len(kept)) * np.uint16(1 << bit)
+        return words
+
+
 class HeldFrames:
     """Holds the activity of a whole pass in few bits, unless even those outgrow its room. Threads may share it."""
 
@@ -126,8 +149,7 @@ class HeldFrames:
     def __init__(self, most_bytes: int) -> None:
         self._room = most_bytes
         self._lock = threading.Lock()
-        self._windows: dict[int, NDArray[np.uint8]] = {}  # [frame, bit of a word, eight slots], by first frame.
-        self._n_slots = 0
+        self._windows: dict[int, _PackedWindow] = {}  # By first frame.
 
     @property
     def is_whole(self) -> bool:
@@ -136,22 +158,16 @@ class HeldFrames:
     def add(self, window: Window) -> None:
         if not self.is_whole or not len(window.activity):
             return
-        words = window.activity
-        bits = range(int(words.max(initial=ACTIVE)).bit_length())
-        packed = np.stack([np.packbits(words & (1 << bit) != 0, axis=1) for bit in bits], axis=1)
+        packed = _PackedWindow.of(window.activity)
         with self._lock:
-            self._n_slots = words.shape[1]
-            self._room -= packed.nbytes
+            self._room -= packed.planes.nbytes
             self._windows[window.first_frame] = packed
             if not self.is_whole:
                 self._windows.clear()
 
     def words(self, frame: int) -> ActivityWords:
         first = max(first for first in self._windows if first <= frame)
-        words = np.zeros(self._n_slots, np.uint16)
-        for bit, packed in enumerate(self._windows[first][frame - first]):
-            words |= np.unpackbits(packed, count=self._n_slots) * np.uint16(1 << bit)
-        return words
+        return self._windows[first].words(frame - first)
 
 
 class TraceRecorder:

@@ -57,7 +57,13 @@ class Executor:
         self, deployed: DeployedNetwork, inputs: Inputs, nocs: Sequence[NocModel] = (), scope: TimingScope | None = None
     ) -> tuple[Activity, list[Timing]]:
         """Compute the spikes of all samples once, and time as many of their steps as the `scope` asks on each noc."""
-        scope = scope or TimingScope(tolerance=0)
+        activity, timings = self._run_apart(deployed, inputs, nocs, scope or TimingScope(tolerance=0))
+        return activity, [noc.with_overlap(timing, self.threads) for noc, timing in zip(nocs, timings, strict=True)]
+
+    def _run_apart(
+        self, deployed: DeployedNetwork, inputs: Inputs, nocs: Sequence[NocModel], scope: TimingScope
+    ) -> tuple[Activity, list[Timing]]:
+        """Run the samples one after another. What that needs is then freed, as overlapped steps are the largest."""
         # A cluster would share out the samples, which must run in order where the network learns.
         cluster = None if deployed.network.learns else self.cluster
         # While this lives, the forecast, the pass and any rounds of timing share one program.
@@ -75,7 +81,7 @@ class Executor:
             activity, timings = simulate(deployed, inputs, self.threads, self.progress, *first_pass)
         bounded = [Bounded(nocs[design], timings[design], tolerances[design]) for design in estimated]
         estimate_waits(bounded, inputs, held, scope.seed, self.threads)
-        return activity, [noc.with_overlap(timing, self.threads) for noc, timing in zip(nocs, timings, strict=True)]
+        return activity, timings
 
     def activity_of_few(self, deployed: DeployedNetwork, inputs: Inputs) -> Activity:
         """Compute the spikes of a few samples, which are worth neither a cluster nor a progress bar."""

@@ -29,6 +29,7 @@ _BLOCK_ROWS = 16
 """Rows of differing length are read so many at a time, which is five times as fast as one by one."""
 _BLOCKS_KEPT = 32
 _SCAN_VALUES = 2**22
+_MOST_KEPT_BYTES = 2**23
 
 Chunks = Callable[[int, Ints], Iterator[NDArray[Any]]]
 _Array = TypeVar("_Array")
@@ -217,7 +218,22 @@ def _streamed(opened: Opener, n_bytes: int) -> Samples:
         raise InputError(f"it holds an array of {dtype}, not of numbers. Save a plain numeric array.")
     if is_column_major:
         return Samples(shape, dtype, partial(_column_major_chunks, opened))
-    return Samples(shape, dtype, partial(_row_major_chunks, opened, start, shape, dtype))
+    stored = Samples(shape, dtype, partial(_row_major_chunks, opened, start, shape, dtype))
+    return replace(stored, chunks=_ReadOnce(stored).chunks) if n_bytes <= _MOST_KEPT_BYTES else stored
+
+
+@dataclass(eq=False)
+class _ReadOnce(Reopenable):
+    """A file's array that is small enough to keep. A run reads its data several times, and unpacking is slow."""
+
+    stored: Samples
+
+    @cached_property
+    def _array(self) -> NDArray[Any]:
+        return self.stored.whole()
+
+    def chunks(self, size: int, indices: Ints) -> Iterator[NDArray[Any]]:
+        yield from _slices(self._array, size, indices)
 
 
 def _column_major_chunks(opened: Opener, size: int, indices: Ints) -> Iterator[NDArray[Any]]:

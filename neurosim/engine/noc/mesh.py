@@ -38,7 +38,7 @@ class Place(Record, padded=True):
 
     x: UInt32
     y: UInt32
-    local: UInt32  # The number of its port on its router.
+    local: UInt8  # The number of its port on its router.
 
 
 class Endpoint(Record, padded=True):
