@@ -31,8 +31,11 @@ def refusal(error: DoesNotFitError) -> Article:
     return Article("The network does not fit", [ReportSection("The answer", [str(error)], tables=fit)])
 
 
-def article(result: Result, title: str | None = None, with_data: bool = False) -> Article:
-    """Return a result's whole report. `with_data` adds the long tables that only a CSV file holds."""
+def article(result: Result, title: str | None = None, with_data: bool = False, with_chip: bool = True) -> Article:
+    """Return a result's whole report. `with_data` adds the long tables that only a CSV file holds.
+
+    It needs the chip's figures unless a later article of the report has the same.
+    """
     details = result.details
     heading = findings.heading(result)
     sections = [_answer(result), _energy(result), _time(result), _memory_and_compute(result)]
@@ -46,7 +49,7 @@ def article(result: Result, title: str | None = None, with_data: bool = False) -
         data["links"] = tables.links_table(result, details)
         if not result.turns:
             data["time-per-step"] = tables.steps_table(details)
-    return Article(title or heading, [*sections, *for_paper, _basis(result)], list(tiles(result)), data)
+    return Article(title or heading, [*sections, *for_paper, _basis(result, with_chip)], list(tiles(result)), data)
 
 
 def _timed(result: Result) -> str:
@@ -179,7 +182,7 @@ def _samples(result: Result, details: Details) -> ReportSection:
     return section
 
 
-def _basis(result: Result) -> ReportSection:
+def _basis(result: Result, with_chip: bool) -> ReportSection:
     setup = result.setup
     lines = findings.footnotes(result)
     if goal := ", ".join(f"{key} {value}" for key, value in (setup.goal or {}).items() if value):
@@ -192,9 +195,13 @@ def _basis(result: Result) -> ReportSection:
     ]
     if setup.command is None:
         lines.append("No 'neurosim run' made this result, so it has no command of its own to repeat.")
-    figures, sources = tables.figures_table(f"The figures of {setup.hardware}", setup.figures)
-    shown = {"hashes": ReportTable("SHA-256", ("of", "digest"), list(setup.hashes.items())), "chip": figures}
-    return ReportSection("What this rests on", lines, tables=shown, notes=sources, command=setup.command)
+    hashes = ReportTable("SHA-256", ("of", "digest"), list(setup.hashes.items()))
+    section = ReportSection("What this rests on", lines, tables={"hashes": hashes}, command=setup.command)
+    if with_chip:
+        section.tables["chip"], section.notes = tables.figures_table(f"The figures of {setup.hardware}", setup.figures)
+    else:
+        lines.append(f"The figures of {setup.hardware} are at the end of this report.")
+    return section
 
 
 def side_by_side(results: Sequence[Result], names: Sequence[str | None], with_data: bool) -> list[Article]:

@@ -88,4 +88,4 @@ def _ann_tile(result: Result) -> Tile:
     ratio = f"{versus_ann.ratio_range(standing)}× the energy"
     if standing.verdict == "undecided":
         return Tile(label, ratio, device, f"no winner, as {versus_ann.reasons(standing)}")
-    return Tile(label, ratio, f"the {standing.verdict.upper()} wins", f"{device}; the ANN's accuracy is not known")
+    return Tile(label, ratio, f"the {standing.verdict.upper()} wins", f"{device}; this leaves out the ANN's accuracy")

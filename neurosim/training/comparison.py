@@ -30,6 +30,13 @@ from neurosim.training.torch_session import seeded, torch_session
 from neurosim.training.trainer import TrainableChain, structure_for, train_chain
 
 _FILE_NAMES = ("comparison.json", "comparison.csv", "comparison.svg")
+_CAPTIONS = {
+    "Accuracy": "In floating point, and in the arithmetic of the hardware.",
+    "Memory": "What each model needs, on any hardware with these widths.",
+    "Operations": "A multiply-accumulate is one of each. A spike needs only an add.",
+    "Energy": "With all that the hardware does, and as papers often count it. The table has the ranges.",
+    "Latency": "For one sample at a time, on each model's own hardware.",
+}
 
 
 @dataclass(frozen=True)
@@ -66,15 +73,22 @@ class Comparison:
 
     def articles(self, command: str | None) -> list[Article]:
         """Return what `write_report` shows: the comparison, and then each SNN's own report."""
-        from neurosim.training.figures import PANELS, comparison_panel
+        from neurosim.training.figures import comparison_panel
 
-        charts = {name.lower(): Chart(f"{name}.", partial(comparison_panel, self.rows, name)) for name in PANELS}
+        charts = {
+            name.lower(): Chart(caption, partial(comparison_panel, self.rows, name))
+            for name, caption in _CAPTIONS.items()
+        }
         tables = {"comparison": comparison_table(self.rows)}
         sections = [
             ReportSection("The answer", self.verdicts, tables=tables, notes=self.notes),
-            ReportSection("Per sample", charts=charts, command=command),
+            ReportSection("Per sample", charts=charts),
+            *([ReportSection("To repeat it", command=command)] if command else []),
         ]
-        own = (article(result, f"{title} on {result.setup.hardware}") for title, result in self.results.items())
+        own = (
+            article(result, f"{title} on {result.setup.hardware}", with_chip=number == len(self.results))
+            for number, (title, result) in enumerate(self.results.items(), start=1)
+        )
         return [Article(" against ".join(row.model for row in self.rows), sections), *own]
 
 
@@ -207,10 +221,12 @@ class _ComparisonPlan:
         rows = [ann.row(results.values()) for ann in anns]
         rows += [ModelRow.of_snn(title, result) for title, result in results.items()]
         notes = [note for ann in anns for note in ann.notes(results.values())]
+        on_anns = " ".join(notes)
         for title, result in results.items():
             for note in result.notes:
                 is_shared = all(note in other.notes for other in results.values())
-                notes.append(note if is_shared else f"{title}: {note}")
+                if note not in on_anns:
+                    notes.append(note if is_shared else f"{title}: {note}")
         models = {entry.title: entry.model for entry in (*self.anns, *self.snns)}
         return Comparison(rows, verdicts_on(anns, results), list(dict.fromkeys(notes)), models, results)
 

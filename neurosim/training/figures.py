@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 from neurosim.common import plot_style
 from neurosim.common.arrays import Floats
 from neurosim.report.charts import panel
+from neurosim.report.document import size
 from neurosim.training.rows import ModelRow
 
 # The unit of each panel, and the field of `ModelRow` behind each of its labels.
@@ -25,8 +26,8 @@ PANELS = {
 _MOST_TILES = 400
 
 
-def _figure(rows: Sequence[ModelRow], size: tuple[float, float]) -> Figure:
-    figure = Figure(figsize=size, layout="constrained")
+def _figure(rows: Sequence[ModelRow], inches: tuple[float, float]) -> Figure:
+    figure = Figure(figsize=inches, layout="constrained")
     priced = " and ".join(dict.fromkeys(plot_style.label(row.hardware, 60) for row in rows))
     figure.suptitle(f"Per sample, on {rows[0].samples:,} test samples; priced on {priced}")
     return figure
@@ -40,6 +41,8 @@ def _values(rows: Sequence[ModelRow], key: str) -> Any:
 def _label(value: float, unit: str, name: str) -> str:
     if np.isnan(value):
         return ""
+    if unit == "bit":
+        return size(round(value)) + name
     return f"{value:.2%}" if unit == "%" else EngFormatter(unit)(float(f"{value:.3g}")) + name
 
 

@@ -26,10 +26,10 @@ _LINES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "spikes": ("Spikes", number),
     "multiplies": ("Multiplies", number),
     "adds": ("Adds", number),
-    "host_adds": ("  on the host, not priced", number),
+    "host_adds": ("Adds on the host, not priced", number),
     "energy_j": ("Energy", partial(render, unit="J")),
-    "energy_low_j": ("  at least", partial(render, unit="J")),
-    "energy_high_j": ("  at most", partial(render, unit="J")),
+    "energy_low_j": ("Energy at least", partial(render, unit="J")),
+    "energy_high_j": ("Energy at most", partial(render, unit="J")),
     "customary_energy_j": ("45 nm arithmetic only", partial(render, unit="J")),
     "latency_s": ("Latency", partial(render, unit="s")),
     "hardware": ("Priced on", str),
@@ -119,7 +119,8 @@ def _title(rows: Sequence[ModelRow]) -> str:
 
 
 def comparison_table(rows: Sequence[ModelRow]) -> ReportTable:
-    lines = [(label, *(_cell(row, key) for row in rows)) for key, (label, _) in _LINES.items()]
+    known = [key for key in _LINES if any(getattr(row, key) is not None for row in rows)]
+    lines = [(_LINES[key][0], *(_cell(row, key) for row in rows)) for key in known]
     return ReportTable(_title(rows), ("", *(row.model for row in rows)), lines)
 
 
