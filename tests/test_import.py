@@ -144,8 +144,16 @@ def test_a_wrong_file_is_explained(tmp_path):
         file["x"] = 1
     with h5py.File(tmp_path / "huge.nir", "w") as file:
         file.create_dataset("node/weight", (2**20, 2**20), chunks=True, dtype="f4")
+    with h5py.File(whole) as file:
+        start = file["node/type"].id.get_offset()
+    content = whole.read_bytes()
+    (tmp_path / "long.nir").write_bytes(content[:start] + (2**30).to_bytes(4, "little") + content[start + 4 :])
+    first_size = content.index(b"GCOL") + 24
+    (tmp_path / "heap.nir").write_bytes(content[:first_size] + b"\x00\x08" + content[first_size + 2 :])
     causes = {
+        "heap": "damaged.*cannot be found",
         "cut": "cut short",
+        "long": "damaged.*declares 1,073,741,824 bytes",
         "text": "not a NIR file.*from_torch",
         "other": "no NIR graph",
         "huge": "past the limit",

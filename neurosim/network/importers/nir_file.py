@@ -19,6 +19,7 @@ from neurosim.common.arrays import Doubles, without_repeats
 from neurosim.common.files import check_format_version, check_stored
 from neurosim.common.messages import with_options
 from neurosim.errors import InputError, suggest
+from neurosim.network.importers.hdf5_heaps import HeapChecker
 from neurosim.network.model import DataDefaults, ExampleInput
 
 MAX_FILE_VALUES = 2**31
@@ -94,6 +95,7 @@ class FlatGraph:
 def read_hdf5(path: Path) -> dict[str, Any]:
     """Return the file's groups as dicts, and its arrays."""
     budget = MAX_FILE_VALUES
+    heaps = HeapChecker(path)
 
     def read(item: Any, depth: int) -> Any:
         nonlocal budget
@@ -107,6 +109,7 @@ def read_hdf5(path: Path) -> dict[str, Any]:
         check_stored(item)
         if is_group:
             return {key: read(child, depth + 1) for key, child in item.items()}
+        heaps.check(item)
         return item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
 
     try:
