@@ -121,6 +121,7 @@ def gather_notes(table: SweepTable, best_points: list[int]) -> list[str]:
 
     is_of_all = {note: n_points == n_ok[note.workload] for note, n_points in n_points_with.items()}
     is_of_best = {note: point in best_points for note, point in example_point.items()}
+    n_workloads_with = Counter(note.text for note in n_points_with if is_of_all[note])
     notes = []
     n_similar: Counter[str] = Counter()
     # Those of all designs come first, and then those of the best.
@@ -128,7 +129,8 @@ def gather_notes(table: SweepTable, best_points: list[int]) -> list[str]:
         without_numbers = re.sub(r"\d[\d,.]*", "0", note.text)
         n_similar[without_numbers] += 1
         if is_of_all[note]:
-            notes.append(f"On {space.workloads[note.workload]}: {note.text}" if space.workloads else note.text)
+            is_of_some = n_workloads_with[note.text] < len(space.workloads)
+            notes.append(f"On {space.workloads[note.workload]}: {note.text}" if is_of_some else note.text)
         elif is_of_best[note] or n_similar[without_numbers] <= _MOST_SIMILAR_NOTES:
             others = f" and {n_points_with[note] - 1:,} more" if n_points_with[note] > 1 else ""
             notes.append(f"At {space.describe(example_point[note])}{others}: {note.text}")
@@ -136,7 +138,7 @@ def gather_notes(table: SweepTable, best_points: list[int]) -> list[str]:
         notes.append(
             f"{n_left_out:,} more note(s) differ from these only in their numbers. Each row has its own notes."
         )
-    return notes
+    return list(dict.fromkeys(notes))
 
 
 @dataclass(eq=False)
