@@ -66,8 +66,9 @@ class AnnealingBudget(NamedTuple):
         return int(min(self.sweeps, self.work / _work_of_sweep(graph)))
 
 
-def usual_pieces_per_core(n_cores: int) -> float:
-    return min(max(_USUAL_PIECES / n_cores, _MIN_PIECES_PER_CORE), _MAX_PIECES_PER_CORE)
+def usual_pieces_per_core(n_cores: int) -> int:
+    """Return a whole number, as equal pieces would otherwise give some cores one more than the rest."""
+    return min(max(round(_USUAL_PIECES / n_cores), _MIN_PIECES_PER_CORE), _MAX_PIECES_PER_CORE)
 
 
 def _work_of_sweep(graph: HypergraphArrays) -> int:

@@ -1,6 +1,7 @@
 """The search over the number of cores, and what each level of effort spends on it."""
 
 import math
+from collections.abc import Sequence
 from itertools import cycle
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from neurosim.mapping.search.attempts import AnnealingBudget, Attempt, Partitioner, Start, usual_pieces_per_core
 from neurosim.mapping.search.goal import Effort
+from neurosim.network.connectivity import Sparse
+from neurosim.network.model import Projection
 
 TOLERANCE = 1.05
 """Of the mappings that come this close to the best, the one on the fewest cores wins."""
@@ -26,6 +29,7 @@ _REFINING_FINENESS = 0.7  # Refining does best with somewhat larger pieces, as t
 _REFINING_START_TOLERANCE = 1.1  # It starts hot, so it needs no careful start.
 _SMALL_SYNAPSES = 2**14  # Below this, a long search would take longer than the simulation.
 _LARGE_SYNAPSES = 2**23  # Above this, each attempt takes so long that the default effort makes few.
+_MANY_LISTED_SYNAPSES = 2**19
 _LARGE_PIECES_PER_CORE = 10  # On many cores, quick attempts have so few pieces that finer ones balance far better.
 
 _IN_ORDER = Start(shuffled=False)
@@ -108,11 +112,13 @@ _BRIEF_PLAN = SearchPlan(
 )
 
 
-def search_plan(effort: Effort, n_synapses: int, has_tick: bool) -> SearchPlan:
-    """Return what to spend on a network. Only `high` effort takes no account of its size."""
+def search_plan(effort: Effort, projections: Sequence[Projection], has_tick: bool) -> SearchPlan:
+    """Return what to spend on a network with these `projections`. Only `high` effort takes no account of its size."""
     plan = _PLANS[effort]
     if effort == "high":
         return plan
+    n_synapses = sum(p.connectivity.n_synapses for p in projections)
+    n_listed = sum(p.connectivity.n_synapses for p in projections if isinstance(p.connectivity, Sparse))
     if n_synapses < _SMALL_SYNAPSES:
         refining = _PLANS["low"].refining
         return plan._replace(core_ratio=2.0, last_attempts=0, refining=refining, rehearses=False)
@@ -121,6 +127,9 @@ def search_plan(effort: Effort, n_synapses: int, has_tick: bool) -> SearchPlan:
             return plan._replace(work=_BRIEF_PLAN.work)
         # The few steps that a rehearsal could afford rank attempts worse than the estimate, but do show an overrun.
         return plan if has_tick else _BRIEF_PLAN
+    if n_listed > _MANY_LISTED_SYNAPSES and not has_tick:
+        # So many single neurons average out. Attempts then differ by less than the noise of a rehearsal.
+        return plan._replace(wins_to_settle=1, last_attempts=1, rehearses=False)
     return plan
 
 

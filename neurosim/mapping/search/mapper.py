@@ -84,8 +84,7 @@ class MappingProblem:
             yield from _sliced_by_work(demands, goal)
             return
 
-        n_synapses = sum(projection.connectivity.n_synapses for projection in self.deployed.routed)
-        plan = search_plan(goal.effort, n_synapses, has_tick=bool(demands.costs.tick))
+        plan = search_plan(goal.effort, self.deployed.routed, has_tick=bool(demands.costs.tick))
         partitioner = Partitioner(demands, pinned, goal.seed, profile, plan.rehearses)
         fewest = max(self.fewest_cores, goal.n_pinned_cores)
         most = max(fewest, min(available, int(demands.on_chip.sum())))
