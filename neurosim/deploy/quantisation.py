@@ -23,7 +23,7 @@ from neurosim.hardware.core_model import CoreModel
 from neurosim.hardware.sections import names_layer
 from neurosim.network.connectivity import Connectivity
 from neurosim.network.model import Network, Population, Projection
-from neurosim.network.neurons import HOLDER, FixedPoint
+from neurosim.network.neurons import HOLDER, FixedPoint, Parameter
 
 _LAYERS_NAMED = 3
 _ROUTINE_SHARE = 0.1
@@ -119,6 +119,14 @@ def _notes_on_weights(quantisers: list["_LayerQuantiser"]) -> Iterator[str]:
     worst = max(shares, key=shares.__getitem__)
     note += f"; at worst {shares[worst]:.1%}, in {worst}." if len(harmed) > 1 else "."
     yield note if shares[worst] > _ROUTINE_SHARE else RoutineNote(note)
+
+
+def _in_units(value: Parameter, unit: Doubles) -> Doubles:
+    """Zero and minus infinity are the same in each neuron's unit, so one number can stand for the whole layer."""
+    for unitless in (0.0, -math.inf):
+        if np.all(value == unitless):
+            return np.asarray(unitless)
+    return np.asarray(value / unit)
 
 
 class _LayerQuantiser:
@@ -259,13 +267,13 @@ class _LayerQuantiser:
             syn_decay=None if neuron.syn_decay is None else self._decay(neuron.syn_decay),
             gain=1.0,
             syn_gain=1.0,
-            leak=self._constant(neuron.leak / unit),
+            leak=self._constant(_in_units(neuron.leak, unit)),
             threshold=None if neuron.threshold is None else self._threshold(neuron.threshold / unit, at_threshold),
             fires_at_threshold=at_threshold,
-            v_reset=self._whole(neuron.v_reset / unit),
-            v_start=self._whole(neuron.v_start / unit),
-            v_min=np.rint(neuron.v_min / unit),
-            adaptation=np.rint(neuron.adaptation / unit),
+            v_reset=self._whole(_in_units(neuron.v_reset, unit)),
+            v_start=self._whole(_in_units(neuron.v_start, unit)),
+            v_min=np.rint(_in_units(neuron.v_min, unit)),
+            adaptation=np.rint(_in_units(neuron.adaptation, unit)),
             fixed_point=fixed_point,
         )
         biases = {onset: self._constant(bias * self.scale) for onset, bias in self.layer.biases.items()}
