@@ -13,16 +13,18 @@ import neurosim
 
 SEEDS = range(10, 15)
 SEEN, UNSEEN_STEPS = 16, 1200
-CASES = [(name, "mesh") for name in ("mlp", "recurrent", "random_sparse", "residual", "cnn", "large_sparse")]
+LARGE_SPARSE = {"sparse_1m": (16_000, 64), "sparse_10m": (25_000, 400), "sparse_100m": (100_000, 1000)}
+"""By their synapses: the neurons, and the fan-in of each."""
+CASES = [(name, "mesh") for name in ("mlp", "recurrent", "random_sparse", "residual", "cnn", *LARGE_SPARSE)]
 CASES += [("cnn", "torus")]
 
 
 def load(name):
     """The network, the samples that the mapper sees, and those that score it."""
-    if name == "large_sparse":
-        # A step has a million packets, so a few must do.
-        spikes = np.random.default_rng(1).random((2, 12, 1000)) < mapping_networks.RATE
-        return mapping_networks.large_recurrent(100_000, 1000), spikes[:1], spikes[1:]
+    if name in LARGE_SPARSE:
+        # A step has up to a million packets, so one sample must do.
+        spikes = np.random.default_rng(1).random((2, 100, 1000)) < mapping_networks.RATE
+        return mapping_networks.large_recurrent(*LARGE_SPARSE[name]), spikes[:1], spikes[1:]
     network, spikes = getattr(mapping_networks, name)()
     return network, spikes[:SEEN], spikes[SEEN : SEEN + UNSEEN_STEPS // spikes.shape[1]]
 

@@ -91,6 +91,20 @@ def test_refining_keeps_limits_and_pins(cnn, limit, seed):
     assert not pinned or np.max(rows(mapping)["n2"]) < 3
 
 
+@pytest.mark.parametrize("n_cores", [73, 130, 269])
+def test_a_uniform_layer_is_dealt_evenly(n_cores):
+    network = chain([4], fc=linear(np.ones((100 * n_cores, 4))), out=neurons()).load()
+    hardware = neurosim.load_hardware("generic")
+    pipeline = deploy(network, hardware, False, "float").deployed
+    partitioner = Partitioner(NeuronDemands(pipeline, hardware, "edp", Scenarios.assumed(pipeline)), {}, 0, None)
+    hypergraph = partitioner._hypergraph(n_cores, Start(shuffled=False))
+    partition = Partition(
+        partitioner.demands, hypergraph.arrays, CandidateCores.of(n_cores, partitioner.demands, {}), 0
+    )
+    partition.deal(shuffled=False)
+    assert np.ptp(partition.state.cores["neurons"][:-1]) <= 2
+
+
 def test_refining_shortens_the_steps(cnn):
     partitioner, start = dealt(cnn, {}, {}, 0)
     refined = partitioner.refined(start, AnnealingBudget(1000, 1e9))

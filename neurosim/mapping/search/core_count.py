@@ -52,7 +52,7 @@ class SearchPlan(NamedTuple):
     """What one level of effort spends."""
 
     core_ratio: float  # Between neighbouring numbers of cores.
-    wins_to_settle: int  # A start that wins so often in a row is taken to be the best.
+    rival_margin: float  # Where the leading start comes within this factor of the best score, the other is tried too.
     bisections: int
     last_attempts: int  # Thorough ones, on the winner's cores.
     quick: AnnealingBudget
@@ -66,7 +66,7 @@ class SearchPlan(NamedTuple):
 _PLANS = {
     "low": SearchPlan(
         core_ratio=2.0,
-        wins_to_settle=1,
+        rival_margin=1.0,
         bisections=1,
         last_attempts=1,
         quick=AnnealingBudget(sweeps=8, work=5e5),
@@ -77,7 +77,7 @@ _PLANS = {
     ),
     "default": SearchPlan(
         core_ratio=1.6,
-        wins_to_settle=3,
+        rival_margin=1.25,
         bisections=3,
         last_attempts=4,
         quick=AnnealingBudget(sweeps=24, work=1.5e6),
@@ -88,7 +88,7 @@ _PLANS = {
     ),
     "high": SearchPlan(
         core_ratio=1.3,
-        wins_to_settle=8,
+        rival_margin=2.0,
         bisections=5,
         last_attempts=12,
         quick=AnnealingBudget(sweeps=100, work=1e7),
@@ -100,7 +100,7 @@ _PLANS = {
 }
 _BRIEF_PLAN = SearchPlan(
     core_ratio=1.6,
-    wins_to_settle=1,
+    rival_margin=1.0,
     bisections=1,
     last_attempts=1,
     quick=AnnealingBudget(sweeps=24, work=1.5e6),
@@ -129,7 +129,7 @@ def search_plan(effort: Effort, projections: Sequence[Projection], has_tick: boo
         return plan if has_tick else _BRIEF_PLAN
     if n_listed > _MANY_LISTED_SYNAPSES and not has_tick:
         # So many single neurons average out. Attempts then differ by less than the noise of a rehearsal.
-        return plan._replace(wins_to_settle=1, last_attempts=1, rehearses=False)
+        return plan._replace(rival_margin=1.0, last_attempts=1, rehearses=False)
     return plan
 
 
@@ -145,8 +145,7 @@ class CoreCountSearch:
         self.attempts: list[Attempt] = []
         self._scores: dict[int, float] = {}  # These two are by the number of cores offered.
         self._cores_used: dict[int, int] = {}
-        self._winners: list[Start] = []
-        self._starts = [_IN_ORDER, _SHUFFLED] if plan.last_attempts else [_IN_ORDER]
+        self._starts = [_IN_ORDER, _SHUFFLED] if plan.last_attempts else [_IN_ORDER]  # The leader is first.
         # The most cores before each rise in the barrier's time.
         steps = ((tiles - 1) * self.demands.topology.cores_per_tile for tiles in dict(self.demands.chip.sync.barrier))
         self._barrier_steps = [n_cores for n_cores in steps if fewest <= n_cores <= most]
@@ -162,7 +161,6 @@ class CoreCountSearch:
         first = self._first_fit(guess)
         self._walk_down(first)
         self._walk_up(first)
-        self._review_start()
         self._look_between()
         best = min(self._scores, key=self._scores.__getitem__)
         for n_cores in self._barrier_steps:
@@ -198,42 +196,29 @@ class CoreCountSearch:
         """Return the best score of some quick attempts, which is infinite if none fits."""
         if n_cores in self._scores:
             return self._scores[n_cores]
-        made: list[Attempt] = []
-        for start in (*self._starts, *_TIGHT_STARTS):
-            is_near_miss = 0 < min((attempt.excess for attempt in made), default=0) < _NEAR_MISS_PER_CORE * n_cores + 1
-            is_wanted = not made or (self._has_time() and (start in self._starts or is_near_miss))
-            if is_wanted and (attempt := self._try(n_cores, start, self.plan.quick)):
-                made.append(attempt)
-        self._scores[n_cores] = math.inf
-        self._cores_used[n_cores] = n_cores
-        if fitting := [attempt for attempt in made if not attempt.excess]:
-            best, *others = sorted(fitting, key=lambda attempt: attempt.score)
-            self._scores[n_cores] = best.score
-            self._cores_used[n_cores] = best.n_cores
-            if best.score < _DOWNWARD_TOLERANCE * min(self._scores.values()):
-                self._count_win(best.start, is_tie=bool(others) and others[0].score < _TIE * best.score)
+        fitting = [attempt for attempt in self._quick_attempts(n_cores) if not attempt.excess]
+        best = min(fitting, key=lambda attempt: attempt.score, default=None)
+        self._scores[n_cores] = best.score if best else math.inf
+        self._cores_used[n_cores] = best.n_cores if best else n_cores
+        if best and best.score < _DOWNWARD_TOLERANCE * min(self._scores.values()):
+            self._starts = list(dict.fromkeys([best.start, *self._starts]))
         return self._scores[n_cores]
 
-    def _count_win(self, start: Start, is_tie: bool) -> None:
-        """If one start keeps winning, or the starts tie, only one is tried further."""
-        self._winners.append(start)
-        if is_tie or self._winners[-self.plan.wins_to_settle :].count(start) == self.plan.wins_to_settle:
-            self._starts = [start]
+    def _quick_attempts(self, n_cores: int) -> list[Attempt]:
+        """Try the leading start, then its rivals if the outcome matters, and finer pieces after a near miss."""
+        made: list[Attempt] = []
+        for start in dict.fromkeys([*self._starts, *_TIGHT_STARTS]):
+            is_near_miss = 0 < min((attempt.excess for attempt in made), default=0) < _NEAR_MISS_PER_CORE * n_cores + 1
+            is_rival = bool(made) and start in self._starts and self._is_contender(made[0])
+            is_wanted = not made or (self._has_time() and (is_rival or is_near_miss))
+            if is_wanted and (attempt := self._try(n_cores, start, self.plan.quick)):
+                made.append(attempt)
+        return made
 
-    def _review_start(self) -> None:
-        """Try the start that was given up on the best number of cores, as it may have lost only far from there."""
-        n_cores = min(self._scores, key=self._scores.__getitem__)
-        tried = {attempt.start for attempt in self.attempts if len(attempt.candidates) == n_cores}
-        untried = [start for start in (_IN_ORDER, _SHUFFLED) if start not in tried]
-        if not untried or not self.plan.rehearses or not self._has_time():
-            return
-        rival = self._try(n_cores, untried[0], self.plan.quick)
-        if rival and not rival.excess and _TIE * rival.score < self._scores[n_cores]:
-            self._starts = [rival.start]
-            self._scores = {n_cores: rival.score}
-            self._cores_used[n_cores] = rival.n_cores
-            self._walk_down(n_cores)
-            self._walk_up(n_cores)
+    def _is_contender(self, attempt: Attempt) -> bool:
+        """Which start wins changes with the number of cores. A score far below the best means that a walk goes on."""
+        best = min(self._scores.values(), default=math.inf)
+        return best == math.inf or best / self.plan.rival_margin < attempt.score < best * self.plan.rival_margin
 
     def _first_guess(self) -> int:
         ladder = np.geomspace(self.fewest, self.most, _GUESSES).round().astype(int).tolist()
