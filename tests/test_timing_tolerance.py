@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import neurosim
 from neurosim.engine import waits
 from neurosim.engine.dynamics import windows
-from neurosim.engine.noc.sampling import StepDraw
+from neurosim.engine.noc.sampling import StepDraw, students_quantile
 from neurosim.engine.noc.strata import Strata
 from neurosim.engine.observers import HeldFrames
 from tests.graphs import mlp, placed
@@ -55,6 +56,11 @@ def test_the_interval_is_narrow_and_holds_the_exact_total(kind):
     assert sum(own.interval[0] <= exact.sum() <= own.interval[1] for own in estimates) >= 93
     assert all(own.interval[1] <= 1.01 * own.total.sum() + 1 for own in estimates)
     assert np.median([own.n_timed for own in estimates]) < len(exact) / 4
+
+
+def test_the_quantiles_are_students_or_a_little_wider():
+    ratios = [students_quantile(freedom) / stats.t.ppf(0.9975, freedom) for freedom in np.geomspace(1, 5000, 200)]
+    assert min(ratios) > 0.999 and max(ratios) < 1.02
 
 
 def test_steps_that_all_wait_a_tenth_of_their_bounds_give_the_exact_total():

@@ -13,7 +13,8 @@ from neurosim.common.matrices import row_sums, weighted_rows
 from neurosim.engine.activity import Activity
 from neurosim.engine.dynamics.slots import neuron_slots
 from neurosim.engine.learning.load import LearningLoad
-from neurosim.engine.noc.packets import CHIP_HOP, HOP_X, HOP_Y, CoreTables, build_core_tables, count_hops
+from neurosim.engine.noc.hops import CHIP_HOP, HOP_X, HOP_Y, hops_by_class
+from neurosim.engine.noc.packets import CoreTables, build_core_tables
 from neurosim.hardware.core_model import CoreModel
 from neurosim.hardware.event_kinds import ADDED_COUNTS, EVENT_KINDS, RESULT_COUNTS, kinds, on_variant
 from neurosim.hardware.topology import Topology
@@ -207,9 +208,7 @@ def sent_events(mapped: MappedNetwork, activity: Activity) -> Ints:
 def events_per_spike(mapped: MappedNetwork, cores: CoreTables) -> Iterator[EventsPerSpike]:
     """Yield what a spike sets off, for each population."""
     network = mapped.deployed.network
-    slots = neuron_slots(network)
-    hops_by_slot, _ = count_hops(mapped, cores, np.zeros_like(slots))
-    hops_by_neuron = hops_by_slot[slots]
+    hops_by_neuron = hops_by_class(mapped, cores).take(cores.class_of_slot[neuron_slots(network)], axis=0)
     for index, source in enumerate(network.populations):
         axons = mapped.axons[source.name]
         span = network.span(source.name)

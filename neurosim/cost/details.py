@@ -24,7 +24,8 @@ from neurosim.engine.dynamics.slots import neuron_slots
 from neurosim.engine.dynamics.windows import FrameIndex
 from neurosim.engine.learning.load import LEARNING_EVENTS
 from neurosim.engine.noc.history import EventAmounts, RecordingModel, RecordingPlan, TimingHistory, raster_width
-from neurosim.engine.noc.packets import build_core_tables, count_hops
+from neurosim.engine.noc.hops import packets_by_link
+from neurosim.engine.noc.packets import build_core_tables
 from neurosim.engine.noc.timing import NEURON_UNIT, SYNAPSE_UNIT, StepCycles, TimingModel
 from neurosim.engine.observers import spread_frames
 from neurosim.hardware.topology import Topology
@@ -229,7 +230,7 @@ class DetailRecorder:
     def _links(self, activity: Activity) -> parts.Links:
         sent = np.zeros_like(self.slots)
         sent[self.slots] = sent_events(self.mapped, activity)
-        _, packets = count_hops(self.mapped, self.noc.cores, sent)
+        packets = packets_by_link(self.mapped, self.noc.cores, sent)
         way, x, y = np.nonzero(packets)
         return parts.Links(x=x.tolist(), y=y.tolist(), way=way.tolist(), packets=packets[way, x, y].tolist())
 

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtri
 
 from neurosim.common.arrays import Floats
 from neurosim.engine.jit import inlined, kernel, u64
@@ -36,6 +35,9 @@ def programmed_slices(exact: Kernel, errors: AnalogErrors) -> list[Kernel]:
 
 @cache
 def _normal_quantiles() -> Floats:
+    # Imported late, as it is slow to load and few runs need it.
+    from scipy.special import ndtri
+
     return np.asarray(ndtri((np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES), np.float32)
 
 

@@ -1,7 +1,6 @@
 """The analytic length of a step: that of its busiest unit or link, as if nothing ever waited.
 
-No packet is made for it. The neurons of one endpoint that share a row of the axon table form a *class*, such as the
-channels of a pixel, and all the events of a class are put on its routes at once.
+No packet is made for it. All the events of a class of neurons are put on its routes at once.
 """
 
 from typing import NamedTuple
@@ -18,38 +17,10 @@ from neurosim.engine.noc.packets import CoreTables
 from neurosim.hardware.topology import FIRST_LOCAL
 
 
-class SenderClasses(NamedTuple):
-    """The classes, endpoint by endpoint."""
-
-    class_of_slot: Indices  # Slots that no endpoint walks over share one more class, of one more endpoint.
-    endpoint: Indices
-    row: Indices
-    quiet_word: int  # No word up to this one takes any time.
-
-    @classmethod
-    def of(cls, cores: CoreTables, n_slots: int) -> "SenderClasses":
-        n_endpoints = len(cores.walk_starts) - 1
-        n_rows = len(cores.spike_cycles)
-        endpoint = np.repeat(np.arange(n_endpoints), np.diff(cores.walk_starts))
-        keys, class_in_walk = np.unique(endpoint * n_rows + cores.row, return_inverse=True)
-        class_of_slot = np.full(n_slots, len(keys), np.uint32)
-        class_of_slot[cores.slot] = class_in_walk
-        return cls(
-            class_of_slot,
-            endpoint=np.append(keys // n_rows, n_endpoints).astype(np.uint32),
-            row=(keys % n_rows).astype(np.uint32),
-            quiet_word=0 if cores.active_cycles.any() else ACTIVE,
-        )
-
-
-NO_CLASSES = SenderClasses(np.zeros(0, np.uint32), np.zeros(1, np.uint32), np.zeros(0, np.uint32), 0)
-"""For the exact model, which shares a kernel with this one."""
-
-
 class Tally(NamedTuple):
     """One thread's room to count a frame's events in."""
 
-    classes: SenderClasses
+    quiet_word: int  # No word up to this one takes any time.
     link_slack: int
     """Links are left out if they cannot take more than so many times the busiest unit. With 1, nothing is lost."""
     slowest_interval: int  # With the next, of all the links.
@@ -68,20 +39,20 @@ class Tally(NamedTuple):
     receivers: Indices  # Those that the present sender has reached.
 
     @classmethod
-    def of(cls, classes: SenderClasses, mesh: RouterMesh, link_slack: int) -> "Tally":
-        n_slots = len(classes.class_of_slot)
+    def of(cls, cores: CoreTables, mesh: RouterMesh, link_slack: int) -> "Tally":
+        n_slots = len(cores.class_of_slot)
         n_endpoints = len(mesh.endpoints)
         links = mesh.outputs[~mesh.outputs["is_local"]]
         return cls(
-            classes,
-            link_slack,
+            quiet_word=0 if cores.active_cycles.any() else ACTIVE,
+            link_slack=link_slack,
             slowest_interval=int(links["interval"].max()),
             longest_latency=int(links["latency"].max()),
             was_active=np.zeros(n_slots, np.uint16),
             news=np.zeros(n_slots, np.uint16),
             n_active=np.zeros(n_endpoints + 1, np.int64),
-            class_events=np.zeros(len(classes.endpoint), np.uint64),
-            row_events=np.zeros(int(classes.row.max(initial=0)) + 1, np.int64),
+            class_events=np.zeros(len(cores.class_row), np.uint64),
+            row_events=np.zeros(len(cores.spike_cycles), np.int64),
             n_received=np.zeros(n_endpoints, np.int64),
             line_packets=np.zeros(sum(mesh.link_loads.shape[:2]), np.int64),
             listed=np.zeros(n_slots + 1, np.uint32),
@@ -92,7 +63,7 @@ class Tally(NamedTuple):
 @kernel
 def bottleneck_cycles(cores: CoreTables, tally: Tally, mesh: RouterMesh, activity: ActivityWords) -> int:
     """Return the cycles for which one frame keeps the busiest unit or link busy."""
-    _count_events(tally, activity, cores.has_graded_spikes)
+    _count_events(cores, tally, activity)
     tally.class_events[-1] = 0
     firing = tally.listed[: list_above(tally.class_events, np.uint64(0), tally.listed)]
     _load_neuron_units(cores, tally, mesh, firing)
@@ -110,17 +81,16 @@ def bottleneck_cycles(cores: CoreTables, tally: Tally, mesh: RouterMesh, activit
 
 
 @inlined
-def _count_events(tally: Tally, activity: ActivityWords, has_graded_spikes: bool) -> None:
+def _count_events(cores: CoreTables, tally: Tally, activity: ActivityWords) -> None:
     """Find the `class_events` and the `n_active` of a frame."""
-    classes = tally.classes
     for slot in range(u64(len(activity))):
         tally.news[slot] = activity[slot] ^ tally.was_active[slot]
-    for index in range(list_above(tally.news, np.uint16(classes.quiet_word), tally.listed)):
+    for index in range(list_above(tally.news, np.uint16(tally.quiet_word), tally.listed)):
         slot = tally.listed[u64(index)]
-        own = classes.class_of_slot[slot]
+        own = cores.class_of_slot[slot]
         word = i64(activity[slot])
-        tally.class_events[own] += u64(min(word // ONE_EVENT, 1) if has_graded_spikes else word // ONE_EVENT)
-        tally.n_active[classes.endpoint[own]] += (word & ACTIVE) - i64(tally.was_active[slot])
+        tally.class_events[own] += u64(min(word // ONE_EVENT, 1) if cores.has_graded_spikes else word // ONE_EVENT)
+        tally.n_active[cores.class_endpoint[own]] += (word & ACTIVE) - i64(tally.was_active[slot])
         tally.was_active[slot] = word & ACTIVE
 
 
@@ -135,8 +105,8 @@ def _load_neuron_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing
         mesh.endpoints[index].received = 0
     for own in firing:
         n_events = i64(tally.class_events[own])
-        row = tally.classes.row[own]
-        endpoint = tally.classes.endpoint[own]
+        row = cores.class_row[own]
+        endpoint = cores.class_endpoint[own]
         sender: Endpoint = mesh.endpoints[endpoint]
         n_axons = cores.axon_starts[row + 1] - cores.axon_starts[row]
         n_packets = min(n_axons, 1) if mesh.has_multicast else n_axons
@@ -149,7 +119,7 @@ def _load_neuron_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing
 def _load_synapse_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing: Indices) -> None:
     """Find the work and the packets that reach each endpoint. Classes that share a row go together."""
     for own in firing:
-        row = tally.classes.row[own]
+        row = cores.class_row[own]
         n_events = tally.row_events[row]
         if n_events:
             tally.row_events[row] = 0
@@ -179,7 +149,7 @@ def _load_links(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing: Indic
     first = 0
     for index in range(len(mesh.endpoints)):
         end = first
-        while end < len(firing) and tally.classes.endpoint[firing[u64(end)]] == index:
+        while end < len(firing) and cores.class_endpoint[firing[u64(end)]] == index:
             end += 1
         _mark_routes(cores, tally, mesh, mesh.places[index], firing[first:end])
         first = end
@@ -192,7 +162,7 @@ def _mark_routes(cores: CoreTables, tally: Tally, mesh: RouterMesh, sender: Plac
     n_receivers = 0
     for own in firing:
         n_events = i64(tally.class_events[own])
-        row = tally.classes.row[own]
+        row = cores.class_row[own]
         first, end = cores.axon_starts[row], cores.axon_starts[row + 1]
         if mesh.has_multicast or mesh.ring_x or mesh.ring_y:
             per_packet = max(end - first, 1) if mesh.has_multicast else 1

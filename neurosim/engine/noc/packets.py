@@ -1,6 +1,7 @@
-"""A step's activity as packets: the cycle in which each is made, and the hops and links that it travels.
+"""A step's activity as packets: the cycle in which each is made, and where it goes.
 
 In every step a core's neuron unit *walks* over its neurons in order. It updates each, and sends its packets at once.
+The neurons of one endpoint that share a row of the axon table, such as the channels of a pixel, form a *class*.
 """
 
 from collections.abc import Iterator
@@ -15,13 +16,10 @@ from neurosim.deploy.fixed_layouts import readout_layers
 from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
 from neurosim.engine.dynamics.slots import neuron_slots
 from neurosim.engine.jit import i64, inlined, kernel, u64
-from neurosim.engine.jit.arrays import Record, UInt32
-from neurosim.engine.noc.mesh import Delivery, Endpoint, Place, RouterMesh, build_mesh, mark_tree, sum_link_loads
+from neurosim.engine.noc.mesh import Delivery, Endpoint
 from neurosim.hardware.topology import TIE_BREAKS, Topology
 from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.network.connectivity import CountMatrix
-
-HOP_X, HOP_Y, CHIP_HOP = range(3)
 
 
 class CoreTables(NamedTuple):
@@ -36,6 +34,11 @@ class CoreTables(NamedTuple):
     slot: Indices
     row: Indices
     cycles_before: Ints  # What all earlier neurons take in every step; and then the total.
+    # For each slot
+    class_of_slot: Indices
+    # For each class, endpoint by endpoint. Slots that no endpoint walks over share one more, of one more endpoint.
+    class_endpoint: Indices
+    class_row: Indices
     # For each row of the axon tables
     spike_cycles: Ints
     tie_break: Ints
@@ -76,7 +79,12 @@ def build_core_tables(mapped: MappedNetwork) -> CoreTables:
     # An input port does not walk over the inputs that send nothing.
     has_axons = np.diff(axon_starts)[row] > 0
     walked = np.flatnonzero((endpoint < mapped.mapping.n_cores) | has_axons)
-    walk = walked[np.argsort(endpoint[walked], kind="stable")]
+    # NumPy sorts narrow integers far faster.
+    walk = walked[np.argsort(endpoint[walked].astype(np.min_scalar_type(mapped.n_endpoints)), kind="stable")]
+    walk_starts = np.searchsorted(endpoint[walk], np.arange(mapped.n_endpoints + 1))
+    walk_slots = neuron_slots(deployed.network)[walk].astype(np.uint32)
+    walk_rows = row[walk].astype(np.uint32)
+    class_of_slot, class_endpoint, class_row = _classes(walk_starts, walk_slots, walk_rows, n_slots=len(row))
 
     readouts = readout_layers(deployed, mapped.chip)
     step_cycles, spike_cycles = np.transpose(
@@ -89,13 +97,16 @@ def build_core_tables(mapped: MappedNetwork) -> CoreTables:
     walk_cycles[0] += int(core.cycles("input_channel")) * n_channels * neuron_lanes[0]
     is_input_port = np.isin(np.arange(mapped.n_endpoints), mapped.input_ports)
     return CoreTables(
-        walk_starts=np.searchsorted(endpoint[walk], np.arange(mapped.n_endpoints + 1)),
+        walk_starts=walk_starts,
         active_cycles=np.where(is_input_port, 0, int(core.cycles("active_update"))),
         send_cycles=np.where(is_input_port, int(core.cycles("input_packet")), int(core.cycles("packet_send"))),
         neuron_lanes=neuron_lanes,
-        slot=neuron_slots(deployed.network)[walk].astype(np.uint32),
-        row=row[walk].astype(np.uint32),
+        slot=walk_slots,
+        row=walk_rows,
         cycles_before=np.concatenate([[0], np.cumsum(walk_cycles)]),
+        class_of_slot=class_of_slot,
+        class_endpoint=class_endpoint,
+        class_row=class_row,
         spike_cycles=np.repeat(spike_cycles, n_rows)[routes.table_row],
         tie_break=routes.tie_break,
         axon_starts=axon_starts,
@@ -104,6 +115,37 @@ def build_core_tables(mapped: MappedNetwork) -> CoreTables:
         has_multicast=core.has_multicast,
         has_graded_spikes=core.has_graded_spikes,
     )
+
+
+def _classes(walk_starts: Ints, slots: Indices, rows: Indices, n_slots: int) -> tuple[Indices, Indices, Indices]:
+    """Return the `class_of_slot`, `class_endpoint` and `class_row` of `CoreTables`."""
+    n_endpoints = len(walk_starts) - 1
+    class_in_walk = np.zeros(len(rows), np.uint32)
+    endpoint, row = np.zeros((2, len(rows) + 1), np.uint32)
+    latest_class = np.full(int(rows.max(initial=0)) + 1, -1)
+    n_classes = _number_classes(walk_starts, rows, latest_class, class_in_walk, endpoint, row)
+    endpoint[n_classes] = n_endpoints
+    class_of_slot = np.full(n_slots, n_classes, np.uint32)
+    class_of_slot[slots] = class_in_walk
+    return class_of_slot, endpoint[: n_classes + 1].copy(), row[: n_classes + 1].copy()
+
+
+@kernel
+def _number_classes(
+    walk_starts: Ints, rows: Indices, latest_class: Ints, class_in_walk: Indices, endpoint: Indices, row: Indices
+) -> int:
+    """Fill the last three arrays, and return the number of classes. `latest_class` is by row, and starts below 0."""
+    n_classes = 0
+    for sender in range(len(walk_starts) - 1):
+        first_own = n_classes
+        for neuron in range(walk_starts[sender], walk_starts[sender + 1]):
+            if latest_class[rows[neuron]] < first_own:
+                latest_class[rows[neuron]] = n_classes
+                endpoint[n_classes] = sender
+                row[n_classes] = rows[neuron]
+                n_classes += 1
+            class_in_walk[neuron] = latest_class[rows[neuron]]
+    return n_classes
 
 
 def _axons(mapped: MappedNetwork, routes: _RowRoutes) -> tuple[Ints, Indices, Ints]:
@@ -225,55 +267,3 @@ def _send_event(cores: CoreTables, row: int, send_cycles: int, now: int, deliver
         delivery.work = cores.axon_work[u64(first_axon + axon)]
         delivery.end = first + (n_axons if cores.has_multicast else axon + 1)
     return now
-
-
-def count_hops(mapped: MappedNetwork, cores: CoreTables, n_events: Ints) -> tuple[Ints, Ints]:
-    """Given the events that each slot sends, return the hops of one and the packets on each link.
-
-    The hops are [slot, HOP_X ... CHIP_HOP], and the links are [EAST ... SOUTH, x, y] by the tile that they leave.
-    """
-    mesh = build_mesh(mapped.places, mapped.chip)
-    hops = np.zeros((len(n_events), CHIP_HOP + 1), np.int64)
-    _trace_routes(cores, mesh, n_events, _RowTrace.zeros(len(cores.tie_break)), hops)
-    left, bottom = Topology.of(mapped.chip).routed_area(mapped.places).origin
-    return hops, np.pad(np.moveaxis(mesh.link_loads, 2, 0), ((0, 0), (left, 0), (bottom, 0)))
-
-
-class _RowTrace(Record):
-    """One row of the axon tables, as one sender uses it. All its neurons with that row are traced at once."""
-
-    n_packets: int
-    is_traced: bool
-    example: UInt32  # The slot whose hops were found.
-
-
-@kernel
-def _trace_routes(cores: CoreTables, mesh: RouterMesh, n_events: Ints, traces: Records, hops: Ints) -> None:
-    for sender in range(len(mesh.places)):
-        walk = range(u64(cores.walk_starts[sender]), u64(cores.walk_starts[sender + 1]))
-        for neuron in walk:
-            trace: _RowTrace = traces[cores.row[neuron]]
-            trace.n_packets += n_events[cores.slot[neuron]]
-            trace.is_traced = False
-        for neuron in walk:
-            row, slot = cores.row[neuron], cores.slot[neuron]
-            trace = traces[row]
-            if not trace.is_traced:
-                _trace_row(cores, mesh, mesh.places[sender], row, trace.n_packets, hops[slot])
-                trace.n_packets = 0
-                trace.is_traced = True
-                trace.example = slot
-            for kind in range(CHIP_HOP + 1):
-                hops[slot, kind] = hops[trace.example, kind]
-    sum_link_loads(mesh)
-
-
-@inlined
-def _trace_row(cores: CoreTables, mesh: RouterMesh, sender: Place, row: int, n_packets: int, hops: Ints) -> None:
-    """Put a row's packets on their links, and add the `hops` of one event."""
-    first, end = cores.axon_starts[row], cores.axon_starts[row + 1]
-    per_packet = max(end - first, 1) if cores.has_multicast else 1
-    for axon in range(first, end, per_packet):
-        tree = mark_tree(mesh, sender, cores.axon_target, axon, axon + per_packet, n_packets, cores.tie_break[row])
-        for kind in range(CHIP_HOP + 1):
-            hops[kind] += tree[kind]

@@ -23,9 +23,12 @@ _FEWEST_ROUNDS_FOR_ALL = 16
 _FEWEST_SINGLED_OUT = 8  # For their high bounds, and again for being near a tick.
 _STEPS_PER_LONGEST = 100  # Of few steps, fewer are singled out at first, as the longest are the slowest to time.
 _MOST_NEAR_TICK = 512  # This bounds the search for an overrun where all steps come near the tick.
-_QUANTILE = 0.9975
-"""Student's 0.975 would hold the truth less often than 95 %: waits are skewed, and a draw stops when it looks good."""
-_LARGE_DRAWS_T = 2.9  # That quantile at 60 degrees of freedom, from which the size of the next draw is forecast.
+_QUANTILES = {math.inf: 2.807, 20: 3.153, 10: 3.581, 6: 4.317, 4: 5.598, 3: 7.453, 2: 14.09, 1.5: 28.32, 1: 127.3}
+"""Student's for 0.9975, by degrees of freedom. SciPy takes longer to load them than many a run takes in all.
+
+Those for 0.975 would hold the truth less often than 95 %: waits are skewed, and a draw stops when it looks good.
+"""
+_LARGE_DRAWS_T = 2.9  # The quantile at 60 degrees of freedom, from which the size of the next draw is forecast.
 _UNSEEN_STEPS = 3
 """The rule of three: what none of n draws has shown may still hold for 3 in n steps, at 95 % confidence."""
 _LEAST_SURPRISE = 0.05  # The share of its length by which such a step is taken to differ, if no timed one differs more.
@@ -46,6 +49,11 @@ class EstimatedSteps(NamedTuple):
     interval: tuple[float, float]  # For the sum of `total`.
 
 
+def students_quantile(freedom: float) -> float:
+    """Interpolate the `_QUANTILES`, whose logarithm is nearly linear in the inverse of the degrees of freedom."""
+    return math.exp(np.interp(1 / freedom, 1 / np.array(list(_QUANTILES)), np.log(list(_QUANTILES.values()))))
+
+
 class _Error(NamedTuple):
     """Of the estimated total, in cycles."""
 
@@ -61,10 +69,7 @@ class _Error(NamedTuple):
     @property
     def margin(self) -> float:
         """Half the width of the interval."""
-        # Imported late, as it is slow to load and few runs need it.
-        from scipy.special import stdtrit
-
-        return max(float(stdtrit(self.freedom, _QUANTILE)) * self.standard, self.unseen)
+        return max(students_quantile(self.freedom) * self.standard, self.unseen)
 
 
 class _Draw(NamedTuple):

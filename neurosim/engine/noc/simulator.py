@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,10 +15,11 @@ from neurosim.engine.dynamics.neurons import ActivityWords
 from neurosim.engine.dynamics.windows import FrameIndex, LearningWork, Window
 from neurosim.engine.jit import inlined, kernel
 from neurosim.engine.learning.load import LearningLoad
-from neurosim.engine.noc.analytic import NO_CLASSES, SenderClasses, Tally, bottleneck_cycles
+from neurosim.engine.noc.analytic import Tally, bottleneck_cycles
+from neurosim.engine.noc.hops import hops_by_class
 from neurosim.engine.noc.mesh import Delivery, Endpoint, RouterMesh, build_mesh, unit_load
 from neurosim.engine.noc.overlap import KeptSamples, SampleEdges
-from neurosim.engine.noc.packets import CoreTables, build_core_tables, count_hops, make_packets
+from neurosim.engine.noc.packets import CoreTables, build_core_tables, make_packets
 from neurosim.engine.noc.routers import route_packets
 from neurosim.engine.noc.step_log import LoadWeights
 from neurosim.engine.noc.timing import NEURON_UNIT, STALL_CYCLES, STALLS, SYNAPSE_UNIT, StepCycles, Timing, TimingModel
@@ -66,10 +66,6 @@ class NocModel:
         self.held: HeldFrames | None = None
         self.link_slack = 1
 
-    @cached_property
-    def sender_classes(self) -> SenderClasses:
-        return SenderClasses.of(self.cores, self.n_slots)
-
     def simulator(self, index: FrameIndex) -> "NocSimulator":
         return NocSimulator(self, index)
 
@@ -106,10 +102,11 @@ class NocModel:
 
     def grants_per_event(self) -> Doubles:
         """Return how often one event of each slot passes a router. Cycle timing takes as long as there are grants."""
-        received = np.bincount(self.cores.slot, np.diff(self.cores.axon_starts)[self.cores.row], self.n_slots)
-        hops, _ = count_hops(self.mapped, self.cores, np.zeros(self.n_slots, np.int64))
-        grants: Doubles = received + hops.sum(axis=1)
-        return grants
+        cores = self.cores
+        grants = np.diff(cores.axon_starts)[cores.class_row] + sum(hops_by_class(self.mapped, cores).T)
+        grants[-1] = 0  # The class of the slots that send nothing.
+        by_slot: Doubles = grants.astype(float)[cores.class_of_slot]
+        return by_slot
 
     def time_frames(self, activity: ActivityWords) -> Timing:
         """Return the timing of some frames, each of which counts as one sample."""
@@ -157,7 +154,7 @@ class NocSimulator:
         self._is_timed = is_timed[noc.first_sample :]
         self._rank = np.cumsum(self._is_timed) - 1
         self.mesh = build_mesh(noc.mapped.places, noc.mapped.chip)
-        self._tally = Tally.of(noc.sender_classes if noc.model == "analytic" else NO_CLASSES, self.mesh, noc.link_slack)
+        self._tally = Tally.of(noc.cores, self.mesh, noc.link_slack)
         self.deliveries = Delivery.zeros(_FIRST_BUFFER_SIZE)
         self.timing = Timing(
             sample_cycles=np.zeros(self._is_timed.sum(), np.int64),
