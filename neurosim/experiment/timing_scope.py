@@ -29,6 +29,7 @@ _LARGEST_TOLERANCE = 0.2
 _FORECAST_SAMPLES = 16
 _FORECAST_SHARE = 8  # One sample in so many, and of very few long samples one frame in so many.
 _FEWEST_FORECAST_FRAMES = 128
+_FORECAST_WINDOWS = 8  # At least, so that the last adds few frames and each reuses the memory of another.
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def _forecast_rates(deployed: DeployedNetwork, inputs: Inputs) -> Doubles:
     counter = ActivityCounter(dynamics.n_slots)
     n_frames = 0
     (encode,) = few.compact_batches(few.samples)
-    for window in dynamics.windows(encode(), 0, dynamics.new_state(slice(None)), dynamics.window_length(threads=1)):
+    length = min(dynamics.window_length(threads=1), int(enough) // _FORECAST_WINDOWS)
+    for window in dynamics.windows(encode(), 0, dynamics.new_state(slice(None)), length):
         counter.add(window)
         n_frames += len(window.activity)
         if n_frames >= enough:

@@ -20,14 +20,14 @@ from neurosim.hardware.topology import FIRST_LOCAL
 class Tally(NamedTuple):
     """One thread's room to count a frame's events in."""
 
-    quiet_word: int  # No word up to this one takes any time.
+    counts_active: bool  # Whether an active update takes any longer.
     link_slack: int
     """Links are left out if they cannot take more than so many times the busiest unit. With 1, nothing is lost."""
     slowest_interval: int  # With the next, of all the links.
     longest_latency: int
     # A neuron tends to stay active or idle, so only the changes from the last frame are counted.
-    was_active: ActivityWords
-    news: ActivityWords  # A word's events, and whether its flag has changed.
+    was_active: NDArray[np.uint8]
+    has_changed: NDArray[np.uint8]
     n_active: Ints  # Of each endpoint.
     # These are 0 between frames.
     class_events: NDArray[np.uint64]
@@ -44,12 +44,12 @@ class Tally(NamedTuple):
         n_endpoints = len(mesh.endpoints)
         links = mesh.outputs[~mesh.outputs["is_local"]]
         return cls(
-            quiet_word=0 if cores.active_cycles.any() else ACTIVE,
+            counts_active=bool(cores.active_cycles.any()),
             link_slack=link_slack,
             slowest_interval=int(links["interval"].max()),
             longest_latency=int(links["latency"].max()),
-            was_active=np.zeros(n_slots, np.uint16),
-            news=np.zeros(n_slots, np.uint16),
+            was_active=np.zeros(n_slots, np.uint8),
+            has_changed=np.zeros(n_slots, np.uint8),
             n_active=np.zeros(n_endpoints + 1, np.int64),
             class_events=np.zeros(len(cores.class_row), np.uint64),
             row_events=np.zeros(len(cores.spike_cycles), np.int64),
@@ -63,6 +63,8 @@ class Tally(NamedTuple):
 @kernel
 def bottleneck_cycles(cores: CoreTables, tally: Tally, mesh: RouterMesh, activity: ActivityWords) -> int:
     """Return the cycles for which one frame keeps the busiest unit or link busy."""
+    if tally.counts_active:
+        _count_active(cores, tally, activity)
     _count_events(cores, tally, activity)
     tally.class_events[-1] = 0
     firing = tally.listed[: list_above(tally.class_events, np.uint64(0), tally.listed)]
@@ -82,16 +84,23 @@ def bottleneck_cycles(cores: CoreTables, tally: Tally, mesh: RouterMesh, activit
 
 @inlined
 def _count_events(cores: CoreTables, tally: Tally, activity: ActivityWords) -> None:
-    """Find the `class_events` and the `n_active` of a frame."""
-    for slot in range(u64(len(activity))):
-        tally.news[slot] = activity[slot] ^ tally.was_active[slot]
-    for index in range(list_above(tally.news, np.uint16(tally.quiet_word), tally.listed)):
+    """Find the `class_events` of a frame."""
+    for index in range(list_above(activity, np.uint16(ACTIVE), tally.listed)):
         slot = tally.listed[u64(index)]
-        own = cores.class_of_slot[slot]
-        word = i64(activity[slot])
-        tally.class_events[own] += u64(min(word // ONE_EVENT, 1) if cores.has_graded_spikes else word // ONE_EVENT)
-        tally.n_active[cores.class_endpoint[own]] += (word & ACTIVE) - i64(tally.was_active[slot])
-        tally.was_active[slot] = word & ACTIVE
+        n_events = 1 if cores.has_graded_spikes else i64(activity[slot]) // ONE_EVENT
+        tally.class_events[cores.class_of_slot[slot]] += u64(n_events)
+
+
+@inlined
+def _count_active(cores: CoreTables, tally: Tally, activity: ActivityWords) -> None:
+    """Find the `n_active` of a frame."""
+    for slot in range(u64(len(activity))):
+        is_active = np.uint8(activity[slot] & ACTIVE)
+        tally.has_changed[slot] = is_active ^ tally.was_active[slot]
+        tally.was_active[slot] = is_active
+    for index in range(list_above(tally.has_changed, np.uint8(0), tally.listed)):
+        slot = tally.listed[u64(index)]
+        tally.n_active[cores.class_endpoint[cores.class_of_slot[slot]]] += 2 * i64(tally.was_active[slot]) - 1
 
 
 @inlined
