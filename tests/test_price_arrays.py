@@ -29,7 +29,7 @@ def test_arrays_of_prices_give_what_each_price_gives():
     activity, (timing,) = Executor().simulate(pipeline, inputs, [noc])
     counts = count_events(fitted.mapped, activity)
     ann_input = AnnInput.of(network, inputs)
-    other_work = OtherWork.of(fitted.mapped, activity, ann_input, effects=())
+    other_work = OtherWork.of(fitted.mapped, activity, counts, ann_input, effects=())
     costs = price_run(fitted, activity, counts, timing, ann_input, other_work=other_work, values=both, with_cores=False)
     together = RunFigures.model_construct(**dict(costs)).flat()
     together = {key: value for key, value in together.items() if key.partition(".")[0] in type(costs).model_fields}

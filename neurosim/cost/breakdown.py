@@ -14,14 +14,14 @@ from neurosim.cost.ann_verdict import SnnRun, ann_baseline
 from neurosim.cost.counts import (
     EventCounts,
     EventsPerSpike,
-    count_events,
     events_of,
+    events_of_empty_steps,
     one_by_one,
     reported_counts,
     trained_operations,
 )
 from neurosim.cost.energy import EventPrices, PriceValues
-from neurosim.cost.streaming import StreamedRun, without_filling
+from neurosim.cost.streaming import StreamedRun
 from neurosim.cost.uncertainty import LatencyEstimate, TimeBreakdown, assess_trust
 from neurosim.engine.activity import Activity
 from neurosim.engine.learning.tables import target_spans
@@ -61,9 +61,15 @@ class OtherWork(NamedTuple):
 
     @classmethod
     def of(
-        cls, mapped: MappedNetwork, activity: Activity, ann_input: AnnInput, effects: Sequence[EventsPerSpike]
+        cls,
+        mapped: MappedNetwork,
+        activity: Activity,
+        counts: EventCounts,
+        ann_input: AnnInput,
+        effects: Sequence[EventsPerSpike],
     ) -> "OtherWork":
-        pipelined = count_events(mapped, without_filling(activity), effects).total()
+        filling = events_of_empty_steps(mapped, activity.samples * mapped.deployed.depth)
+        pipelined = {event: total - filling.get(event, 0) for event, total in counts.total().items()}
         return cls(pipelined, ann_work_on_chip(mapped, activity, ann_workload(mapped, ann_input), effects))
 
 

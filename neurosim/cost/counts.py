@@ -128,6 +128,18 @@ def count_events(mapped: MappedNetwork, activity: Activity, effects: Sequence[Ev
     return counts
 
 
+def events_of_empty_steps(mapped: MappedNetwork, frames: int) -> dict[str, int]:
+    """Return the events of so many chip steps in which no neuron has any work."""
+    network = mapped.deployed.network
+    counts = EventCounts(len(network.populations), mapped.kind_of_endpoint)
+    for layer in network.layers:
+        for event, each in mapped.core.events_per_step(layer).items():
+            amounts = np.full(layer.size, frames * each)
+            counts.add(event, network.index[layer.name], mapped.axons[layer.name].endpoint, amounts)
+    _count_barriers(counts, mapped, frames)
+    return counts.total()
+
+
 def reported_counts(events: Mapping[str, Any]) -> dict[str, Any]:
     """Return some `EventCounts`, as numbers or as arrays, under the names that a result uses."""
     reported = {}
@@ -180,7 +192,7 @@ def learning_events(mapped: MappedNetwork, activity: Activity) -> Iterator[tuple
 
 def _count_at_receivers(counts: EventCounts, effect: EventsPerSpike, sent: Ints) -> None:
     sent_by_row = effect.by_row(sent)
-    for arrival in effect.arrivals:
+    for arrival in (own for own in effect.arrivals if own.amounts.nnz):
         amounts = weighted_rows(sent_by_row, arrival.amounts)
         endpoints = np.arange(len(amounts))
         counts.add(arrival.event, arrival.population, endpoints, amounts)

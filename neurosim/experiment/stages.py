@@ -138,7 +138,7 @@ class Experiment(Fitting):
         """The events in a pipeline of samples, and those of the ANN on this chip. Turns allow neither."""
         if self.mapped.turns:
             return None
-        return OtherWork.of(self.mapped, self.activity, self.ann_input, self._effects)
+        return OtherWork.of(self.mapped, self.activity, self.counts, self.ann_input, self._effects)
 
     @stage
     def _effects(self) -> Sequence[EventsPerSpike]:

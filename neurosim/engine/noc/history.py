@@ -122,16 +122,24 @@ class _RecordingSimulator(NocSimulator):
         counts = np.zeros((len(step), history.step_counts.shape[1]), np.int64)
         _count_events(activity, plan.events, self._noc.cores.has_graded_spikes, self._firing_slots, counts)
         counts[:, : plan.events.of_tally.shape[1]] += self._tallies @ plan.events.of_tally
-        np.add.at(history.step_counts, step, counts)
-        np.add.at(history.sample_counts, sample, counts)
+        _add_rows(history.step_counts, step, counts)
+        _add_rows(history.sample_counts, sample, counts)
 
         among_all_timed = self._n_timed_earlier + sample
         if len(activity):
             history.kept.add(Window(int(plan.timed.starts[among_all_timed[0]] + step[0]), activity))
         if n_of_first := np.count_nonzero(among_all_timed == 0):
-            events = activity[:n_of_first, plan.raster_slots].astype(np.int64) // ONE_EVENT
-            np.add.at(history.raster, step[:n_of_first] // raster_width(plan.chip_steps), events)
+            events = (activity[:n_of_first].take(plan.raster_slots, axis=1) // ONE_EVENT).astype(np.int64)
+            _add_rows(history.raster, step[:n_of_first] // raster_width(plan.chip_steps), events)
         return cycles
+
+
+@kernel
+def _add_rows(table: Ints, rows: Ints, amounts: Ints) -> None:
+    """As `np.add.at`, which is slow for whole rows, and keeps other threads waiting meanwhile."""
+    for index in range(len(rows)):
+        for column in range(amounts.shape[1]):
+            table[rows[index], column] += amounts[index, column]
 
 
 @kernel
