@@ -65,9 +65,9 @@ class EventBatch(NamedTuple):
 
 
 class Frames(NamedTuple):
-    """Spike counts in bytes. They need no checking, and the engine lists their events faster than NumPy can."""
+    """Spike counts in bytes, or finite real values. The engine lists their events faster than NumPy can."""
 
-    counts: NDArray[np.uint8]
+    values: NDArray[np.uint8] | Floats
     """[frame, neuron]"""
 
 
@@ -75,8 +75,8 @@ def as_batch(encoded: EventBatch | Frames) -> EventBatch:
     """Return either form of encoded input as a list of events."""
     if isinstance(encoded, EventBatch):
         return encoded
-    position, value = _nonzero(encoded.counts)
-    return EventBatch.at_positions(position, value, *encoded.counts.shape)
+    position, value = _nonzero(encoded.values)
+    return EventBatch.at_positions(position, value, *encoded.values.shape)
 
 
 @np.errstate(invalid="ignore")
@@ -129,6 +129,8 @@ def encode(samples: NDArray[Any], indices: Ints, steps: int, encoding: str, seed
         samples = np.broadcast_to(samples, (n_samples, steps, width))
         return Frames(np.ascontiguousarray(samples).reshape(-1, width).view(np.uint8))
     own_steps = samples.shape[1]
+    if samples.dtype == np.float32 and encoding == "direct" and own_steps == steps and np.isfinite(samples).all():
+        return Frames(np.ascontiguousarray(samples).reshape(-1, width))
     position, value = _nonzero(samples)
     _check_values(position, value, indices, own_steps, width, encoding)
     events = EventBatch.at_positions(position, value, n_samples * own_steps, width)
@@ -141,7 +143,7 @@ def without_padding(encoded: EventBatch | Frames, lengths: Ints, steps: int) -> 
         return encoded
     is_kept = (np.arange(steps) < lengths[:, None]).ravel()
     if isinstance(encoded, Frames):
-        return Frames(encoded.counts[is_kept])
+        return Frames(encoded.values[is_kept])
     # The padding has no events, so only its frames have to go.
     return encoded._replace(starts=encoded.starts[np.append(is_kept, True)])
 

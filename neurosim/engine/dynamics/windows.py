@@ -110,6 +110,7 @@ class Dynamics:
     def empty_window(self) -> Window:
         """Return a window of no frames. Making it, and showing it to observers, loads or compiles their kernels."""
         no_events = _as_events(Frames(np.zeros((0, 1), np.uint8)))
+        _as_events(Frames(np.zeros((0, 1), np.float32)))  # Real values have a kernel of their own.
         return self._window(no_events, 0, self.new_state(slice(0)), range(0))
 
     def windows(
@@ -144,17 +145,32 @@ class Dynamics:
 def _as_events(batch: EventBatch | Frames) -> EventBatch:
     if isinstance(batch, EventBatch):
         return batch
-    counts = batch.counts.view()
-    counts.flags.writeable = False  # Numba would compile again for a writable array.
-    n_events = np.count_nonzero(counts)
-    starts = np.zeros(len(counts) + 1, np.int64)
-    events = EventBatch(starts, np.empty(n_events, np.uint32), np.empty(n_events, np.float32))
-    _list_events(counts, *events)
-    return events
+    frames = batch.values.view()
+    frames.flags.writeable = False  # Numba would compile again for a writable array.
+    are_counts = frames.dtype == np.uint8
+    n_events = np.count_nonzero(frames if are_counts else frames != 0)
+    starts = np.zeros(len(frames) + 1, np.int64)
+    # One more place takes what the last zeros write.
+    neurons, values = np.empty(n_events + 1, np.uint32), np.empty(n_events + 1, np.float32)
+    list_events: Any = _list_spikes if are_counts else _list_values
+    list_events(frames, starts, neurons, values)
+    return EventBatch(starts, neurons[:-1], values[:-1])
 
 
 @kernel
-def _list_events(counts: NDArray[np.uint8], starts: Ints, neurons: Indices, values: Floats) -> None:
+def _list_values(frames: Floats, starts: Ints, neurons: Indices, values: Floats) -> None:
+    """As `_list_spikes`. Every value writes the next event's place, and a zero does not keep it."""
+    event = u64(0)
+    for step in range(len(frames)):
+        for neuron in range(frames.shape[1]):
+            neurons[event] = neuron
+            values[event] = frames[step, neuron]
+            event += u64(frames[step, neuron] != 0)
+        starts[step + 1] = event
+
+
+@kernel
+def _list_spikes(counts: NDArray[np.uint8], starts: Ints, neurons: Indices, values: Floats) -> None:
     """Fill the arrays of an `EventBatch` from `counts` [step, neuron]."""
     for step in range(len(counts)):
         row = counts[step]
