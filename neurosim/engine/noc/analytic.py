@@ -20,15 +20,10 @@ from neurosim.hardware.topology import FIRST_LOCAL
 class Tally(NamedTuple):
     """One thread's room to count a frame's events in."""
 
-    counts_active: bool  # Whether an active update takes any longer.
     link_slack: int
     """Links are left out if they cannot take more than so many times the busiest unit. With 1, nothing is lost."""
     slowest_interval: int  # With the next, of all the links.
     longest_latency: int
-    # A neuron tends to stay active or idle, so only the changes from the last frame are counted.
-    was_active: NDArray[np.uint8]
-    has_changed: NDArray[np.uint8]
-    n_active: Ints  # Of each endpoint.
     # These are 0 between frames.
     class_events: NDArray[np.uint64]
     row_events: Ints
@@ -44,13 +39,9 @@ class Tally(NamedTuple):
         n_endpoints = len(mesh.endpoints)
         links = mesh.outputs[~mesh.outputs["is_local"]]
         return cls(
-            counts_active=bool(cores.active_cycles.any()),
             link_slack=link_slack,
             slowest_interval=int(links["interval"].max()),
             longest_latency=int(links["latency"].max()),
-            was_active=np.zeros(n_slots, np.uint8),
-            has_changed=np.zeros(n_slots, np.uint8),
-            n_active=np.zeros(n_endpoints + 1, np.int64),
             class_events=np.zeros(len(cores.class_row), np.uint64),
             row_events=np.zeros(len(cores.spike_cycles), np.int64),
             n_received=np.zeros(n_endpoints, np.int64),
@@ -63,16 +54,12 @@ class Tally(NamedTuple):
 @kernel
 def bottleneck_cycles(cores: CoreTables, tally: Tally, mesh: RouterMesh, activity: ActivityWords) -> int:
     """Return the cycles for which one frame keeps the busiest unit or link busy."""
-    if tally.counts_active:
-        _count_active(cores, tally, activity)
     _count_events(cores, tally, activity)
     tally.class_events[-1] = 0
     firing = tally.listed[: list_above(tally.class_events, np.uint64(0), tally.listed)]
     _load_neuron_units(cores, tally, mesh, firing)
     _load_synapse_units(cores, tally, mesh, firing)
-    longest = 0
-    for index in range(len(mesh.endpoints)):
-        longest = max(longest, unit_load(mesh, mesh.endpoints[index]))
+    longest = _busiest_unit_cycles(cores, mesh, activity)
     # Tracing the routes takes far longer than all the rest, and a link is seldom the busiest.
     if _most_link_cycles(tally, mesh) > tally.link_slack * longest:
         _load_links(cores, tally, mesh, firing)
@@ -92,25 +79,10 @@ def _count_events(cores: CoreTables, tally: Tally, activity: ActivityWords) -> N
 
 
 @inlined
-def _count_active(cores: CoreTables, tally: Tally, activity: ActivityWords) -> None:
-    """Find the `n_active` of a frame."""
-    for slot in range(u64(len(activity))):
-        is_active = np.uint8(activity[slot] & ACTIVE)
-        tally.has_changed[slot] = is_active ^ tally.was_active[slot]
-        tally.was_active[slot] = is_active
-    for index in range(list_above(tally.has_changed, np.uint8(0), tally.listed)):
-        slot = tally.listed[u64(index)]
-        tally.n_active[cores.class_endpoint[cores.class_of_slot[slot]]] += 2 * i64(tally.was_active[slot]) - 1
-
-
-@inlined
 def _load_neuron_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firing: Indices) -> None:
-    """Find the length of each endpoint's walk, the `row_events`, and the packets that each row of tiles sends."""
+    """Find each walk's length if none were active, the `row_events`, and the packets that rows of tiles send."""
     for index in range(len(mesh.endpoints)):
-        updating = cores.cycles_before[cores.walk_starts[index + 1]] - cores.cycles_before[cores.walk_starts[index]]
-        updating += tally.n_active[index] * cores.active_cycles[index]
-        n_lanes = cores.neuron_lanes[index]
-        mesh.endpoints[index].busy = (updating + n_lanes - 1) // n_lanes
+        mesh.endpoints[index].busy = _update_cycles(cores, index, 0)
         mesh.endpoints[index].received = 0
     for own in firing:
         n_events = i64(tally.class_events[own])
@@ -136,6 +108,34 @@ def _load_synapse_units(cores: CoreTables, tally: Tally, mesh: RouterMesh, firin
                 target = cores.axon_target[axon]
                 mesh.endpoints[target].received += n_events * cores.axon_work[axon]
                 tally.n_received[target] += n_events
+
+
+@inlined
+def _update_cycles(cores: CoreTables, endpoint: int, n_active: int) -> int:
+    work = cores.cycles_before[cores.walk_starts[endpoint + 1]] - cores.cycles_before[cores.walk_starts[endpoint]]
+    work += n_active * cores.active_cycles[endpoint]
+    n_lanes = cores.neuron_lanes[endpoint]
+    return i64(work if n_lanes == 1 else (work + n_lanes - 1) // n_lanes)
+
+
+@inlined
+def _busiest_unit_cycles(cores: CoreTables, mesh: RouterMesh, activity: ActivityWords) -> int:
+    """Return the highest load of any endpoint. Active updates are added only to the walks that could then have it."""
+    longest = 0
+    for index in range(len(mesh.endpoints)):
+        longest = max(longest, unit_load(mesh, mesh.endpoints[index]))
+    for index in range(len(mesh.endpoints)):
+        endpoint: Endpoint = mesh.endpoints[index]
+        slots = cores.slot[cores.walk_starts[index] : cores.walk_starts[index + 1]]
+        most_added = len(slots) * cores.active_cycles[index]
+        # Any shared unit may yet become the busiest, by reading its crossbars.
+        if most_added and (mesh.has_shared_unit or endpoint.busy + most_added >= longest):
+            n_active = 0
+            for neuron in range(u64(len(slots))):
+                n_active += i64(activity[slots[neuron]] & ACTIVE)
+            endpoint.busy += _update_cycles(cores, index, n_active) - _update_cycles(cores, index, 0)
+            longest = max(longest, unit_load(mesh, endpoint))
+    return longest
 
 
 @inlined
