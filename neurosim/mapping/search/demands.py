@@ -211,8 +211,8 @@ class NeuronDemands:
         if kernel.is_dense:
             by_neurons += memory.dense_bits(kernel, np.arange(target.size + 1))
             self.usual_bits[self.network.span(target.name)] += memory.least_bits(kernel) / target.size
-            # Where memory is short, the neurons that share an array stay together.
-            if by_neurons[-1] > self.core.limit("synapse_bits"):
+            # The neurons that share an array stay together, unless so few arrays would leave little to balance.
+            if by_neurons[-1] > 2 * self.core.limit("synapse_bits"):
                 self.read_together[self.network.span(target.name)] = np.count_nonzero(by_neurons == by_neurons[1])
         else:
             self.channel_bits[target.name] += memory.bits_per_column(kernel)
