@@ -9,9 +9,9 @@ from scipy import stats
 import neurosim
 from neurosim.engine import waits
 from neurosim.engine.dynamics import windows
+from neurosim.engine.held_frames import HeldFrames
 from neurosim.engine.noc.sampling import StepDraw, students_quantile
 from neurosim.engine.noc.strata import Strata
-from neurosim.engine.observers import HeldFrames
 from tests.graphs import mlp, placed
 
 MAPPING = placed(n1=[(n % 4, 3, 0) for n in range(16)], n2=[(5, 0, 0)] * 4)
@@ -122,9 +122,9 @@ def test_the_estimate_depends_on_the_seed_but_not_on_threads_windows_or_memory(m
 
 @pytest.mark.parametrize("highest", [0, 1, 3, 2**16 - 1])
 def test_held_frames_come_back_as_they_were_or_not_at_all(highest):
-    words = np.random.default_rng(0).integers(0, highest + 1, (6, 45)).astype(np.uint16)
-    words[:2, :19] = words[2:4, 30:] = 0
-    held, cramped = HeldFrames(1000), HeldFrames(5)
+    words = np.random.default_rng(0).integers(0, highest + 1, (6, 200)).astype(np.uint16)
+    words[:2, :70] = words[2:4, 100:] = 0
+    held, cramped = HeldFrames(10_000), HeldFrames(5)
     for first in (4, 0, 2):
         held.add(windows.Window(first, words[first : first + 2]))
         cramped.add(windows.Window(first, words[first : first + 2]))

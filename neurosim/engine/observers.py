@@ -1,9 +1,8 @@
-"""What can watch the windows of a run: counting each neuron's activity, keeping frames, and recording traces."""
+"""What can watch the windows of a run: counting each neuron's activity, keeping some frames, and recording traces."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,58 +115,6 @@ class FrameKeeper:
     def activity(self) -> ActivityWords:
         """Return the kept frames in order, as [frame, slot]."""
         return np.stack([self.frames[number] for number in sorted(self.frames)])
-
-
-class _PackedWindow(NamedTuple):
-    """A window's words, bit by bit. The layers that have yet to start or have ended are left out."""
-
-    planes: NDArray[np.uint8]  # [bit of a word, frame, eight slots]
-    first_slot: int
-    n_slots: int
-
-    @classmethod
-    def of(cls, words: ActivityWords) -> "_PackedWindow":
-        bits = range(int(words.max(initial=ACTIVE)).bit_length())
-        planes = np.stack([np.packbits(words & (1 << bit) != 0, axis=1) for bit in bits])
-        is_used = planes.max(axis=(0, 1)) > 0
-        first, end = int(is_used.argmax()), len(is_used) - int(is_used[::-1].argmax())
-        return cls(planes[..., first:end].copy(), 8 * first, words.shape[1])
-
-    def words(self, row: int) -> ActivityWords:
-        words = np.zeros(self.n_slots, np.uint16)
-        kept = words[self.first_slot : self.first_slot + 8 * self.planes.shape[-1]]
-        for bit, plane in enumerate(self.planes):
-            kept |= np.unpackbits(plane[row], count=len(kept)) * np.uint16(1 << bit)
-        return words
-
-
-class HeldFrames:
-    """Holds the activity of a whole pass in few bits, unless even those outgrow its room. Threads may share it."""
-
-    USUAL_BITS = 2  # Of a word: its flag, and one event.
-
-    def __init__(self, most_bytes: int) -> None:
-        self._room = most_bytes
-        self._lock = threading.Lock()
-        self._windows: dict[int, _PackedWindow] = {}  # By first frame.
-
-    @property
-    def is_whole(self) -> bool:
-        return self._room >= 0
-
-    def add(self, window: Window) -> None:
-        if not self.is_whole or not len(window.activity):
-            return
-        packed = _PackedWindow.of(window.activity)
-        with self._lock:
-            self._room -= packed.planes.nbytes
-            self._windows[window.first_frame] = packed
-            if not self.is_whole:
-                self._windows.clear()
-
-    def words(self, frame: int) -> ActivityWords:
-        first = max(first for first in self._windows if first <= frame)
-        return self._windows[first].words(frame - first)
 
 
 class TraceRecorder:

@@ -17,13 +17,13 @@ from neurosim.deploy.schedule import DeployedNetwork
 from neurosim.engine.activity import run_dynamics
 from neurosim.engine.dynamics.neurons import ActivityWords
 from neurosim.engine.dynamics.windows import FrameIndex, Window
+from neurosim.engine.held_frames import HeldFrames
 from neurosim.engine.learning.dynamics import dynamics_for
 from neurosim.engine.noc.sampling import StepDraw
 from neurosim.engine.noc.simulator import NocModel, NocSimulator
 from neurosim.engine.noc.step_log import BOUND, LEARNING, LOAD
 from neurosim.engine.noc.strata import Strata
 from neurosim.engine.noc.timing import STALL_CYCLES, STALLS, Timing
-from neurosim.engine.observers import HeldFrames
 
 _MOST_HELD_BYTES = 2**27
 

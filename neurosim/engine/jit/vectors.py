@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from neurosim.common.arrays import Floats, Indices
 from neurosim.engine.jit import compiled_as, inlined, trailing_zeros, u64
 
-_MASK_BITS = 64  # The items that one comparison turns into the bits of an int64.
+MASK_BITS = 64  # The items that one comparison turns into the bits of an int64.
 _INT32 = ir.IntType(32)
 # Numba has no type stubs for these.
 types: Any = numba.types
@@ -125,10 +125,10 @@ def first_lanes(count: int, chosen: Floats, others: Floats) -> Floats:
 
 def _mask_above(_: Any, array: Any, index: Any, limit: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.load(_pointer(context, builder, signature, arguments, _MASK_BITS), align=1)
+        items = builder.load(_pointer(context, builder, signature, arguments, MASK_BITS), align=1)
         compare = builder.fcmp_ordered if array.dtype == types.float32 else builder.icmp_unsigned
-        is_above = compare(">", items, broadcast(builder, arguments[2], _MASK_BITS))
-        return builder.bitcast(is_above, ir.IntType(_MASK_BITS))
+        is_above = compare(">", items, broadcast(builder, arguments[2], MASK_BITS))
+        return builder.bitcast(is_above, ir.IntType(MASK_BITS))
 
     return types.int64(array, index, array.dtype), generate
 
@@ -136,7 +136,7 @@ def _mask_above(_: Any, array: Any, index: Any, limit: Any) -> Any:
 @compiled_as(instructions(_mask_above))
 def mask_above(array: NDArray[Any], index: int, limit: Any) -> int:
     """Return a bit for each of the 64 items from `index`, which is set if the item is above the `limit`."""
-    return sum(1 << int(bit) for bit in np.flatnonzero(array[index : index + _MASK_BITS] > limit))
+    return sum(1 << int(bit) for bit in np.flatnonzero(array[index : index + MASK_BITS] > limit))
 
 
 def _select(_: Any, condition: Any, chosen: Any, other: Any) -> Any:
@@ -158,8 +158,8 @@ def select(condition: Any, chosen: int, other: int) -> int:
 def list_above(items: NDArray[Any], limit: Any, found: Indices) -> int:
     """Put the indices of the items above the `limit` in `found`, and return their number."""
     count = 0
-    blocks_end = len(items) // _MASK_BITS * _MASK_BITS
-    for block in range(0, blocks_end, _MASK_BITS):
+    blocks_end = len(items) // MASK_BITS * MASK_BITS
+    for block in range(0, blocks_end, MASK_BITS):
         mask = mask_above(items, block, limit)
         while mask:
             found[u64(count)] = block + trailing_zeros(mask)

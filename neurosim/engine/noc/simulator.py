@@ -13,6 +13,7 @@ from neurosim.common.messages import with_options
 from neurosim.engine.array_reads import ReadTables
 from neurosim.engine.dynamics.neurons import ActivityWords
 from neurosim.engine.dynamics.windows import FrameIndex, LearningWork, Window
+from neurosim.engine.held_frames import HeldFrames
 from neurosim.engine.jit import inlined, kernel
 from neurosim.engine.learning.load import LearningLoad
 from neurosim.engine.noc.analytic import Tally, bottleneck_cycles
@@ -24,7 +25,6 @@ from neurosim.engine.noc.routers import route_packets
 from neurosim.engine.noc.step_log import LoadWeights
 from neurosim.engine.noc.timing import NEURON_UNIT, STALL_CYCLES, STALLS, SYNAPSE_UNIT, StepCycles, Timing, TimingModel
 from neurosim.engine.noc.turn_load import TurnLoad
-from neurosim.engine.observers import HeldFrames
 from neurosim.errors import InputError
 from neurosim.hardware.event_kinds import Unit
 from neurosim.mapping.array_table import ArrayTable
