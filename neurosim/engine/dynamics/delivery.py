@@ -111,9 +111,9 @@ def _deliver_sparse(
     weights = tables.list_weights[projection.own_list]
     first_weight = projection.first_weight
     for event in range(len(slots)):
-        neuron = tables.sender_of_slot[u64(projection.first_source) + slots[event]]
+        sender = tables.sender_of_slot[u64(projection.first_source) + slots[event]]
         value = values[event]
-        for synapse in range(starts[neuron], starts[neuron + 1]):
+        for synapse in range(starts[sender], starts[sender + 1]):
             weight = weights[u64(first_weight + synapse)]
             sums[targets[u64(synapse)]] += weight * value + TOUCH
 

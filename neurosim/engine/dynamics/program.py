@@ -191,8 +191,7 @@ class ProgramBuilder:
             synapses = mailbox_synapses(in_order)
             layer.mailbox_size = synapses.matrix.shape[0]
             layer.mailbox_synapses = self.synapses.projections.length
-            target = self.network.index[population.name]
-            self.synapses.add(in_order[0], target, 0, slots_within(self.network, population.name), synapses)
+            self.synapses.add_mailbox(synapses, slots_within(self.network, population.name))
 
     def _add_neurons(self, layer: LayerRecord, population: Population, neuron: Neuron) -> None:
         if population.recording:

@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurosim.common.arrays import Floats, Indices, Ints, Records
-from neurosim.engine.dynamics.slots import by_slot
+from neurosim.common.matrices import Matrix
+from neurosim.engine.dynamics.slots import by_slot, slots_within
 from neurosim.engine.jit import inlined
 from neurosim.engine.jit.arrays import ArrayBuilder, Record, UInt32, UInt64
 from neurosim.network.connectivity import Connectivity, Kernel, Sparse
@@ -84,9 +85,9 @@ class SynapseTables(NamedTuple):
     projections: Records
     weights: Floats
     fan_outs: Indices  # For each source slot, its trained weights that are not zero.
-    sparse_starts: Ints  # Where each source neuron begins in `sparse_targets`.
+    sparse_starts: Ints  # Where each list begins in `sparse_targets`.
     sparse_targets: Indices
-    sender_of_slot: Indices  # In a sparse projection each source neuron is a sender.
+    sender_of_slot: Indices  # In a sparse projection each source neuron is a sender, with a list of its own.
     footprint_of_sender: Indices
     weight_of_sender: Indices  # Where the weights of its channel begin.
     footprints: Records
@@ -129,8 +130,7 @@ class SynapseTableBuilder:
         connectivity = through or projection.connectivity
         records = ProjectionRecord.zeros(1)
         if isinstance(connectivity, Sparse):
-            self._add_sparse(records[0], connectivity, target_slots, may_borrow=not through and not projection.rule)
-            senders = np.arange(self.network[projection.source].size, dtype=np.uint32)
+            senders = self._add_sparse(records[0], projection, connectivity.matrix, target_slots).astype(np.uint32)
         elif (connectivity, target) in self._tabled and not projection.rule:
             records[:], senders = self._tabled[connectivity, target]
         else:
@@ -147,25 +147,45 @@ class SynapseTableBuilder:
         fan_out = reached.astype(np.uint32) * (not projection.is_added)
         self.fan_outs.append(by_slot(self.network, projection.source, fan_out))
         record.common_fan_out = 0 if np.ptp(fan_out) else fan_out[0]
+        self._append(records)
+        return record
+
+    def add_mailbox(self, synapses: Sparse, target_slots: Ints) -> None:
+        """Add the synapses that lead from the places of a mailbox."""
+        records = ProjectionRecord.zeros(1)
+        self._copy_list(records[0], synapses.matrix, target_slots)
+        self._append(records)
+
+    def _append(self, records: Records) -> None:
         # Leave room to read past the last run, and start the next projection on a whole vector.
         self.weights.append(np.zeros(VECTOR + -self.weights.length % VECTOR))
         self.projections.append(records)
-        return record
 
-    def _add_sparse(self, record: ProjectionRecord, connectivity: Sparse, target_slots: Ints, may_borrow: bool) -> None:
-        matrix = connectivity.matrix
+    def _add_sparse(self, record: ProjectionRecord, projection: Projection, matrix: Matrix, target_slots: Ints) -> Ints:
+        """Return the sender of each source neuron, which is the number of its list."""
         record.is_sparse = True
+        neurons = np.arange(matrix.shape[0])
+        if projection.rule:
+            self._copy_list(record, matrix, target_slots)
+            return neurons
         is_long = matrix.nnz >= _LONG_LIST and matrix.indices.dtype == np.int32
         is_in_order = np.array_equal(target_slots, np.arange(len(target_slots)))
-        if may_borrow and is_long and is_in_order and len(self._long_lists) < _MAX_LONG_LISTS:
+        if is_long and is_in_order and len(self._long_lists) < _MAX_LONG_LISTS:
             self._long_lists.append((matrix.indices.view(np.uint32), np.ascontiguousarray(matrix.data)))
             record.own_list = len(self._long_lists)
             record.first_sparse_source = self.sparse_starts.append(matrix.indptr)
-            return
+            return neurons
+        # Events come in the order of their slots, so lists in that order are read from front to back.
+        if self.network.channels_and_pixels(projection.source)[1] > 1:
+            matrix = matrix[by_slot(self.network, projection.source, neurons)]
+        self._copy_list(record, matrix, target_slots)
+        return slots_within(self.network, projection.source)
+
+    def _copy_list(self, record: ProjectionRecord, matrix: Matrix, target_slots: Ints) -> None:
         first_synapse = self.sparse_targets.append(target_slots.astype(np.uint32)[matrix.indices])
         record.first_sparse_source = self.sparse_starts.append(first_synapse + matrix.indptr.astype(np.int64))
         # Shifted, so that a synapse's index in `sparse_targets` also finds its weight.
-        record.first_weight = self.weights.append(connectivity.weights) - first_synapse
+        record.first_weight = self.weights.append(matrix.data) - first_synapse
 
     def _add_kernel(self, record: ProjectionRecord, kernel: Kernel, target_slots: Ints, is_plastic: bool) -> Indices:
         """Return the sender of each source neuron."""
