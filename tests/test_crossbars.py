@@ -247,6 +247,17 @@ def test_further_draws_are_compared_with_the_first_on_a_share_of_many_samples():
     assert "compared on 500 samples" in neurosim.summary(result)
 
 
+def test_the_error_has_a_spread_and_a_metric_sees_all_samples():
+    network = summing(np.random.default_rng(0).normal(size=(3, 40)))
+    spikes = np.random.default_rng(1).integers(2, size=(600, 2, 40))
+    exact = neurosim.outputs(network, spikes)
+    data = neurosim.load_data(spikes, targets=exact)
+    result = neurosim.run(network, data, "crossbar", metric=lambda outputs, _: np.abs(outputs - exact).mean())
+    spread = result.noise_spread
+    assert (spread.figure, spread.samples) == ("error", 500)
+    assert 0 < spread.low <= result.error <= spread.high
+
+
 def test_the_mapper_spreads_a_convolution_by_its_pixels():
     network = chain((2, 8, 8), c=conv(np.ones((16, 2, 3, 3)), padding=1), n=neurons()).load()
     chip = neurosim.load_hardware("crossbar", {"mesh.width": 2, "mesh.height": 2, "core.neuron_lanes": 64})

@@ -169,7 +169,8 @@ class Experiment(Fitting):
         return self.cache.activities.get(key, lambda: self.executor.simulate(unscheduled, inputs)[0])
 
     def _scores_of(self, activity: Activity, inputs: Inputs) -> OutputScores:
-        metric = self.config.metric
+        # A user's metric is promised the outputs of all samples.
+        metric = self.config.metric if inputs is self.inputs else None
         if metric is None and inputs.data.targets is None:
             return OutputScores()
         score = partial(score_outputs, activity, inputs, metric, self.executor.threads)
