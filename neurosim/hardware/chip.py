@@ -167,12 +167,9 @@ class Chip(sections.ChipSection):
             )
         return super().model_copy(deep=deep)
 
-    def exact_cycles(self, duration: Duration) -> float:
-        return duration.cycles_of(self.clock)
-
     def cycles(self, duration: Duration) -> int:
         """Return whole cycles. An event that ends within a cycle takes all of it."""
-        return math.ceil(self.exact_cycles(duration))
+        return math.ceil(duration.cycles_of(self.clock))
 
     def event_cycles(self) -> dict[str, int]:
         """Return the whole cycles of each key in the `time` section that was given."""
@@ -209,7 +206,7 @@ class Chip(sections.ChipSection):
     def rounded_times(self) -> list[str]:
         """Return the keys whose times were rounded up to whole cycles."""
         kept_exact = {f"time.{key}" for key, cycles in self.work_cycles().items() if cycles % 1}
-        fractional = dict.fromkeys(key for key, duration in self.durations() if self.exact_cycles(duration) % 1)
+        fractional = dict.fromkeys(key for key, duration in self.durations() if duration.cycles_of(self.clock) % 1)
         return [key for key in fractional if key not in kept_exact]
 
 
@@ -352,8 +349,8 @@ def _amount(chip: Chip, key: str) -> Any:
     """Return a key's value as a number that can be compared. A time is in cycles, and a table is its longest time."""
     value = chip.value(key)
     if key == "sync.barrier":
-        return max(chip.exact_cycles(duration) for _, duration in value)
-    return chip.exact_cycles(value) if isinstance(value, Duration) else value
+        return max(duration.cycles_of(chip.clock) for _, duration in value)
+    return value.cycles_of(chip.clock) if isinstance(value, Duration) else value
 
 
 def _check_layout(chip: Chip) -> None:
@@ -444,7 +441,7 @@ def _check_times(chip: Chip) -> None:
     if 1 not in dict(chip.sync.barrier):
         raise FigureError("sync.barrier", "the table must start with the time for 1 tile")
     for key, duration in chip.durations():
-        if key != "sync.tick" and chip.exact_cycles(duration) > MAX_EVENT_CYCLES:
+        if key != "sync.tick" and duration.cycles_of(chip.clock) > MAX_EVENT_CYCLES:
             raise FigureError(key, f"that is over {MAX_EVENT_CYCLES:,} cycles; check its unit and the clock")
     # Every effect must land in a later cycle, or the order of events within one would matter.
     for key, cycles in chip.event_cycles().items():
