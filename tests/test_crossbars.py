@@ -107,6 +107,28 @@ def test_weights_that_real_values_reach_take_no_arrays():
     assert result.cores[0].usage["synapse_bits"] == 4 * 3 * 7 * 7 * 8
 
 
+def test_a_one_to_one_connection_takes_no_arrays():
+    builder = neurosim.NetworkBuilder()
+    builder.input("in", 300)
+    builder.neurons("n", 300)
+    builder.connect("in", "n", 0.5)
+    result = neurosim.run(builder.build("n"), np.ones((1, 2, 300), int), "crossbar", effort="low")
+    assert (result.counts["synaptic_ops"], result.counts["cell_ops"]) == (600, 0)
+
+
+def test_partial_sums_before_a_loop_are_no_cause_of_loss():
+    rng = np.random.default_rng(0)
+    builder = neurosim.NetworkBuilder()
+    builder.input("in", 700)
+    builder.neurons("n", 8)
+    builder.connect("in", "n", rng.normal(0, 0.1, (8, 700)))
+    builder.connect("n", "n", rng.normal(0, 0.1, (8, 8)), delay=1)
+    chip = crossbar(core__synapse_memory="32 KiB", crossbar__noise=0.2)
+    result = neurosim.run(builder.build("n"), rng.integers(2, size=(30, 4, 700)), chip, effort="low")
+    assert any("partial sums" in note for note in result.notes)
+    assert result.loss["analog"] > 0 and "added_neurons" not in result.loss
+
+
 def residual(rng):
     """Two layers' spikes are added, and go through one wide convolution. The second is silent in most steps."""
     shape = (32, 3, 3)

@@ -93,7 +93,8 @@ def deploy(
     other_draws: list[DeployedNetwork] = []
     if marked is not final:
         # Added neurons decide which rows share an ADC. Only in a loop, which they may stretch, are they a cause apart.
-        analog = marked if final.network.loops else with_added
+        is_added_to_loop = any(with_added.network[name].is_added for name in with_added.network.loops)
+        analog = marked if is_added_to_loop else with_added
         stages["analog"] = deployed if analog is with_added else with_noise_drawn(analog, chip, draw=0)
         if levels and chip.crossbar.noise:
             other_draws = [with_noise_drawn(analog, chip, draw) for draw in range(1, chip.crossbar.draws)]

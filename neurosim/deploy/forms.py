@@ -324,7 +324,9 @@ def _stored(connectivity: Connectivity, chip: Chip, choice: SynapseStorage) -> C
     if isinstance(connectivity, Sparse) and math.prod(connectivity.shape) > _MOST_DENSE_WEIGHTS:
         return _listed(connectivity, chip)
     if choice == "dense" or chip.core.whole_layers:
-        return connectivity if choice != "dense" and is_one_to_one(connectivity) else _dense(connectivity)
+        # As a matrix, one weight for each neuron would fill whole crossbars with zeros, and add their noise.
+        keeps_one_to_one = choice != "dense" or chip.crossbar.rows
+        return connectivity if keeps_one_to_one and is_one_to_one(connectivity) else _dense(connectivity)
     if choice == "sparse" or _is_better_listed(connectivity, chip, choice):
         return _listed(connectivity, chip)
     return _dense(connectivity)
