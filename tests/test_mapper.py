@@ -1,5 +1,7 @@
 """The search: its goals, its pins, and its own books against the checker's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from neurosim.mapping.axon_table import MappedNetwork
 from neurosim.mapping.checker import check_mapping
 from neurosim.mapping.resources import measure_usage
 from neurosim.mapping.search.attempts import AnnealingBudget, Attempt, Partitioner, Start
+from neurosim.mapping.search.core_count import CoreCountSearch, search_plan
 from neurosim.mapping.search.demands import NeuronDemands
 from neurosim.mapping.search.goal import MapperGoal, mapping_key
 from neurosim.mapping.search.hypergraph import build_hypergraph, cut_layers
@@ -103,6 +106,22 @@ def test_a_uniform_layer_is_dealt_evenly(n_cores):
     )
     partition.deal(shuffled=False)
     assert np.ptp(partition.state.cores["neurons"][:-1]) <= 2
+
+
+def test_both_starts_are_tried_where_a_far_better_score_stays_the_best(cnn, monkeypatch):
+    partitioner, real = dealt(cnn, {}, {}, 0)
+    scores = {(16, False): 10, (16, True): 11, (10, False): 5, (10, True): 4}
+
+    def attempt(n_cores, start, budget, variation):
+        candidates = CandidateCores.of(n_cores, partitioner.demands, {})
+        score = scores.get((n_cores, start.shuffled), 20)
+        return replace(real, start=start, candidates=candidates, n_cores=n_cores, score=score, excess=0)
+
+    monkeypatch.setattr(partitioner, "attempt", attempt)
+    monkeypatch.setattr(CoreCountSearch, "_first_guess", lambda _: 16)
+    plan = search_plan("high", [], has_tick=False)
+    plan = plan._replace(core_ratio=1.6, rival_margin=1.25, last_attempts=1, refining=AnnealingBudget(0, 0))
+    assert CoreCountSearch(partitioner, plan, fewest=1, most=16).best()[0].score == 4
 
 
 def test_refining_shortens_the_steps(cnn):
