@@ -83,7 +83,7 @@ class DetailRecorder:
             n_classes += len(examples)
         by_tally = self.arrays.events if self.arrays else {}
         events = list(dict.fromkeys([*(event for event, _, _ in blocks), *by_tally]))
-        table = np.zeros((n_classes, len(events)), np.int64)
+        table = np.zeros((n_classes, len(events)), np.int32)
         for event, first, amounts in blocks:
             table[first : first + len(amounts), events.index(event)] += amounts
         of_tally = np.zeros((len(self.arrays.population) if self.arrays else 0, len(events)), np.int64)

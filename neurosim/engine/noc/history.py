@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neurosim.common.arrays import Indices, Ints, ceil_div
 from neurosim.engine.dynamics.neurons import ACTIVE, ONE_EVENT, ActivityWords
@@ -25,7 +26,7 @@ class EventAmounts(NamedTuple):
     """What one event of each neuron sets off. Neurons on one endpoint with one row of its axon table share a class."""
 
     class_of_slot: Indices
-    amounts: Ints  # [class, kind], for any kinds that the caller wants counted.
+    amounts: NDArray[np.int32]  # [class, kind], for any kinds that the caller wants counted.
     of_tally: Ints  # [tally, kind]: the same for the reads of crossbars.
 
 

@@ -31,6 +31,7 @@ DATA_OPTIONS_VERSION = 2
 _CONVENTIONS_KEY = "neurosim"
 _DATA_KEY = "neurosim_data"
 _EXAMPLE_KEY = "neurosim_example"
+_NEURON_PARAMETERS = {"r", "tau", "tau_mem", "tau_syn", "v_leak", "v_reset", "v_threshold", "w_in"}
 _GRAPH_FIELDS = ("type", "nodes", "edges", "metadata", "input_type", "output_type", "type_check")
 _OWN_METADATA = (_CONVENTIONS_KEY, _DATA_KEY, _EXAMPLE_KEY)
 ORDER, EXTRA_STEPS, HEAD = NODE_METADATA = ("neurosim_order", "neurosim_extra_steps", "neurosim_head")
@@ -92,6 +93,12 @@ class FlatGraph:
     """What it and its nested graphs hold beside nodes and edges, their metadata included, by dotted key."""
 
 
+def _kept_once(values: Any) -> Any:
+    """NIR repeats a layer's parameter for each neuron, which in a convolutional network outweighs the weights."""
+    is_array = isinstance(values, np.ndarray) and values.size > 1 and values.dtype.kind == "f"
+    return np.broadcast_to(values.flat[0], values.shape) if is_array and values.min() == values.max() else values
+
+
 def read_hdf5(path: Path) -> dict[str, Any]:
     """Return the file's groups as dicts, and its arrays."""
     budget = MAX_FILE_VALUES
@@ -110,7 +117,9 @@ def read_hdf5(path: Path) -> dict[str, Any]:
         if is_group:
             return {key: read(child, depth + 1) for key, child in item.items()}
         heaps.check(item)
-        return item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
+        if h5py.check_string_dtype(item.dtype):
+            return item.asstr()[()]
+        return _kept_once(item[()]) if item.name.rpartition("/")[2] in _NEURON_PARAMETERS else item[()]
 
     try:
         with h5py.File(path, "r") as file:
