@@ -52,7 +52,7 @@ class SearchPlan(NamedTuple):
     """What one level of effort spends."""
 
     core_ratio: float  # Between neighbouring numbers of cores.
-    rival_margin: float  # Where the leading start comes within this factor of the best score, the other is tried too.
+    rival_margin: float  # The other start is tried too where the leader scores under so many times the best so far.
     bisections: int
     last_attempts: int  # Thorough ones, on the winner's cores.
     quick: AnnealingBudget
@@ -66,7 +66,7 @@ class SearchPlan(NamedTuple):
 _PLANS = {
     "low": SearchPlan(
         core_ratio=2.0,
-        rival_margin=1.0,
+        rival_margin=0,
         bisections=1,
         last_attempts=1,
         quick=AnnealingBudget(sweeps=8, work=5e5),
@@ -100,7 +100,7 @@ _PLANS = {
 }
 _BRIEF_PLAN = SearchPlan(
     core_ratio=1.6,
-    rival_margin=1.0,
+    rival_margin=0,
     bisections=1,
     last_attempts=1,
     quick=AnnealingBudget(sweeps=24, work=1.5e6),
@@ -129,7 +129,7 @@ def search_plan(effort: Effort, projections: Sequence[Projection], has_tick: boo
         return plan if has_tick else _BRIEF_PLAN
     if n_listed > _MANY_LISTED_SYNAPSES and not has_tick:
         # So many single neurons average out. Attempts then differ by less than the noise of a rehearsal.
-        return plan._replace(rival_margin=1.0, last_attempts=1, rehearses=False)
+        return plan._replace(rival_margin=0, last_attempts=1, rehearses=False)
     return plan
 
 
@@ -143,8 +143,7 @@ class CoreCountSearch:
         self.fewest = fewest
         self.most = most
         self.attempts: list[Attempt] = []
-        self._quick: dict[int, list[Attempt]] = {}  # These three are by the number of cores offered.
-        self._scores: dict[int, float] = {}
+        self._scores: dict[int, float] = {}  # These two are by the number of cores offered.
         self._cores_used: dict[int, int] = {}
         self._starts = [_IN_ORDER, _SHUFFLED] if plan.last_attempts else [_IN_ORDER]  # The leader is first.
         # The most cores before each rise in the barrier's time.
@@ -162,7 +161,6 @@ class CoreCountSearch:
         first = self._first_fit(guess)
         self._walk_down(first)
         self._walk_up(first)
-        self._try_rivals_passed_over()
         self._look_between()
         best = min(self._scores, key=self._scores.__getitem__)
         for n_cores in self._barrier_steps:
@@ -196,18 +194,15 @@ class CoreCountSearch:
 
     def _score(self, n_cores: int) -> float:
         """Return the best score of some quick attempts, which is infinite if none fits."""
-        if n_cores not in self._scores:
-            self._record(n_cores, self._quick_attempts(n_cores))
-        return self._scores[n_cores]
-
-    def _record(self, n_cores: int, attempts: list[Attempt]) -> None:
-        self._quick[n_cores] = attempts
-        fitting = [attempt for attempt in attempts if not attempt.excess]
+        if n_cores in self._scores:
+            return self._scores[n_cores]
+        fitting = [attempt for attempt in self._quick_attempts(n_cores) if not attempt.excess]
         best = min(fitting, key=lambda attempt: attempt.score, default=None)
         self._scores[n_cores] = best.score if best else math.inf
         self._cores_used[n_cores] = best.n_cores if best else n_cores
         if best and best.score < _DOWNWARD_TOLERANCE * min(self._scores.values()):
             self._starts = list(dict.fromkeys([best.start, *self._starts]))
+        return self._scores[n_cores]
 
     def _quick_attempts(self, n_cores: int) -> list[Attempt]:
         """Try the leading start, then its rivals if the outcome matters, and finer pieces after a near miss."""
@@ -221,18 +216,9 @@ class CoreCountSearch:
         return made
 
     def _is_contender(self, attempt: Attempt) -> bool:
-        """Which start wins changes with the number of cores. A score far below the best means that a walk goes on."""
+        """Which start wins changes with the number of cores, so one comparison does not settle it."""
         best = min(self._scores.values(), default=math.inf)
-        return best == math.inf or best / self.plan.rival_margin < attempt.score < best * self.plan.rival_margin
-
-    def _try_rivals_passed_over(self) -> None:
-        """A score that was far below the best, and so had no rival, may have stayed near the best to the end."""
-        limit = min(self._scores.values()) * self.plan.rival_margin
-        for n_cores in [n_cores for n_cores, score in self._scores.items() if score < limit]:
-            tried = {attempt.start for attempt in self._quick[n_cores]}
-            for start in [start for start in self._starts if start not in tried]:
-                if self._has_time() and (rival := self._try(n_cores, start, self.plan.quick)):
-                    self._record(n_cores, [*self._quick[n_cores], rival])
+        return best == math.inf or attempt.score < best * self.plan.rival_margin
 
     def _first_guess(self) -> int:
         ladder = np.geomspace(self.fewest, self.most, _GUESSES).round().astype(int).tolist()
