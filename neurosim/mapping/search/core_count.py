@@ -260,15 +260,13 @@ class CoreCountSearch:
         return self.demands.ideal_score(there) <= best * to_beat and self._score(there) < math.inf
 
     def _look_between(self) -> None:
-        """The walks take long strides, so the lowest score may lie between the best number and a near runner-up."""
+        """The walks take long strides, so the lowest score may lie on either side of the best number."""
         counts = sorted(self._scores)
         best = min(counts, key=self._scores.__getitem__)
         place = counts.index(best)
-        neighbours = counts[max(place - 1, 0) : place] + counts[place + 1 : place + 2]
-        runner_up = min(neighbours, key=self._scores.__getitem__, default=best)
-        is_close = self._scores[runner_up] < _DOWNWARD_TOLERANCE * self._scores[best]
-        if is_close and self.plan.rehearses and self._has_time():
-            self._score(round(math.sqrt(best * runner_up)))
+        for neighbour in counts[max(place - 1, 0) : place + 2]:
+            if self.plan.rehearses and self._has_time():
+                self._score(round(math.sqrt(best * neighbour)))
 
     def _bisect(self, limit: float, n_steps: int, finest: float) -> None:
         """Look for fewer cores that still score within the `limit`, and save at least the share `finest`."""
